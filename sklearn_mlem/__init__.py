@@ -1,0 +1,3 @@
+"""Metric-Learning Encoding Models for scikit-learn."""
+
+__version__ = "0.1.0"

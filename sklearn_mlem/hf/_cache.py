@@ -1,0 +1,147 @@
+"""Activations on disk. doc/extraction.rst describes the format.
+
+Every release must go on reading version 1. A change to the names or the bytes below
+needs a new version, in a folder of its own.
+"""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._pooling import Stimulus
+from ._tokens import length_class
+
+VERSION = 1
+
+Entry = tuple[Stimulus, np.ndarray]
+
+
+def cache_folder(cache: Any) -> Path | None:
+    """Return the folder that the `cache` parameter stands for, if any."""
+    if cache is None or isinstance(cache, bool | np.bool_):
+        if not cache:
+            return None
+        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        cache = os.environ.get("SKLEARN_MLEM_CACHE") or Path(home, "sklearn_mlem")
+    if not isinstance(cache, str | os.PathLike) or cache == "":
+        raise TypeError(f"cache must be True, False or a folder; got {cache!r}.")
+    folder = Path(cache).expanduser().absolute()
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise ValueError(f"cache must be a folder; {str(folder)!r} leads to a file.")
+    return folder
+
+
+def _key(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _checksum(name: str, layer: int, data: bytes) -> bytes:
+    # With the name and the layer in it, sound bytes in the wrong place fail too.
+    return zlib.crc32(data, zlib.crc32(f"{name}:{layer}".encode())).to_bytes(
+        4, "little"
+    )
+
+
+class ActivationCache:
+    """One model's entries: a file for each stimulus, with every layer in it."""
+
+    def __init__(self, root: Path, name: str, fingerprint: dict, n_units: int):
+        label = re.sub(r"[^A-Za-z0-9._-]", "_", Path(name).name)[:60]
+        self.folder = root / f"activations-v{VERSION}" / f"{label}-{_key(fingerprint)}"
+        self.n_units = n_units
+
+    def read(self, stimulus: Stimulus, layers: Sequence[int]) -> np.ndarray | None:
+        """Return these layers, or None if the entry is absent or damaged."""
+        name = _key(stimulus)
+        size = 4 * self.n_units
+        values = np.empty((len(layers), self.n_units), np.float32)
+        try:
+            with open(self.folder / f"{name}.bin", "rb") as file:
+                for row, layer in enumerate(layers):
+                    file.seek(layer * (size + 4))
+                    data = file.read(size)
+                    if file.read(4) != _checksum(name, layer, data):
+                        return None
+                    values[row] = np.frombuffer(data, "<f4")
+        except OSError:
+            return None
+        return values
+
+    def write(self, stimulus: Stimulus, values: np.ndarray) -> None:
+        """Store all layers, (n_layers + 1, n_units), in one atomic step."""
+        name = _key(stimulus)
+        draft = self.folder / f"{uuid.uuid4().hex}.tmp"
+        try:
+            with open(draft, "wb") as file:
+                for layer, row in enumerate(values):
+                    data = row.astype("<f4").tobytes()
+                    file.write(data + _checksum(name, layer, data))
+            os.replace(draft, self.folder / f"{name}.bin")
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def fetch(
+        self,
+        stimuli: Sequence[Stimulus],
+        layers: Sequence[int],
+        compute: Callable[[list[Stimulus]], Iterator[Entry]],
+    ) -> Iterator[Entry]:
+        """Yield each stimulus with its `layers`, computing and storing the absent."""
+        absent = yield from self._stored(stimuli, layers)
+        if not absent:
+            return
+        with closing(self._claim(absent)) as groups:
+            for group in groups:
+                # Another worker may have done them in the meantime.
+                if still_absent := (yield from self._stored(group, layers)):
+                    for stimulus, values in compute(still_absent):
+                        self.write(stimulus, values)
+                        yield stimulus, values[list(layers)]
+
+    def _stored(
+        self, stimuli: Sequence[Stimulus], layers: Sequence[int]
+    ) -> Generator[Entry, None, list[Stimulus]]:
+        """Yield the entries that are there, and return the other stimuli."""
+        absent = []
+        for stimulus in stimuli:
+            values = self.read(stimulus, layers)
+            if values is None:
+                absent.append(stimulus)
+            else:
+                yield stimulus, values
+        return absent
+
+    def _claim(
+        self, stimuli: Sequence[Stimulus]
+    ) -> Generator[list[Stimulus], None, None]:
+        """Yield the stimuli by length, each group while holding its lock.
+
+        Workers that want the same texts thus share the work: each passes over the
+        groups that are taken, and finds them stored when it comes back.
+        """
+        # It comes with torch, and this module is imported without.
+        from filelock import FileLock, Timeout
+
+        groups = defaultdict(list)
+        for stimulus in stimuli:
+            groups[length_class(len(stimulus.ids))].append(stimulus)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for timeout in (0, -1):
+            for group in sorted(groups, reverse=True):
+                try:
+                    lock = FileLock(self.folder / f"{group}.lock").acquire(timeout)
+                except Timeout:
+                    continue
+                with lock:
+                    yield groups.pop(group)

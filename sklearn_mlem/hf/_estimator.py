@@ -1,0 +1,83 @@
+"""What the estimators around a Hugging Face model have in common."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+
+from ._install import require
+from ._tokens import check_batch_size
+
+if TYPE_CHECKING:
+    from ._checkpoint import Checkpoint
+
+
+class Runtime(NamedTuple):
+    """A model, and how it is to be run."""
+
+    checkpoint: "Checkpoint"
+    device: Any
+    dtype: Any
+    batch_size: int | str
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Refuse anything but a boolean: the string "False" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False; got {value!r}.")
+
+
+def open_runtime(
+    model: Any,
+    *,
+    revision: str | None = None,
+    device: Any = "auto",
+    dtype: Any = "float32",
+    batch_size: int | str = "auto",
+    trust_remote_code: bool = False,
+) -> Runtime:
+    """Check the settings and find the model, without loading its weights."""
+    check_batch_size(batch_size)
+    check_flag("trust_remote_code", trust_remote_code)
+    require("hf", "torch", "transformers")
+    from ._checkpoint import open_checkpoint
+    from ._network import resolve_device, resolve_dtype
+
+    dtype = resolve_dtype(dtype)
+    checkpoint = open_checkpoint(model, revision, bool(trust_remote_code))
+    return Runtime(checkpoint, resolve_device(device, checkpoint), dtype, batch_size)
+
+
+class ModelEstimator(BaseEstimator):
+    """Base of the estimators that read texts with a model and learn nothing."""
+
+    model: Any
+    revision: str | None
+    device: Any
+    dtype: Any
+    batch_size: int | str
+    trust_remote_code: bool
+
+    def _runtime(self) -> Runtime:
+        return open_runtime(
+            self.model,
+            revision=self.revision,
+            device=self.device,
+            dtype=self.dtype,
+            batch_size=self.batch_size,
+            trust_remote_code=self.trust_remote_code,
+        )
+
+    def __sklearn_clone__(self) -> Self:
+        # clone would copy the weights of a loaded model.
+        bare = object.__new__(type(self))
+        vars(bare).update(vars(self), model=None)
+        return BaseEstimator.__sklearn_clone__(bare).set_params(model=self.model)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        return tags

@@ -1,0 +1,141 @@
+"""Reading texts, and the words or character spans chosen in them."""
+
+import re
+from collections.abc import Mapping, Set, Sized
+from numbers import Integral, Real
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+Span = tuple[int, int]
+
+_FORMS = "a text, (text, word), (text, word, occurrence) or (text, start, end)"
+# A combining accent belongs to its letter, but \w does not match it.
+_LETTER = r"[\w\u0300-\u036f]"
+
+
+def is_integer(value: Any) -> bool:
+    """Whether `value` is an integer other than True or False."""
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    """Refuse a parameter that is not among `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
+
+
+def read_texts(texts: Any, name: str = "texts") -> list[str]:
+    """Return a list, array, Series or one-column table of texts as a list."""
+    rows = _rows(texts, name)
+    if len(rows[0]) != 1:
+        raise ValueError(
+            f"{name} must hold one text a row; got {len(rows[0])} columns. "
+            "Pass the column of texts alone."
+        )
+    return [_text(row[0], i, name) for i, row in enumerate(rows)]
+
+
+def read_stimuli(stimuli: Any) -> tuple[list[str], list[Span] | None]:
+    """Return the texts, and each one's character span if the rows choose any."""
+    rows = _rows(stimuli, "texts")
+    if len(rows[0]) not in (1, 2, 3):
+        raise ValueError(
+            f"Each row of texts must be {_FORMS}; got {len(rows[0])} columns. "
+            "Pass only the columns that say what to extract."
+        )
+    texts = [_text(row[0], i, "texts") for i, row in enumerate(rows)]
+    if len(rows[0]) == 1:
+        return texts, None
+    return texts, [_span(texts[i], row[1:], i) for i, row in enumerate(rows)]
+
+
+def _rows(table: Any, name: str) -> list[tuple]:
+    if isinstance(table, str | bytes):
+        raise TypeError(
+            f"{name} must be a list of texts; got the single string {brief(table)}. "
+            "Wrap it in a list."
+        )
+    if not isinstance(table, Sized) or isinstance(table, Mapping | Set):
+        raise TypeError(
+            f"{name} must be a list, array, Series or DataFrame; "
+            f"got {type(table).__name__}."
+        )
+    if len(table) == 0:
+        raise ValueError(f"{name} is empty. Pass at least one text.")
+    items = table if isinstance(table, list | tuple) else np.asarray(table, object)
+    rows = [
+        tuple(item) if isinstance(item, list | tuple | np.ndarray) else (item,)
+        for item in items
+    ]
+    for i, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise ValueError(
+                f"Row {i} of {name} has {len(row)} fields, and row 0 has "
+                f"{len(rows[0])}. Give every row the same form."
+            )
+    return rows
+
+
+def _text(text: Any, row: int, name: str) -> str:
+    if not isinstance(text, str):
+        raise ValueError(
+            f"Row {row} of {name} is {brief(text)}, not a text. "
+            "Remove the row or give it a string."
+        )
+    if not text.strip():
+        raise ValueError(f"Row {row} of {name} is empty. Remove it or fill it in.")
+    return str(text)
+
+
+def _is_whole(value: Any) -> bool:
+    # A table with a gap in a column of integers holds them as floats.
+    return (
+        isinstance(value, Real)
+        and not isinstance(value, bool)
+        and float(value).is_integer()
+    )
+
+
+def _span(text: str, choice: tuple, row: int) -> Span:
+    first, *rest = choice
+    if isinstance(first, str) and first.strip() and all(map(_is_whole, rest)):
+        return _find(text, first.strip(), int(rest[0]) if rest else None, row)
+    if not rest or not all(map(_is_whole, choice)):
+        raise ValueError(
+            f"Row {row} of texts must be {_FORMS}, with integers for the numbers; "
+            f"got {brief((text, *choice))}."
+        )
+    start, end = map(int, choice)
+    if not 0 <= start < end <= len(text) or not text[start:end].strip():
+        raise ValueError(
+            f"Row {row} of texts has the span ({start}, {end}), which is blank or "
+            f"outside its text. Choose 0 <= start < end <= {len(text)}."
+        )
+    # A space at the edge would bring in the next word's token, which starts with it.
+    part = text[start:end]
+    return end - len(part.lstrip()), start + len(part.rstrip())
+
+
+def _find(text: str, word: str, occurrence: int | None, row: int) -> Span:
+    pattern = f"(?<!{_LETTER}){re.escape(word)}(?!{_LETTER})"
+    spans = [match.span() for match in re.finditer(pattern, text)]
+    where = f"Row {row} of texts: {word!r}"
+    if not spans:
+        raise ValueError(
+            f"{where} is not a whole word of {brief(text)}. Match its case and "
+            "accents, or give (text, start, end)."
+        )
+    if occurrence is None and len(spans) > 1:
+        raise ValueError(
+            f"{where} occurs {len(spans)} times, at {brief(spans)}. Choose one with "
+            "(text, word, occurrence), counting from 0, or with (text, start, end)."
+        )
+    if not -len(spans) <= (occurrence or 0) < len(spans):
+        raise ValueError(
+            f"{where} has no occurrence {occurrence}. "
+            f"Choose from 0 to {len(spans) - 1}."
+        )
+    return spans[occurrence or 0]

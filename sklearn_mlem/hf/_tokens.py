@@ -1,0 +1,114 @@
+"""Tokenising texts, and sorting them into batches."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from reprlib import repr as brief
+from typing import TYPE_CHECKING, NamedTuple
+
+from ._inputs import Span, is_integer
+
+if TYPE_CHECKING:
+    from ._checkpoint import Checkpoint
+
+
+class Tokens(NamedTuple):
+    """One tokenised text. Every field has an entry per token."""
+
+    ids: tuple[int, ...]
+    types: tuple[int, ...]
+    # Whether the token stands for part of the text, or was added by the tokenizer.
+    in_text: tuple[bool, ...]
+    # Both are empty when the tokenizer gives no offsets.
+    offsets: tuple[Span, ...] = ()
+    words: tuple[int | None, ...] = ()
+
+
+def tokenize(
+    checkpoint: "Checkpoint",
+    texts: Sequence[str],
+    *,
+    name: str = "texts",
+    special_tokens: bool = True,
+    truncate: bool = False,
+    reserve: int = 0,
+    remedy: str = "Shorten it.",
+) -> list[Tokens]:
+    """Tokenise each text, leaving room for `reserve` more tokens."""
+    tokenizer = checkpoint.tokenizer
+    limit = checkpoint.max_tokens and checkpoint.max_tokens - reserve
+    truncate = truncate and limit is not None
+    fast = tokenizer.is_fast
+    encoded = tokenizer(
+        list(texts),
+        add_special_tokens=special_tokens,
+        truncation=truncate,
+        max_length=limit if truncate else None,
+        return_attention_mask=False,
+        return_special_tokens_mask=True,
+        return_offsets_mapping=fast,
+        verbose=False,
+    )
+    result = []
+    for row, ids in enumerate(encoded["input_ids"]):
+        if limit is not None and len(ids) > limit:
+            raise ValueError(
+                f"Row {row} of {name} has {len(ids)} tokens, and the limit of "
+                f"{checkpoint.name} is {limit}. {remedy}"
+            )
+        in_text = tuple(not added for added in encoded["special_tokens_mask"][row])
+        if not any(in_text):
+            raise ValueError(
+                f"Row {row} of {name}, {brief(texts[row])}, is empty to the tokenizer "
+                f"of {checkpoint.name}. Remove it or fill it in."
+            )
+        types = encoded.get("token_type_ids")
+        result.append(
+            Tokens(
+                tuple(ids),
+                tuple(types[row]) if types else (0,) * len(ids),
+                in_text,
+                tuple(encoded["offset_mapping"][row]) if fast else (),
+                tuple(encoded.word_ids(row)) if fast else (),
+            )
+        )
+    return result
+
+
+def overlapping(tokens: Tokens, span: Span) -> list[int]:
+    """The positions of the tokens that share a character with `span`."""
+    return [
+        position
+        for position, (start, end) in enumerate(tokens.offsets)
+        if tokens.in_text[position] and start < span[1] and end > span[0]
+    ]
+
+
+def check_batch_size(batch_size: int | str) -> None:
+    """Refuse a batch size that is neither "auto" nor a positive integer."""
+    if batch_size != "auto" and not (is_integer(batch_size) and int(batch_size) > 0):
+        raise ValueError(
+            f"batch_size must be 'auto' or a positive integer; got {batch_size!r}."
+        )
+
+
+def length_class(n_tokens: int) -> int:
+    """A number that is shared by lengths within 10% of each other."""
+    return int(math.log(n_tokens, 1.1))
+
+
+def batches(
+    lengths: Sequence[int], batch_size: int | str, device_type: str
+) -> Iterator[list[int]]:
+    """Yield indices of texts of like length, a bounded number of tokens at a time."""
+    budget = 2048 if device_type == "cpu" else 8192
+    classes = defaultdict(list)
+    # The longest come first, so that a lack of memory shows at once.
+    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        classes[length_class(lengths[index])].append(index)
+    for members in classes.values():
+        size = max(1, budget // lengths[members[0]])
+        if batch_size != "auto":
+            size = min(size, int(batch_size))
+        for start in range(0, len(members), size):
+            yield members[start : start + size]

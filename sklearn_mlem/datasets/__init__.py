@@ -1,11 +1,18 @@
 """Stimulus sets, synthetic data and readers for users' own files."""
 
+from ._agreement_pairs import make_agreement_pairs
+from ._attachment import make_long_range_agreement, make_relative_clauses
 from ._grammar import make_sentences
+from ._mixed_sentences import make_mixed_sentences
 from ._short_sentences import make_short_sentences
 from ._synthetic import make_mlem
 
 __all__ = [
+    "make_agreement_pairs",
+    "make_long_range_agreement",
+    "make_mixed_sentences",
     "make_mlem",
+    "make_relative_clauses",
     "make_sentences",
     "make_short_sentences",
 ]

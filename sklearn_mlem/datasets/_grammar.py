@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice
 from string import Formatter
 from typing import Any
 
@@ -18,7 +17,7 @@ _Parts = list[tuple[str, str | None]]
 _Rules = dict[str, list[tuple[_Parts, Labels]]]
 
 _START = "sentence"
-_MAX_PHRASES = 500_000
+_MAX_SENTENCES = 500_000
 
 
 def make_sentences(
@@ -39,7 +38,7 @@ def make_sentences(
         The alternatives for each symbol, starting from ``"sentence"``. An
         alternative is a text, or a tuple of a text and a dict of features. In a
         text, ``{name}`` stands for any alternative of the symbol ``name``. No
-        symbol may contain itself, or expand to more than 500,000 phrases.
+        symbol may contain itself. The limit is 500,000 sentences, before `where`.
     features : list of str, default=None
         The features to return, in order. By default all of them, in order of
         first use. Leave out those that only serve agreement.
@@ -80,9 +79,15 @@ def make_sentences(
     3    plural     past  The owls hooted.
     """
     rules = _parse(grammar)
+    _check_finite(rules)
     _check_features(features, rules)
     rows: dict[str, Labels] = {}
-    for text, labels in _expand(rules):
+    for count, (text, labels) in enumerate(_expand(rules, [("", _START)], "", {})):
+        if count == _MAX_SENTENCES:
+            raise ValueError(
+                f"The grammar gives more than {_MAX_SENTENCES:,} sentences, which is "
+                "the limit. Use fewer words, or let agreement pair them up."
+            )
         if where is not None and not where(labels):
             continue
         if capitalize:
@@ -172,53 +177,34 @@ def _check_features(features: Sequence[str] | None, rules: _Rules) -> None:
         )
 
 
-def _expand(rules: _Rules) -> list[Phrase]:
-    """List the phrases of each symbol after those of the symbols that it uses."""
+def _check_finite(rules: _Rules) -> None:
     uses = {
         symbol: {used for parts, _ in rule for _, used in parts if used is not None}
         for symbol, rule in rules.items()
     }
     try:
-        order = list(TopologicalSorter(uses).static_order())
+        TopologicalSorter(uses).prepare()
     except CycleError as error:
         raise ValueError(
             f"grammar has no end, because {error.args[1][0]!r} contains itself. Give "
             "each depth of embedding a symbol of its own."
         ) from None
-    phrases: dict[str, list[Phrase]] = {}
-    for symbol in order:
-        phrases[symbol] = []
-        for parts, labels in rules[symbol]:
-            found: list[Phrase] = [("", labels)]
-            for literal, used in parts:
-                right = [("", {})] if used is None else phrases[used]
-                found = list(islice(_join(found, literal, right), _MAX_PHRASES + 1))
-                _check_size(len(found), symbol)
-            phrases[symbol] += found
-            _check_size(len(phrases[symbol]), symbol)
-    return phrases[_START]
 
 
-def _join(left: list[Phrase], literal: str, right: list[Phrase]) -> Iterator[Phrase]:
-    """Yield every left phrase followed by every right phrase that agrees with it."""
-    names = list({name for _, labels in right for name in labels})
-    # Left phrases that are alike in those features take the same right phrases.
-    agreeing: dict[tuple, list[Phrase]] = {}
-    for text, labels in left:
-        key = tuple(map(labels.get, names))
-        if key not in agreeing:
-            agreeing[key] = [
-                (more, new)
-                for more, new in right
-                if all(labels.get(name, value) == value for name, value in new.items())
-            ]
-        for more, new in agreeing[key]:
-            yield text + literal + more, {**labels, **new}
-
-
-def _check_size(n_phrases: int, symbol: str) -> None:
-    if n_phrases > _MAX_PHRASES:
-        raise ValueError(
-            f"{symbol!r} in grammar expands to more than {_MAX_PHRASES:,} phrases, "
-            "which is the limit. Use fewer words, or let agreement pair them up."
-        )
+def _expand(
+    rules: _Rules, parts: _Parts, text: str, labels: Labels
+) -> Iterator[Phrase]:
+    """Complete `text` from left to right, with the alternatives that agree with it."""
+    if not parts:
+        yield text, labels
+        return
+    (literal, symbol), rest = parts[0], parts[1:]
+    if symbol is None:
+        yield from _expand(rules, rest, text + literal, labels)
+        return
+    for inner, new in rules[symbol]:
+        for name, value in new.items():
+            if labels.get(name, value) != value:
+                break
+        else:
+            yield from _expand(rules, inner + rest, text + literal, {**labels, **new})

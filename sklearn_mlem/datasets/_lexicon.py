@@ -2,7 +2,7 @@
 
 Zipf values (log10 of the occurrences per billion words) are those of the dictionary
 form in wordfreq 3.1.1, by Robyn Speer (https://github.com/rspeer/wordfreq; data under
-CC BY-SA 4.0). Nouns and verbs fall in two bands, near 5 and near 4, with several words
+CC BY-SA 4.0). Nouns and most verbs fall in two bands, near 5 and 4, with several words
 in each, so that frequency is not another name for one word.
 """
 
@@ -79,6 +79,19 @@ QUESTION_WORDS = (
     Pronoun("who", "third", "singular", None, "animate", 6.34),
     Pronoun("what", "third", "singular", None, "inanimate", 6.38),
 )
+OBJECT_PRONOUNS = (
+    Pronoun("me", "first", "singular", None, "animate", 6.48),
+    Pronoun("her", "third", "singular", "feminine", "animate", 6.3),
+    Pronoun("him", "third", "singular", "masculine", "animate", 6.11),
+    Pronoun("them", "third", "plural", None, None, 6.19),
+)
+REFLEXIVES = (
+    Pronoun("myself", "first", "singular", None, "animate", 5.31),
+    Pronoun("ourselves", "first", "plural", None, "animate", 4.62),
+    Pronoun("herself", "third", "singular", "feminine", "animate", 4.78),
+    Pronoun("himself", "third", "singular", "masculine", "animate", 5.25),
+    Pronoun("themselves", "third", "plural", None, None, 5.16),
+)
 # These suit people and things alike. Each band has a regular and an irregular verb.
 INTRANSITIVE_VERBS = (
     Verb("fall", "falls", "fell", 5.13),
@@ -98,6 +111,11 @@ TRANSITIVE_VERBS = (
     Verb("envy", "envies", "envied", 3.84),
     Verb("trust", "trusts", "trusted", 5.13),
     Verb("insult", "insults", "insulted", 3.99),
+)
+# These take "that", "whether" and "who" alike.
+ATTITUDE_VERBS = (
+    Verb("know", "knows", "knew", 6.1),
+    Verb("forget", "forgets", "forgot", 5.06),
 )
 
 
@@ -130,6 +148,10 @@ def nouns(role: str, words: Iterable[Noun]) -> list[Phrase]:
         for noun in words
         for number, form in zip(NUMBERS, (noun.singular, noun.plural), strict=True)
     ]
+
+
+def definite(role: str, words: Iterable[Noun]) -> list[Phrase]:
+    return [(f"the {noun}", labels) for noun, labels in nouns(role, words)]
 
 
 def names(role: str, words: Iterable[tuple[str, str, float]]) -> list[Phrase]:

@@ -3,11 +3,14 @@
 from ._agreement_pairs import make_agreement_pairs
 from ._attachment import make_long_range_agreement, make_relative_clauses
 from ._grammar import make_sentences
+from ._minimal_pairs import load_blimp, read_pairs
 from ._mixed_sentences import make_mixed_sentences
 from ._short_sentences import make_short_sentences
+from ._stimuli import read_stimuli
 from ._synthetic import make_mlem
 
 __all__ = [
+    "load_blimp",
     "make_agreement_pairs",
     "make_long_range_agreement",
     "make_mixed_sentences",
@@ -15,4 +18,6 @@ __all__ = [
     "make_relative_clauses",
     "make_sentences",
     "make_short_sentences",
+    "read_pairs",
+    "read_stimuli",
 ]

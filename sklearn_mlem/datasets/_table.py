@@ -1,0 +1,214 @@
+"""Find the table in a file: its header, its columns and its rows, all as text."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from statistics import median_high
+
+from . import _formats as formats
+from ._formats import Row
+
+JSON_LINES = (".jsonl", ".ndjson")
+_DELIMITED = (".csv", ".tsv", ".tab", ".txt", "")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_PARQUET = (".parquet", ".pq")
+# What pandas, readr and Arrow call a column that had no name.
+_UNNAMED = re.compile(r"(Unnamed: [\d.]+|\.\.\.\d+|__index_level_\d+__)?")
+_ROWS_TO_SEARCH = 100
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of stripped text, with what a message needs to point at a cell."""
+
+    path: Path
+    columns: dict[str, list[str]]
+    row_numbers: list[int]
+    delimiter: str | None
+
+    def find(self, name: str) -> str | None:
+        """Return the file's spelling of a column's name."""
+        return next((c for c in self.columns if name_key(c) == name_key(name)), None)
+
+    def require(self, name: str, remedy: str) -> str:
+        if (column := self.find(name)) is None:
+            raise ValueError(
+                f"{self.path} has no column {name!r}; its columns are "
+                f"{list(self.columns)}. {remedy}"
+            )
+        return column
+
+    def locate(self, column: str, index: int) -> str:
+        return f"{self.path}, column {column!r}, row {self.row_numbers[index]}"
+
+    def texts(self, column: str) -> list[str]:
+        """Return a column in which every cell must be filled."""
+        cells = self.columns[column]
+        if "" in cells:
+            raise ValueError(
+                f"{self.locate(column, cells.index(''))}: the cell is empty. Fill it "
+                "in, or delete the row."
+            )
+        return cells
+
+
+def spelling_key(text: str) -> str:
+    """What is left of a text without its case, spacing and Unicode composition."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def name_key(name: str) -> str:
+    return re.sub(r"(?<=\w) (?=\w)", "_", spelling_key(name))
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    encoding: str,
+    sheet: str | None,
+    expected: Sequence[str],
+) -> Table:
+    """Read a table. The names in `expected` help to find its sheet and header."""
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix not in _DELIMITED + _WORKBOOKS + JSON_LINES + _PARQUET:
+        raise ValueError(
+            f"{path} is not a table file of a known kind. Give a file that ends in "
+            ".csv, .tsv, .xlsx, .jsonl or .parquet."
+        )
+    if sheet is not None and suffix not in _WORKBOOKS:
+        raise ValueError(f"sheet={sheet!r} (--sheet) is for workbooks; {path} is none.")
+    wanted = {name_key(name) for name in expected}
+    delimiter = None
+    if suffix in JSON_LINES:
+        rows = formats.read_json_lines(path, encoding)
+    elif suffix in _PARQUET:
+        rows = formats.read_parquet(path)
+    elif suffix in _WORKBOOKS:
+        rows = _choose_sheet(path, formats.read_sheets(path, sheet), wanted)
+        rows = _drop_titles(rows, wanted)
+    else:
+        rows, delimiter = formats.read_delimited(path, encoding)
+        rows = _drop_titles(rows, wanted)
+    if len(rows) < 2:
+        raise ValueError(f"{path} has no data. It needs a header and rows below it.")
+
+    header, *body = rows
+    if delimiter is not None and _has_row_names(header, body):
+        header = Row(header.number, ["", *header.cells])
+    if suffix in _DELIMITED + _WORKBOOKS:
+        _check_rows(path, header, body)
+    numbers = [row.number for row in body]
+    return Table(path, _columns(path, header, body), numbers, delimiter)
+
+
+def _names_any(row: Row, wanted: set[str]) -> bool:
+    return not wanted.isdisjoint(map(name_key, row.cells))
+
+
+def _n_filled(row: Row) -> int:
+    return len(row.cells) - row.cells.count("")
+
+
+def _choose_sheet(
+    path: Path, sheets: dict[str, list[Row]], wanted: set[str]
+) -> list[Row]:
+    titles = [
+        title
+        for title, rows in sheets.items()
+        if _names_any(_drop_titles(rows, wanted)[0], wanted)
+    ] or list(sheets)
+    if len(titles) > 1:
+        raise ValueError(
+            f"{path} has several sheets that could hold the table: {titles}. Choose "
+            "one with sheet= (--sheet on the command line)."
+        )
+    return sheets[titles[0]] if titles else []
+
+
+def _drop_titles(rows: list[Row], wanted: set[str]) -> list[Row]:
+    """Start at the header. A title fills at most half as many cells as most rows."""
+    if not rows:
+        return rows
+    top = rows[:_ROWS_TO_SEARCH]
+    typical = median_high(map(_n_filled, top))
+    candidates = [
+        index
+        for index, row in enumerate(top)
+        # Over an index and one column, the header itself fills a single cell.
+        if _n_filled(row) > typical / 2 or (typical == 2 and not row.cells[0])
+    ]
+    named = [index for index, row in enumerate(top) if _names_any(row, wanted)]
+    best = [index for index in named if index in candidates] or named or candidates
+    return rows[best[0] :]
+
+
+def _has_row_names(header: Row, body: list[Row]) -> bool:
+    """R's write.table gives the row numbers no cell in the header."""
+    width = len(header.cells) + 1
+    return (
+        all(len(row.cells) == width and row.cells[0].isdecimal() for row in body)
+        and len({row.cells[0] for row in body}) == len(body)
+        and any(row.cells[-1] for row in body)
+    )
+
+
+def _check_rows(path: Path, header: Row, body: list[Row]) -> None:
+    """Refuse rows that would pass for stimuli: second headers, notes and cut rows."""
+    width = max(index + 1 for index, name in enumerate(header.cells) if name)
+    # Some programs leave out the empty cells that end a row. Beside rows that keep
+    # theirs, or alone among whole rows, a short row has more likely lost a cell.
+    n_short = sum(len(row.cells) < width for row in body)
+    must_be_whole = n_short == 1 or any(
+        len(row.cells) >= width and not row.cells[width - 1] for row in body
+    )
+    for previous, row in zip([header, *body], body, strict=False):
+        place = f"{path}, row {row.number}"
+        if width > 1 and row.cells == header.cells:
+            raise ValueError(f"{place}: the header comes again. Delete this row.")
+        is_short = len(row.cells) < width
+        stands_apart = row.number > previous.number + 1
+        if _n_filled(row) == 1 and width > 2 and (is_short or stands_apart):
+            raise ValueError(
+                f"{place}: {max(row.cells)!r} stands alone, like a note. Delete the "
+                "row, or fill in its other cells."
+            )
+        if is_short and must_be_whole:
+            raise ValueError(
+                f"{place} has {len(row.cells)} cells where the header has {width}. "
+                "Add the missing cells, even if they are empty."
+            )
+
+
+def _columns(path: Path, header: Row, body: list[Row]) -> dict[str, list[str]]:
+    filled = {i for row in [header, *body] for i, cell in enumerate(row.cells) if cell}
+    columns: dict[str, list[str]] = {}
+    positions: dict[str, int] = {}
+    for position in sorted(filled):
+        name, *cells = (
+            row.cells[position] if position < len(row.cells) else ""
+            for row in [header, *body]
+        )
+        if not _UNNAMED.fullmatch(name):
+            if (first := positions.setdefault(name_key(name), position)) != position:
+                raise ValueError(
+                    f"{path}, header row: columns {first + 1} and {position + 1} have "
+                    f"one name, {header.cells[first]!r} and {name!r}. Rename one."
+                )
+            columns[name] = cells
+        elif any(cells) and not ((name or not columns) and _is_index(cells)):
+            index = next(index for index, cell in enumerate(cells) if cell)
+            raise ValueError(
+                f"{path}, row {body[index].number}: {cells[index]!r} is in column "
+                f"{position + 1}, which has no name in the header (row "
+                f"{header.number}). Name the column, or put quotes around any cell "
+                "that holds the delimiter."
+            )
+    return columns
+
+
+def _is_index(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells) or all(map(str.isdecimal, cells))

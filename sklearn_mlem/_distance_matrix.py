@@ -1,0 +1,202 @@
+"""Precomputed distances that scikit-learn's splitters cut along both axes."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import squareform
+
+from ._pairs.limits import check_square
+
+# Float32 rounding, relative to the largest distance.
+_TOLERANCE = 1e-5
+_REMEDY = "Pass the responses themselves as y, or use fewer stimuli."
+
+
+class DistanceMatrix:
+    """Distances between stimuli, to be used as ``y`` or as a feature.
+
+    Indexing selects stimuli, so it cuts rows and columns together. That carries
+    the matrix through every scikit-learn splitter, which would cut only the rows
+    of a plain array.
+
+    Parameters
+    ----------
+    data : array-like of shape (n_stimuli, n_stimuli) or (n_pairs,)
+        A symmetric matrix with a zero diagonal, or its upper triangle in the order
+        of :func:`scipy.spatial.distance.pdist`. NaN marks a pair to leave out, and
+        negative entries are kept. A square DataFrame, and an rsatoolbox ``RDMs``
+        that holds one matrix, bring their labels with them.
+    labels : array-like of shape (n_stimuli,), default=None
+        A distinct name for each stimulus. Rows pair with those of ``X`` by
+        position, and it is an error if the index of ``X`` has the labels in another
+        order.
+
+    Attributes
+    ----------
+    labels : pandas.Index of shape (n_stimuli,) or None
+        The names of the stimuli, in the order given.
+
+    Examples
+    --------
+    >>> from sklearn_mlem import DistanceMatrix
+    >>> distances = DistanceMatrix([1, 2, 3], labels=["cat", "dog", "car"])
+    >>> distances[[0, 2]].to_frame()
+         cat  car
+    cat  0.0  2.0
+    car  2.0  0.0
+    """
+
+    def __init__(self, data: ArrayLike, labels: ArrayLike | None = None) -> None:
+        data, own_labels = _unpack(data)
+        self._square = _as_square(data)
+        self._square.flags.writeable = False
+        self.labels = _check_labels(own_labels if labels is None else labels, len(self))
+        # A fold remembers where it came from, so that its order can be checked too.
+        self._source_labels = self.labels
+        self._source_rows = np.arange(len(self))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """``(n_stimuli, n_stimuli)``."""
+        return len(self), len(self)
+
+    def __len__(self) -> int:
+        return len(self._square)
+
+    def __repr__(self) -> str:
+        return f"<DistanceMatrix of {len(self)} stimuli>"
+
+    def __getitem__(self, key: Any) -> "DistanceMatrix":
+        if isinstance(key, tuple) and len(key) == 2 and key[1] is Ellipsis:
+            key = key[0]
+        rows = None if isinstance(key, tuple) else np.arange(len(self))[key]
+        if rows is None or rows.ndim != 1:
+            raise TypeError(
+                "A DistanceMatrix is indexed by one slice, mask or list of positions, "
+                f"which selects stimuli; got {key!r}. Use to_numpy() to read entries."
+            )
+        subset = copy.copy(self)
+        subset._square = self._square[np.ix_(rows, rows)]
+        subset._square.flags.writeable = False
+        subset._source_rows = self._source_rows[rows]
+        subset.labels = None if self.labels is None else self.labels[rows]
+        return subset
+
+    def to_numpy(self) -> np.ndarray:
+        """Return the read-only square array, of shape (n_stimuli, n_stimuli)."""
+        return self._square
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the square matrix as a DataFrame, labelled on both axes."""
+        return pd.DataFrame(self._square.copy(), index=self.labels, columns=self.labels)
+
+    def condensed(self) -> np.ndarray:
+        """Return the distances of shape (n_pairs,), in the order of ``pdist``."""
+        return squareform(self._square, checks=False)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._square, dtype=dtype, copy=copy)
+
+    def __array_function__(
+        self, function: Callable, types: Any, args: Sequence, kwargs: dict
+    ) -> Any:
+        if function is np.concatenate:
+            raise TypeError(
+                "DistanceMatrix objects cannot be concatenated, as cross_val_predict "
+                "would do: no fold predicts the pairs between two folds. Use "
+                "cross_val_score, or call predict on each test fold."
+            )
+        return function(*_plain(args), **{k: _plain(v) for k, v in kwargs.items()})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
+    return value.to_numpy() if isinstance(value, DistanceMatrix) else value
+
+
+def _unpack(data: Any) -> tuple[Any, Any]:
+    """The numbers of a labelled container, and its labels."""
+    if isinstance(data, DistanceMatrix):
+        return data.to_numpy(), data.labels
+    if hasattr(data, "pattern_descriptors"):  # rsatoolbox, which may sort conditions
+        names = [
+            values
+            for key, values in data.pattern_descriptors.items()
+            if key != "index" and len(set(values)) == len(values)
+        ]
+        return data.dissimilarities, names[0] if names else None
+    if isinstance(data, pd.DataFrame):
+        if data.index.is_unique and set(data.columns) == set(data.index):
+            data = data[data.index]
+        axes = [a for a in data.axes if not a.equals(pd.RangeIndex(len(a)))]
+        return data.to_numpy(na_value=np.nan), axes[0] if axes else None
+    return data.detach().cpu().double() if hasattr(data, "detach") else data, None
+
+
+def _as_square(data: Any) -> np.ndarray:
+    mask = np.ma.getmask(data)
+    data = np.asarray(data)
+    if data.dtype.kind == "c":
+        raise ValueError("A DistanceMatrix cannot hold complex numbers.")
+    if mask.any():
+        data = np.where(mask, np.nan, data)
+    if data.ndim > 1 and len(data) == 1 and data.shape != (1, 1):
+        data = data[0]  # rsatoolbox keeps an axis for the matrices
+    if data.ndim == 1:
+        n_stimuli = (1 + math.isqrt(1 + 8 * len(data))) // 2
+        if (n_pairs := math.comb(n_stimuli, 2)) != len(data):
+            raise ValueError(
+                f"A condensed DistanceMatrix has length n(n-1)/2; got {len(data)}. "
+                f"{n_stimuli} stimuli have {n_pairs} pairs, and {n_stimuli + 1} have "
+                f"{n_pairs + n_stimuli}. Mark a missing pair with NaN."
+            )
+    elif data.ndim != 2 or data.shape[0] != data.shape[1]:
+        raise ValueError(
+            "A DistanceMatrix takes one square matrix or one condensed vector; got "
+            f"shape {data.shape}. For several matrices, make one from each."
+        )
+    check_square(n_stimuli if data.ndim == 1 else len(data), _REMEDY)
+    data = data.astype(float, copy=False)
+    if np.isinf(data).any():
+        raise ValueError("The distances contain infinity. Mark a missing pair with NaN.")
+    return squareform(data) if data.ndim == 1 else _symmetrise(data)
+
+
+def _symmetrise(data: np.ndarray) -> np.ndarray:
+    tolerance = _TOLERANCE * np.fmax.reduce(abs(data), axis=None, initial=0)
+    if (nonzero := abs(data.diagonal()) > tolerance).any():
+        i = nonzero.argmax()
+        raise ValueError(
+            f"A DistanceMatrix has a zero diagonal, but entry ({i}, {i}) is "
+            f"{data[i, i]:g}. If this is a similarity, convert it first, for example "
+            "to 1 - r for a correlation."
+        )
+    differs = (abs(data - data.T) > tolerance) | (np.isnan(data) != np.isnan(data.T))
+    if differs.any():
+        i, j = np.unravel_index(differs.argmax(), differs.shape)
+        raise ValueError(
+            f"A DistanceMatrix is symmetric, but entry ({i}, {j}) is {data[i, j]:g} "
+            f"and ({j}, {i}) is {data[j, i]:g}. Average it with its transpose, or pass "
+            "its upper triangle as a condensed vector."
+        )
+    square = (data + data.T) / 2
+    np.fill_diagonal(square, 0)
+    return square
+
+
+def _check_labels(labels: Any, n_stimuli: int) -> pd.Index | None:
+    if labels is None:
+        return None
+    labels = pd.Index(list(labels))
+    if len(labels) != n_stimuli:
+        raise ValueError(f"Got {len(labels)} labels for {n_stimuli} stimuli.")
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()][0]
+        raise ValueError(f"The labels must be distinct, but {repeated!r} is repeated.")
+    return labels

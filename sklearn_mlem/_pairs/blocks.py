@@ -1,0 +1,62 @@
+"""Cut work into pieces of bounded memory, and share them among threads."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from itertools import islice
+from typing import TypeVar
+
+from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Numbers in one temporary array: enough to keep BLAS busy, few enough to stay in
+# the processor's cache and in the allocator's pool.
+BLOCK_SIZE = 1_500_000
+
+
+def blocks(n_rows: int, width: int) -> list[slice]:
+    """Slices over `n_rows` rows of `width` numbers each."""
+    step = max(1, BLOCK_SIZE // width)
+    return [slice(k, min(k + step, n_rows)) for k in range(0, n_rows, step)]
+
+
+def tiles(n_stimuli: int, depth: int, width: int = 1) -> Iterator[tuple[slice, slice]]:
+    """Squares that cover the upper triangle of a matrix of pairs.
+
+    A pair takes `depth` numbers, and a stimulus `width`.
+    """
+    side = max(1, min(int((BLOCK_SIZE / depth) ** 0.5), 8 * BLOCK_SIZE // width))
+    edges = [slice(k, min(k + side, n_stimuli)) for k in range(0, n_stimuli, side)]
+    return ((a, b) for k, a in enumerate(edges) for b in edges[k:])
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def share_cores(n_jobs: int | None) -> AbstractContextManager:
+    """Divide the BLAS threads among `n_jobs` workers."""
+    n_workers = effective_n_jobs(n_jobs)
+    if n_workers == 1:
+        return nullcontext()
+    n_threads = max((library["num_threads"] for library in _blas().info()), default=1)
+    return _blas().limit(limits=max(1, n_threads // n_workers))
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
+) -> Iterator[Result]:
+    """Like `map`, in threads. The order is kept, so sums do not depend on `n_jobs`."""
+    n_workers = effective_n_jobs(n_jobs or 1)
+    if n_workers == 1:
+        yield from map(function, items)
+        return
+    items = iter(items)
+    with share_cores(n_workers), ThreadPoolExecutor(n_workers) as pool:
+        while batch := list(islice(items, 16 * n_workers)):
+            yield from pool.map(function, batch)

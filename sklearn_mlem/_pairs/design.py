@@ -1,0 +1,114 @@
+"""The side of the pairs that depends on the features alone."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import combinations
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .blocks import blocks, tiles
+from .features import Feature
+
+Result = TypeVar("Result")
+
+
+def digest(array: np.ndarray) -> bytes:
+    """A short key for the content of an array."""
+    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
+
+
+def list_terms(n_features: int, interactions: bool) -> np.ndarray:
+    """The features (f, g) of every term but the constant: squares, then products."""
+    products = combinations(range(n_features), 2) if interactions else ()
+    return np.array([*((f, f) for f in range(n_features)), *products])
+
+
+class Design:
+    """The terms z of every pair, summed tile by tile.
+
+    Results are remembered, so that all layers that share a design share the work.
+    `usable` is a square mask of the pairs that count, or None for all of them.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        interactions: bool = False,
+        usable: np.ndarray | None = None,
+    ) -> None:
+        self.features = features
+        self.interactions = interactions
+        self.usable = usable
+        self.stimuli = np.arange(len(features[0].present))
+        self.terms = list_terms(len(features), interactions)
+        self.n_terms = 1 + len(self.terms)
+        self.depth = self.n_terms  # numbers held per pair of a tile
+        self._memory: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Compute a function of the features once."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return self._memory[key]
+
+    def term_sets(self, feature_sets: Iterable[Sequence[int]]) -> list[np.ndarray]:
+        """For each set of features, the terms in which any of them takes part."""
+        return [
+            1 + np.flatnonzero((self.terms[:, :, None] == features).any(axis=(1, 2)))
+            for features in feature_sets
+        ]
+
+    def spans(self, rows: np.ndarray) -> np.ndarray:
+        """What each term is divided by in a model trained on `rows`."""
+        spans = np.array([feature.span(rows) for feature in self.features])
+        return np.append(1.0, spans[self.terms].prod(axis=1))
+
+    def z(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """The terms of the pairs (i, j), on a first axis; 0 for a masked pair."""
+        deltas = [feature.differences(i, j) for feature in self.features]
+        z = np.empty((self.n_terms, *deltas[0].shape))
+        z[0] = 1
+        for k, (f, g) in enumerate(self.terms, start=1):
+            z[k] = deltas[f] * deltas[g]
+        if self.usable is not None:
+            z *= self.usable[i, j]
+        return z
+
+    def predict(self, beta: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """βᵀz, term by term: BLAS could round two equal pairs differently."""
+        return np.asarray(sum(map(np.multiply, beta, self.z(i, j))))
+
+    def gram(self, rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Σ zzᵀ over the pairs within `rows`."""
+        if weights is not None:
+            return self._gram(rows, weights)
+        return self.remember(digest(rows), lambda: self._gram(rows, None))
+
+    def _gram(self, rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        gram = np.zeros((self.n_terms, self.n_terms))
+        for a, b in tiles(len(rows), self.n_terms):
+            z = self.z(rows[a, None], rows[b])
+            if a == b:
+                z = np.triu(z, 1)
+            if weights is not None:
+                z *= np.sqrt(np.outer(weights[a], weights[b]))
+            z = z.reshape(self.n_terms, -1)
+            gram += z @ z.T
+        return gram
+
+    def stimulus_grams(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """R_i = Σ_j zzᵀ for each i in `rows` and all other j, block by block."""
+        for block in blocks(len(rows), self.n_terms * len(self.stimuli)):
+            z = self.z(rows[block, None], self.stimuli).swapaxes(0, 1)
+            grams = z @ z.mT
+            # Take out the pair of i with itself, where only the constant is not 0.
+            grams[:, 0, 0] -= z[np.arange(len(z)), 0, rows[block]]
+            yield block, grams
+
+    def project(
+        self, t: np.ndarray, i: np.ndarray, j: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Σ zt along each row and along each column of the tile i by j."""
+        z = self.z(i[:, None], j)
+        return np.einsum("kij,ij->ik", z, t), np.einsum("kij,ij->jk", z, t)

@@ -1,0 +1,165 @@
+"""Neural distances, a tile at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import pairwise_distances
+
+from .blocks import blocks
+
+Metric = str | Callable[..., float]
+
+# The metrics that are this power of a Euclidean distance, once rows are normalised.
+EUCLIDEAN_POWERS: dict[Metric, int] = {
+    "euclidean": 1,
+    "l2": 1,
+    "sqeuclidean": 2,
+    "cosine": 2,
+    "correlation": 2,
+}
+
+
+class Distances:
+    """A source of distances between stimuli."""
+
+    width = 1  # numbers read per stimulus
+    usable: np.ndarray | None = None  # the pairs that have a distance, if not all do
+
+    def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """A new array of the distances from stimuli i to stimuli j."""
+        raise NotImplementedError
+
+
+class Precomputed(Distances):
+    """Distances that are read from a square matrix, where NaN masks a pair."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix = matrix
+        masked = np.isnan(matrix)
+        self.usable = ~masked if masked.any() else None
+
+    def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.matrix[np.ix_(i, j)]
+
+
+class AnyMetric(Distances):
+    """Distances that `pairwise_distances` computes."""
+
+    def __init__(self, y: np.ndarray, metric: Metric, params: dict[str, Any]) -> None:
+        self.y, self.metric, self.params = y, metric, params
+        self.width = y.shape[1]
+
+    def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        dtype = bool if self.y.dtype == bool and not callable(self.metric) else float
+        a, b = self.y[i].astype(dtype, copy=False), self.y[j].astype(dtype, copy=False)
+        tile = pairwise_distances(a, b, metric=self.metric, **self.params)
+        tile = np.where(i[:, None] == j, 0.0, tile)
+        if not np.isfinite(tile).all():
+            row, column = np.argwhere(~np.isfinite(tile))[0]
+            raise ValueError(
+                f"metric={self.metric!r} is undefined between rows {i[row]} and "
+                f"{j[column]} of y. Remove one of them, or choose another metric."
+            )
+        return tile
+
+
+class Euclidean(Distances):
+    """The distances of `EUCLIDEAN_POWERS`, from inner products in float64."""
+
+    def __init__(self, y: np.ndarray, metric: Metric = "euclidean") -> None:
+        self.y, self.metric = y, metric
+        self.width = y.shape[1]
+        self.power = EUCLIDEAN_POWERS[metric]
+        self._normalises = metric in ("cosine", "correlation")
+        if self._normalises:
+            self._check_directions()
+
+    def _check_directions(self) -> None:
+        for block in blocks(len(self.y), self.width):
+            y = self.y[block]
+            flat = (y == (0 if self.metric == "cosine" else y[:, :1])).all(axis=1)
+            if flat.any():
+                raise ValueError(
+                    f"Row {block.start + flat.argmax()} of y is "
+                    f"{'all zeros' if self.metric == 'cosine' else 'constant'}, so its "
+                    f"{self.metric} distance is undefined. Remove that stimulus, or "
+                    "choose another metric."
+                )
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        consecutive = (np.diff(rows) == 1).all()
+        y = self.y[rows[0] : rows[-1] + 1] if consecutive else self.y[rows]
+        if not self._normalises:
+            return y
+        y = y.astype(float)
+        if self.metric == "correlation":
+            y -= y.mean(axis=1, keepdims=True)
+        # 1 - cos is half the squared distance of unit vectors.
+        y /= np.sqrt(2 * np.vecdot(y, y))[:, None]
+        return y
+
+    def origin(self, rows: np.ndarray) -> np.ndarray:
+        """A point among the responses, from which inner products keep their digits.
+
+        The median of three needs no pass over y, ignores an outlier, and gives
+        exact zeros where responses are identical.
+        """
+        a, b, c = self._read(rows[[0, len(rows) // 2, -1]]).astype(float)
+        return np.clip(a, np.minimum(b, c), np.maximum(b, c))
+
+    def lift(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        """The vectors u = (y, 1, |y|²), for which |y_i - y_j|² = dual(u_i) · u_j."""
+        lifted = np.empty((len(rows), self.width + 2))
+        y = lifted[:, :-2]
+        y[:] = self._read(rows)
+        y -= origin
+        lifted[:, -2] = 1
+        lifted[:, -1] = np.vecdot(y, y)
+        return lifted
+
+    def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        origin = self.origin(i)
+        a = self.lift(i, origin)
+        b = a if np.array_equal(i, j) else self.lift(j, origin)
+        tile = a[:, :-2] @ b[:, :-2].T
+        norms = a[:, -1:] + b[:, -1]
+        tile *= -2
+        tile += norms
+        # Identical responses round to tiny values of either sign.
+        norms *= 1e-14
+        tile[tile < norms] = 0
+        return np.sqrt(tile, out=tile) if self.power == 1 else tile
+
+
+def dual(lifted: np.ndarray) -> np.ndarray:
+    """Map each row (y, 1, |y|²), or any sum of such rows, to (-2y, |y|², 1)."""
+    result = -2 * lifted
+    result[:, -2:] = lifted[:, :-3:-1]
+    return result
+
+
+def learn_metric(y: np.ndarray, metric: Metric) -> dict[str, Any]:
+    """The parameters that SciPy would otherwise estimate anew from each tile."""
+    if metric == "seuclidean":
+        variances = np.var(y, axis=0, ddof=1, dtype=float)
+        return {"V": np.where(variances > 0, variances, np.inf)}
+    if metric == "mahalanobis":
+        n_stimuli, n_units = y.shape
+        if n_stimuli > n_units:
+            covariance = np.atleast_2d(np.cov(y, rowvar=False))
+            if np.linalg.matrix_rank(covariance, hermitian=True) == n_units:
+                return {"VI": np.linalg.inv(covariance)}
+        raise ValueError(
+            f"metric='mahalanobis' needs an invertible covariance, which {n_stimuli} "
+            f"stimuli do not give for these {n_units} units. Reduce the units first, "
+            "for example with response_transformer=PCA(...)."
+        )
+    return {}
+
+
+def make_distances(y: np.ndarray, metric: Metric, params: dict[str, Any]) -> Distances:
+    """The fastest source of distances for this metric."""
+    if isinstance(metric, str) and metric in EUCLIDEAN_POWERS:
+        return Euclidean(y, metric)
+    return AnyMetric(y, metric, params)

@@ -1,0 +1,144 @@
+"""Leave out one stimulus, or one group of stimuli, at a time."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from .blocks import blocks
+from .design import Design, digest
+from .moments import Moments
+from .pairs import Pairs, members
+
+# The R_i are kept for the next layer up to this many numbers, and else recomputed.
+MAX_KEPT_SIZE = 2**24
+# An eigenvalue of the standardised G below this is zero.
+TOLERANCE = 1e-10
+
+
+class Jackknife:
+    """The part of the jackknife that depends on the features alone.
+
+    A *case* is what is left out: a stimulus or, with `groups`, a group. Pairs
+    inside a group take no part.
+    """
+
+    def __init__(self, design: Design, groups: np.ndarray | None) -> None:
+        self.design = design
+        self.groups = groups
+        self.members = None if groups is None else members(groups, design.stimuli)
+        self.n_cases = len(self.members or design.stimuli)
+        self.gram = design.gram(design.stimuli) - sum(
+            design.gram(rows) for rows in self.members or [] if len(rows) > 1
+        )
+        diagonal = self.gram.diagonal()
+        self.scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        self._scales = np.outer(self.scale, self.scale)
+        values, vectors = np.linalg.eigh(self.gram / self._scales)
+        kept = values > TOLERANCE
+        # The combinations of standardised terms that vanish on every pair.
+        self.null = vectors[:, ~kept]
+        vectors = vectors[:, kept]
+        self.inverse = (vectors / values[kept]) @ vectors.T / self._scales
+
+    @classmethod
+    def of(cls, design: Design, groups: np.ndarray | None) -> "Jackknife":
+        """The jackknife that all users of this design share."""
+        key = "jackknife", None if groups is None else digest(groups)
+        return design.remember(key, lambda: cls(design, groups))
+
+    def _compute_grams(self) -> Iterator[tuple[slice, np.ndarray]]:
+        design = self.design
+        if self.members is None:
+            yield from design.stimulus_grams(design.stimuli)
+            return
+        for cases in blocks(self.n_cases, design.n_terms**2):
+            groups = self.members[cases]
+            owner = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])
+            grams = np.zeros((len(groups), *self.gram.shape))
+            for block, parts in design.stimulus_grams(np.concatenate(groups)):
+                np.add.at(grams, owner[block], parts)
+            for gram, rows in zip(grams, groups, strict=True):
+                if len(rows) > 1:
+                    gram -= 2 * design.gram(rows)
+            yield cases, grams
+
+    @cached_property
+    def _kept_grams(self) -> list[tuple[slice, np.ndarray]]:
+        return list(self._compute_grams())
+
+    def grams(self) -> Iterable[tuple[slice, np.ndarray]]:
+        """R = Σ zzᵀ over the pairs that each case is in, block by block."""
+        small = self.n_cases * self.gram.size <= MAX_KEPT_SIZE
+        return self._kept_grams if small else self._compute_grams()
+
+    def sums(self, pairs: Pairs, with_squares: bool = False) -> np.ndarray:
+        """Σ zt over the pairs that each case is in; Σ t² follows if asked for."""
+        sums = pairs.stimulus_cross
+        if with_squares:
+            sums = np.column_stack([sums, pairs.stimulus_squares()])
+        if self.members is None:
+            return sums
+        totals = np.array([sums[rows].sum(axis=0) for rows in self.members])
+        for total, rows in zip(totals, self.members, strict=True):
+            if len(rows) > 1:
+                inside = pairs.moments(rows)
+                total -= 2 * np.append(inside.cross, inside.square)[: len(total)]
+        return totals
+
+    def left_out_moments(self, pairs: Pairs) -> Iterator[Moments]:
+        """The moments without each case that has a usable pair."""
+        sums = self.sums(pairs, with_squares=True)
+        rest = sums.sum(axis=0) / 2 - sums
+        for cases, grams in self.grams():
+            for gram, row in zip(grams, rest[cases], strict=True):
+                if gram[0, 0] > 0:
+                    left = self.gram - gram
+                    kept = left.diagonal() > TOLERANCE * self.gram.diagonal()
+                    yield Moments(left * np.outer(kept, kept), row[:-1], row[-1])
+
+    def least_squares(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+        """β = G⁺b, and how it moves without each case that has a usable pair."""
+        sums = self.sums(pairs)
+        beta = self.inverse @ sums.sum(axis=0) / 2
+        shifts = []
+        for cases, grams in self.grams():
+            # (G - R)(β + shift) = b - T, so (G - R) shift = Rβ - T.
+            shift = self._solve(grams, _apply(grams, beta) - sums[cases], beta)
+            shifts.append(shift[grams[:, 0, 0] > 0])
+        return beta, np.concatenate(shifts)
+
+    def _solve(self, grams: np.ndarray, rhs: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        # trace(G⁺R) bounds the eigenvalues of G⁺R, which lie between 0 and 1.
+        leverage = grams.reshape(len(grams), -1) @ self.inverse.ravel()
+        if leverage.max() < 0.05:
+            # The series (G - R)⁺ = Σ (G⁺R)ᵏ G⁺ is exact within a few products.
+            shift = rhs @ self.inverse
+            for _ in range(int(np.log(1e-14) / np.log(max(leverage.max(), 1e-14)))):
+                shift = (rhs + _apply(grams, shift)) @ self.inverse
+            return shift
+
+        left, rhs = (self.gram - grams) / self._scales, rhs / self.scale
+        shift = np.empty_like(rhs)
+        safe = leverage < 0.99
+        regular = left[safe] + self.null @ self.null.T
+        shift[safe] = np.linalg.solve(regular, rhs[safe, :, None])[..., 0]
+        if not safe.all():
+            # A level may vanish with its only stimulus; its coefficient is then 0.
+            values, vectors = np.linalg.eigh(left[~safe])
+            kept = values > TOLERANCE
+            moved = _apply(vectors.mT, rhs[~safe]) / np.where(kept, values, 1)
+            dropped = -_apply(vectors.mT, beta * self.scale)
+            shift[~safe] = _apply(vectors, np.where(kept, moved, dropped))
+        return shift / self.scale
+
+
+def _apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("...ij,...j->...i", matrices, vectors)
+
+
+def covariance(replicates: np.ndarray) -> np.ndarray:
+    """The jackknife's covariance, from a row for each case left out."""
+    n_cases = len(replicates)
+    centred = replicates - replicates.mean(axis=0)
+    return (n_cases - 1) / n_cases * centred.T @ centred

@@ -1,0 +1,100 @@
+"""The best linear prediction of responses that an MLEM's weights imply."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from .closed_form import ClosedFormPairs, make_pairs
+from .distances import Euclidean
+from .factored import FactoredDesign, centre
+from .features import Categorical, Continuous, Feature, Lookup
+from .pairs import Pairs
+from .solvers import solve
+from .targets import Power
+
+
+def _embed(table: np.ndarray) -> np.ndarray:
+    """Points whose distances are those of `table`, as far as Euclid allows."""
+    inner = -(table**2) / 2
+    inner -= inner.mean(axis=0)
+    inner -= inner.mean(axis=1, keepdims=True)
+    values, vectors = np.linalg.eigh(inner)
+    kept = values > 1e-10 * abs(values).max()
+    return vectors[:, kept] * np.sqrt(values[kept])
+
+
+class ResponsePredictor:
+    """A ridge regression of y on the levels, with a penalty for each feature.
+
+    Under the default target, feature f adds the variance w_f / 2 to the responses
+    and noise adds c / 2, so the penalty is c / w_f. Only sums are kept, and the
+    system is solved at the first prediction.
+    """
+
+    def __init__(self, pairs: Pairs, y: np.ndarray, alpha: float) -> None:
+        design, rows = pairs.design, pairs.design.stimuli
+        if not (
+            isinstance(pairs.distances, Euclidean)
+            and pairs.distances.metric == "euclidean"
+            and pairs.target == Power(2)
+        ):
+            pairs = make_pairs(design, Euclidean(y), Power(2), pairs.n_jobs)
+        # The squares come first among the terms, whatever the interactions.
+        n_features = len(design.features)
+        moments = pairs.fitting_moments(rows).restrict(1 + n_features)
+        beta = solve(moments, design.terms[:n_features], alpha)
+        noise = max(beta[0], 1e-8 * moments.cross[0] / moments.n_pairs) or 1.0
+        self.ratios = beta[1:] / noise
+
+        if not isinstance(pairs, ClosedFormPairs):
+            levels = design.remember("levels", lambda: FactoredDesign(design.features))
+            pairs = ClosedFormPairs(levels, Euclidean(y), Power(2))
+        self.counts = pairs.design.counts
+        self.levels = pairs.level_sums(rows)
+        self.columns = [pairs.design.columns_of(f) for f in range(n_features)]
+        self.centres = {
+            f: centre(feature)
+            for f, feature in enumerate(design.features)
+            if isinstance(feature, Continuous)
+        }
+        self.tables = {
+            f: feature.table
+            for f, feature in enumerate(design.features)
+            if isinstance(feature, Lookup)
+        }
+
+    @cached_property
+    def _effects(self) -> np.ndarray:
+        """What each column of the basis adds to the responses."""
+        # Scale the regressors so that every penalty is 1, but the constant's.
+        factors = [sparse.eye_array(1)]
+        for f, ratio in enumerate(self.ratios):
+            if f in self.tables:
+                factor = sparse.csr_array(np.sqrt(2 * ratio) * _embed(self.tables[f]))
+            else:
+                scale = np.sqrt(2 * ratio if f in self.centres else ratio)
+                factor = scale * sparse.eye_array(len(self.columns[f]))
+            factors.append(factor)
+        used = np.concatenate([[0], *self.columns])
+        select = sparse.eye_array(self.counts.shape[0], format="csc")[:, used]
+        scaling = select @ sparse.block_diag(factors)
+        penalty = sparse.diags_array(np.append(0.0, np.ones(scaling.shape[1] - 1)))
+        system = scaling.T @ sparse.csr_array(self.counts) @ scaling + penalty
+        solver = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+        return scaling @ solver.solve(scaling.T @ self.levels.sums[:, :-2])
+
+    def predict(self, features: Sequence[Feature]) -> np.ndarray:
+        """Responses. A missing value or an unknown level adds nothing to them."""
+        effects = self._effects
+        y = np.tile(self.levels.origin + effects[0], (len(features[0].present), 1))
+        for f, (feature, columns) in enumerate(zip(features, self.columns, strict=True)):
+            if isinstance(feature, Categorical):
+                known = feature.present & (feature.codes < len(columns))
+                y[known] += effects[columns[feature.codes[known]]]
+            else:
+                values = np.nan_to_num(feature.values - self.centres[f])
+                y += values[:, None] * effects[columns]
+        return y

@@ -1,0 +1,96 @@
+"""Maps from a neural distance to the target t that is regressed, and back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .blocks import tiles
+from .distances import Distances
+from .limits import check_ranks
+
+TARGETS = ("squared", "linear", "rank", "minmax")
+LEARNED_TARGETS = ("rank", "minmax")
+
+# Ranks are exact up to this many distinct distances, and interpolated beyond.
+MAX_QUANTILES = 2**20
+
+
+@dataclass(frozen=True)
+class Power:
+    """t = ((d - low) / span) ** exponent, where the exponent is 1 or 2."""
+
+    exponent: int
+    low: float = 0.0
+    span: float = 1.0
+
+    def apply(self, distances: np.ndarray) -> np.ndarray:
+        if (self.low, self.span) != (0, 1):
+            distances = (distances - self.low) / self.span
+        return distances**2 if self.exponent == 2 else distances
+
+    def invert(self, t: np.ndarray) -> np.ndarray:
+        root = np.sqrt(np.maximum(t, 0)) if self.exponent == 2 else t
+        return self.low + self.span * root
+
+
+@dataclass(frozen=True)
+class Rank:
+    """t is the quantile of d among the training pairs, from 0 to 1."""
+
+    distances: np.ndarray
+    quantiles: np.ndarray
+
+    def apply(self, distances: np.ndarray) -> np.ndarray:
+        return np.interp(distances, self.distances, self.quantiles)
+
+    def invert(self, t: np.ndarray) -> np.ndarray:
+        return np.interp(t, self.quantiles, self.distances)
+
+
+Target = Power | Rank
+
+
+def stream(distances: Distances, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The distance of every pair within `rows` that has one, in pieces."""
+    for a, b in tiles(len(rows), 1, distances.width):
+        tile = distances.tile(rows[a], rows[b])
+        values = tile[np.triu_indices_from(tile, 1)] if a == b else tile.ravel()
+        if (values := values[~np.isnan(values)]).size:
+            yield values
+
+
+def tie_starts(ordered: np.ndarray) -> np.ndarray:
+    """Where each run of sorted distances that are equal up to rounding begins."""
+    gaps = np.diff(ordered) > 1e-12 * np.abs(ordered[1:])
+    return np.flatnonzero(np.append(True, gaps))
+
+
+def mid_ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks from 0, shared among values that are equal up to rounding."""
+    order = values.argsort()
+    edges = np.append(tie_starts(values[order]), len(values))
+    ranks = np.empty(len(values))
+    ranks[order] = np.repeat((edges[:-1] + edges[1:] - 1) / 2, np.diff(edges))
+    return ranks
+
+
+def learn_target(name: str, distances: Distances, rows: np.ndarray) -> Target:
+    """The target called `name`, learned on the pairs within `rows`."""
+    if name not in LEARNED_TARGETS:
+        return Power(2 if name == "squared" else 1)
+    if name == "minmax":
+        extremes = [(values.min(), values.max()) for values in stream(distances, rows)]
+        low, high = np.min(extremes), np.max(extremes)
+        return Power(2, low, high - low or 1.0)
+
+    check_ranks(len(rows), 4, "Use another target, which streams the pairs.")
+    ordered = np.concatenate(list(stream(distances, rows)))
+    ordered.sort()
+    edges = np.append(tie_starts(ordered), len(ordered))
+    kept = np.arange(len(edges) - 1)
+    if len(kept) > MAX_QUANTILES:
+        ranks = np.linspace(0, len(ordered) - 1, MAX_QUANTILES).astype(int)
+        kept = np.unique(np.searchsorted(edges, ranks, side="right") - 1)
+    ranks = (edges[kept] + edges[kept + 1] - 1) / 2
+    return Rank(ordered[edges[kept]], ranks / max(len(ordered) - 1, 1))

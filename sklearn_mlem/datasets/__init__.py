@@ -1,6 +1,7 @@
 """Stimulus sets, synthetic data and readers for users' own files."""
 
 from ._agreement_pairs import make_agreement_pairs
+from ._arrays import read_distances, read_responses
 from ._attachment import make_long_range_agreement, make_relative_clauses
 from ._grammar import make_sentences
 from ._minimal_pairs import load_blimp, read_pairs
@@ -18,6 +19,8 @@ __all__ = [
     "make_relative_clauses",
     "make_sentences",
     "make_short_sentences",
+    "read_distances",
     "read_pairs",
+    "read_responses",
     "read_stimuli",
 ]

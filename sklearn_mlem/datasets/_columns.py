@@ -3,16 +3,18 @@
 import re
 import warnings
 from collections.abc import Collection
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
+from .._validation import InputWarning
 from ._table import Table, spelling_key
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 # Numbers as a spreadsheet displays them: 1,234.5  1 234  12%  $5  (3)  '7  4.5 ms
 _FORMATTED = re.compile(
-    r"[-+−(']?[$€£¥]? ?-?\d[\d.,'’\s]*([%$€£¥)]|\s(ms|s|Hz|cm|mm|kg))?-?", re.UNICODE
+    r"[-+−(']?[$€£¥]? ?-?\d[\d.,'’\s]*([%$€£¥)]|\s(ms|s|Hz|cm|mm|kg))?-?"
 )
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+")
@@ -62,11 +64,11 @@ def read_feature(
 
 
 def uses_decimal_commas(table: Table) -> bool:
-    """Whether some column of a semicolon file writes its numbers with commas."""
-    return table.delimiter == ";" and any(
-        _DECIMAL_COMMA.fullmatch(cell)
+    """Whether the file writes 4,5 for 4.5. Only semicolons make 4,500 proof of it."""
+    return any(
+        table.delimiter == ";" or not _THOUSANDS.fullmatch(cell)
         for cells in table.columns.values()
-        for cell in set(cells)
+        for cell in filter(_DECIMAL_COMMA.fullmatch, cells)
     )
 
 
@@ -90,14 +92,20 @@ def _numbers(
             f"{points[0]!r} in row {table.row_numbers[first[points[0]]]} has a point. "
             "Use one decimal mark, and no thousands separator."
         )
-    foreign = points if decimal_comma else commas
+    # Decimals are either all padded or never: 1.200 beside 35 is neither.
+    half_padded = len(points) < len(first) and any(c.endswith("0") for c in points)
+    foreign = points if decimal_comma else commas or (points if half_padded else [])
     if foreign and all(map(_THOUSANDS.fullmatch, foreign)):
         raise ValueError(
             f"{table.locate(column, first[foreign[0]])}: {foreign[0]!r} may have a "
             "decimal mark or a thousands separator. Save the numbers without "
             "thousands separators, and with one decimal mark throughout the file."
         )
-    return {cell: float(cell.replace(",", ".").replace("−", "-")) for cell in first}
+    return {cell: float(_plain(cell)) for cell in first}
+
+
+def _plain(number: str) -> str:
+    return number.replace(",", ".").replace("−", "-")
 
 
 def _check_not_numeric(
@@ -115,22 +123,30 @@ def _check_not_numeric(
         )
 
 
+def _level_key(cell: str) -> str | Decimal:
+    if _NUMBER.fullmatch(cell):
+        return Decimal(_plain(cell))
+    return re.sub(r"(?<=\w)\.$", "", spelling_key(cell))
+
+
 def _check_spellings(
     table: Table, column: str, first: dict[str, int], named: bool
 ) -> None:
-    seen: dict[str, str] = {}
+    seen: dict[str | Decimal, str] = {}
     for cell, index in first.items():
-        if (other := seen.setdefault(spelling_key(cell), cell)) == cell:
+        if (other := seen.setdefault(_level_key(cell), cell)) == cell:
             continue
         problem = (
             f"{table.locate(column, index)}: {cell!r} differs from {other!r} in row "
-            f"{table.row_numbers[first[other]]} only in case, spacing or the way an "
-            "accent is stored."
+            f"{table.row_numbers[first[other]]} only in case, spacing, padding or a "
+            "full stop."
         )
         if not named:
             raise ValueError(
                 f"{problem} Spell them alike or, if they are two levels, "
                 f"{_AS_CATEGORICAL}."
             )
-        warnings.warn(f"{problem} They count as two levels.", stacklevel=4)
+        warnings.warn(
+            f"{problem} They count as two levels.", InputWarning, stacklevel=4
+        )
         return

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -26,15 +27,17 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def strip(text: str) -> str:
+def _strip(text: str) -> str:
     return text.strip().strip(_INVISIBLE).strip()
 
 
+def _cell(value: Any) -> str:
+    # macOS may store an accent apart from its letter, which tokenizers would see.
+    return "" if value is None else unicodedata.normalize("NFC", _strip(str(value)))
+
+
 def _rows(numbered: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
-    rows = (
-        Row(number, ["" if value is None else strip(str(value)) for value in values])
-        for number, values in numbered
-    )
+    rows = (Row(number, list(map(_cell, values))) for number, values in numbered)
     return [row for row in rows if any(row.cells)]
 
 
@@ -88,7 +91,7 @@ def _split(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[
 
 def _fit(text: str, delimiter: str) -> int:
     """Count the rows that have the commonest width, unless that width is one cell."""
-    rows = (row for row in _split(text, delimiter) if any(map(strip, row)))
+    rows = (row for row in _split(text, delimiter) if any(map(_strip, row)))
     try:
         widths = Counter(map(len, islice(rows, _ROWS_TO_SNIFF)))
     except csv.Error:
@@ -109,7 +112,7 @@ def read_records(path: Path, encoding: str) -> dict[int, dict[str, Any]]:
     decoder = json.JSONDecoder(object_pairs_hook=distinct)
     records = {}
     for number, line in enumerate(io.StringIO(_decode(path, encoding), None), start=1):
-        if not (line := strip(line)):
+        if not (line := _strip(line)):
             continue
         try:
             records[number] = decoder.decode(line)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
+from .._validation import InputWarning
 from ._columns import read_feature, uses_decimal_commas
 from ._table import Table, name_key, read_table
 
@@ -215,5 +216,6 @@ def _warn_of_repeats(table: Table, column: str, groups: np.ndarray | None) -> No
             f"{table.row_numbers[first[sentence]]} ({len(leaks)} repeated in all). "
             "Copies in different folds inflate the held-out scores. Keep them "
             f"together with groups={column!r} (--groups on the command line).",
+            InputWarning,
             stacklevel=3,
         )

@@ -18,6 +18,7 @@ _PARQUET = (".parquet", ".pq")
 # What pandas, readr and Arrow call a column that had no name.
 _UNNAMED = re.compile(r"(Unnamed: [\d.]+|\.\.\.\d+|__index_level_\d+__)?")
 _ROWS_TO_SEARCH = 100
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Table:
 
 
 def spelling_key(text: str) -> str:
-    """What is left of a text without its case, spacing and Unicode composition."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """What is left of a text without its case, spacing and letter width."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def name_key(name: str) -> str:
@@ -165,6 +166,11 @@ def _check_rows(path: Path, header: Row, body: list[Row]) -> None:
     must_be_whole = n_short == 1 or any(
         len(row.cells) >= width and not row.cells[width - 1] for row in body
     )
+    if _is_summary(body):
+        raise ValueError(
+            f"{path}, row {body[-1].number}: {body[-1].cells[0]!r} looks like a "
+            "summary of the rows above. Delete it, or fill in all its cells."
+        )
     for previous, row in zip([header, *body], body, strict=False):
         place = f"{path}, row {row.number}"
         if width > 1 and row.cells == header.cells:
@@ -181,6 +187,12 @@ def _check_rows(path: Path, header: Row, body: list[Row]) -> None:
                 f"{place} has {len(row.cells)} cells where the header has {width}. "
                 "Add the missing cells, even if they are empty."
             )
+
+
+def _is_summary(body: list[Row]) -> bool:
+    """Whether the last row has a name such as "Total", and is emptier than the rest."""
+    *others, last = map(_n_filled, body)
+    return bool(_SUMMARY.fullmatch(body[-1].cells[0])) and last < max(others, default=0)
 
 
 def _columns(path: Path, header: Row, body: list[Row]) -> dict[str, list[str]]:

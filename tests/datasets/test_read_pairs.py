@@ -1,0 +1,56 @@
+import json
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from sklearn_mlem.datasets import load_blimp, make_agreement_pairs, read_pairs
+
+PAIR = {"sentence_good": "I am.", "sentence_bad": "I is.", "UID": "be", "pairID": "0"}
+
+
+@pytest.mark.parametrize("read", [load_blimp, read_pairs])
+def test_blimp_keeps_its_columns_and_values(tmp_path, read):
+    other = PAIR | {"UID": "an", "two_prefix_word": " am", "simple_LM_method": True}
+    (tmp_path / "b.jsonl").write_bytes(f"\ufeff{json.dumps(PAIR)}\r\n\r\n".encode())
+    (tmp_path / "a.jsonl").write_text(json.dumps(other))
+    (tmp_path / "._a.jsonl").write_bytes(b"\0\5")
+    (tmp_path / "scores.csv").write_text("a,b")
+    assert_frame_equal(read(tmp_path), pd.DataFrame([other, PAIR]))
+    assert_frame_equal(read(tmp_path / "a.jsonl"), pd.DataFrame([other]))
+
+
+def test_real_blimp(reference):
+    pairs = load_blimp(reference / "blimp")
+    assert pairs["UID"].value_counts().tolist() == [120] * 5
+    assert_frame_equal(read_pairs(reference / "blimp"), pairs)
+
+
+def test_blimp_faults(tmp_path):
+    with pytest.raises(ValueError, match="no minimal pairs"):
+        load_blimp(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        load_blimp(tmp_path / "a.jsonl")
+    (tmp_path / "a.jsonl").write_text(json.dumps(PAIR) + '\n{"sentence_good": "A."}')
+    with pytest.raises(ValueError, match=r"a\.jsonl, column 'sentence_bad', row 2"):
+        load_blimp(tmp_path)
+
+
+def test_table_round_trip(tmp_path):
+    pairs = make_agreement_pairs()
+    path = tmp_path / "pairs.csv"
+    pairs.rename(columns={"sentence_good": "Sentence Good"}).to_csv(path, sep=";")
+    assert read_pairs(path).to_csv() == pairs.to_csv()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("good,bad\na,b", "no column 'sentence_good'"),
+        ("sentence_good,sentence_bad\na,b\nc,", "column 'sentence_bad', row 3"),
+    ],
+)
+def test_table_faults(tmp_path, content, message):
+    (tmp_path / "pairs.csv").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_pairs(tmp_path / "pairs.csv")

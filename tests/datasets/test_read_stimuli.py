@@ -1,0 +1,365 @@
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from openpyxl import Workbook
+from pandas.testing import assert_frame_equal
+
+from sklearn_mlem.datasets import make_short_sentences, read_stimuli
+
+CLEAN = """sentence,number,determiner,animate,zipf
+"Well, the café opens.",sg,the,True,4.5
+None,pl,none,False,-0.25
+"She said ""no""
+and left.",sg,,True,
+NA,pl,the,True,3
+"""
+SENTENCES = ["Well, the café opens.", "None", 'She said "no"\nand left.', "NA"]
+
+
+def categories(values):
+    levels = dict.fromkeys(value for value in values if value is not None)
+    return pd.Categorical(values, categories=list(levels))
+
+
+FEATURES = pd.DataFrame(
+    {
+        "number": categories(["sg", "pl", "sg", "pl"]),
+        "determiner": categories(["the", "none", None, "the"]),
+        "animate": categories([True, False, True, True]),
+        "zipf": [4.5, -0.25, np.nan, 3.0],
+    }
+)
+FRAME = pd.concat([pd.Series(SENTENCES, name="sentence"), FEATURES], axis=1)
+ROWS = list(csv.reader(io.StringIO(CLEAN)))
+
+
+def write(rows, **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **dialect).writerows(rows)
+    return buffer.getvalue()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "stimuli.csv"
+
+    def read(content, **options):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_stimuli(path, **options)
+
+    return read
+
+
+def assert_clean(data):
+    assert data.sentences == SENTENCES
+    assert_frame_equal(data.features, FEATURES)
+    assert data.groups is None
+
+
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "tabs": write(ROWS, delimiter="\t"),
+    "decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "Excel's sep line": "sep=;\n" + write(ROWS, delimiter=";"),
+    "header case and spaces": CLEAN.replace("sentence,number", " SENTENCE , number "),
+    "spaces around cells": write(ROWS, quoting=csv.QUOTE_ALL).replace('","', '" , "'),
+    "empty rows": "\n" + CLEAN.replace("None", "\n,,,,\n  \nNone") + ",,,,\n\n",
+    "trailing columns": write([[*row, "", ""] for row in ROWS]),
+    "title": "Stimuli, second draft\n\n" + CLEAN,
+    "padded title that is a column's name": "Sentence,,,,\n" + CLEAN,
+    "title in a semicolon file": "A, B and C\n" + write(ROWS, delimiter=";"),
+    "booleans": CLEAN.replace("True", "TRUE", 1).replace("True", "true", 1),
+    "pandas index": FRAME.to_csv(),
+    "pandas index, twice": pd.read_csv(
+        io.StringIO(FRAME.to_csv()), keep_default_na=False
+    ).to_csv(),
+    "R's write.csv": FRAME.to_csv(na_rep="NA", quoting=csv.QUOTE_NONNUMERIC),
+    "R's write.table": FRAME.to_csv(sep="\t", index_label=False),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "typographic minus": CLEAN.replace("-", "−"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_text_file(read, form):
+    assert_clean(read(FORMS[form]))
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("suffix", [".xlsx", ".jsonl", ".parquet"])
+def test_other_formats(tmp_path, suffix, index):
+    path = tmp_path / f"stimuli{suffix}"
+    if suffix == ".xlsx":
+        FRAME.to_excel(path, index=index, startrow=2 * index, startcol=index)
+    elif suffix == ".jsonl":
+        FRAME.to_json(path, orient="records", lines=True, force_ascii=index)
+    else:
+        FRAME.set_axis([7, 3, 5, 1]).to_parquet(path, index=index)
+    assert_clean(read_stimuli(path))
+
+
+def test_built_in_set_survives_a_round_trip(read):
+    data = make_short_sentences()
+    text = data.features.assign(sentence=data.sentences).to_csv()
+    back = read(text, categorical="all")
+    assert back.sentences == data.sentences
+    assert back.features.astype(object).equals(data.features.astype(object))
+
+
+def test_the_papers_table(reference):
+    path = reference / "short-sentences" / "stimuli.csv"
+    data = read_stimuli(path, categorical="all")
+    expected = pd.read_csv(path)
+    assert data.sentences == expected.pop("sentence").tolist()
+    assert data.features.astype(object).equals(expected.astype(object))
+
+
+texts = st.text("ab é,;\t\"'\n.1", min_size=1, max_size=12).map(str.strip).filter(bool)
+rows = st.tuples(
+    texts | st.sampled_from(["None", "NA", "null", "nan", "TRUE", "1.50"]),
+    st.sampled_from(["sg", "none", "null", "a, b", "c;d", None]),
+    st.none() | st.floats(-1e6, 1e6).map(lambda x: round(x, 2)),
+)
+
+
+@given(
+    rows=st.lists(rows, min_size=1, max_size=8, unique_by=lambda row: row[0]),
+    marks=st.sampled_from([",.", ";.", ";,", "\t.", "\t,"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    start=st.sampled_from(["", "\ufeff", "My stimuli\n\n"]),
+    missing=st.sampled_from(["", "NA"]),
+    pad=st.sampled_from(["", " "]),
+    index=st.booleans(),
+    n_trailing=st.integers(0, 2),
+)
+def test_any_table_in_any_dialect(
+    read, rows, marks, quoting, newline, start, missing, pad, index, n_trailing
+):
+    rows = [("First.", "sg", 0.5), *rows]
+    cells = [["Sentence", "Level", "Value"]] + [
+        [
+            text,
+            level or missing,
+            missing if x is None else str(x).replace(".", marks[1]),
+        ]
+        for text, level, x in rows
+    ]
+    cells = [
+        [str(number or "")] * index + [pad + c + pad for c in row] + [""] * n_trailing
+        for number, row in enumerate(cells)
+    ]
+    data = read(
+        start
+        + write(cells, delimiter=marks[0], quoting=quoting, lineterminator=newline)
+    )
+    sentences, levels, values = zip(*rows, strict=True)
+    assert data.sentences == list(sentences)
+    expected = {"Level": categories(levels), "Value": np.array(values, dtype=float)}
+    assert_frame_equal(data.features, pd.DataFrame(expected))
+
+
+@pytest.mark.filterwarnings("ignore:.*repeats row")
+@given(st.text('a1,;"\n\r .\0', max_size=30))
+def test_any_text_is_read_or_refused_by_name(read, body):
+    try:
+        data = read("sentence,f\n" + body)
+    except ValueError as error:
+        assert "stimuli.csv" in str(error)  # noqa: PT017
+    else:
+        assert len(data.sentences) == len(data.features) > 0
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("sentence,n\na,sg\n\nb,Sg", "column 'n', row 4: 'Sg'.*'sg' in row 2"),
+        ("sentence,n\na,sg\nb,sg.", "column 'n', row 3: 'sg.'"),
+        ("sentence,z\na,1\nb,high\nc,2", "column 'z', row 3: 'high'.*categorical="),
+        ("sentence,z\na,1\nb,inf\nc,2", "row 3: 'inf'"),
+        ("sentence,z\na,1%\nb,2%", "row 2: '1%'"),
+        ('sentence,z\na,"1,200"\nb,35', "row 2: '1,200'.*thousands"),
+        ("sentence,z\na,1.200\nb,35", "row 2: '1.200'.*thousands"),
+        ("sentence;y;z\na;0,5;1.234\nb;1;2", "row 2: '1.234'.*thousands"),
+        ("sentence;z\na;1,5\nb;2.5", "row 2: '1,5'.*row 3"),
+        ("sentence,n,N\na,b,c", "header row: columns 2 and 3.*'n' and 'N'"),
+        ("sentence,n\na,sg\n ,pl", "column 'sentence', row 3: the cell is empty"),
+        ("sentence,n\na,sg\nWell, no,pl\nb,pl", "row 3: 'pl'.*quotes"),
+        ("sentence,n\nOh, a,sg\nWell, no,pl", "row 2: 'sg'.*quotes"),
+        ('sentence,n\na,sg\n"b,pl\nc,sg', "row 3: a cell's quotes"),
+        ('sentence\tn\na\tsg\n"No," he said.\tpl', "row 3: a cell's quotes"),
+        ("sentence,n,t\na,sg,x\nb,y\nc,pl,x", "row 3 has 2 cells"),
+        ("sentence,n\na,sg\nsentence,n\nb,pl", "row 3: the header comes again"),
+        ("sentence,n,t\na,sg,x\nb,pl,y\n\nBy me,,", "row 5: 'By me' stands alone"),
+        ("sentence,n,z\na,sg,1\nb,pl,2\nTotal,,3", "row 4: 'Total'"),
+        ("text,n\na,sg", r"no column 'sentence'.*'text'.*--text-column"),
+        ("sentence\na\nb", "no feature"),
+        ("sentence,n\n", "no data"),
+        ("", "no data"),
+        (CLEAN.encode("cp1252"), "encoding=.*--encoding"),
+        (CLEAN.encode("utf-16"), "encoding=.*--encoding"),
+        ("sentence,n\na,b".encode("utf-16-le"), "encoding=.*--encoding"),
+    ],
+)
+def test_faults_are_named(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_encoding(read, encoding):
+    assert_clean(read(CLEAN.encode(encoding), encoding=encoding))
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"features": ["numbr"]}, ValueError, "'numbr'.*--features"),
+        ({"ignore": "numbr"}, ValueError, "'numbr'.*--ignore"),
+        ({"categorical": "numbr"}, ValueError, "'numbr'.*--categorical"),
+        ({"groups": "numbr"}, ValueError, "'numbr'.*--groups"),
+        ({"groups": "determiner"}, ValueError, "row 4: the group is missing"),
+        ({"groups": ["number"]}, TypeError, "groups must be"),
+        ({"features": [1]}, TypeError, "features must be"),
+        ({"encoding": "utf-9"}, ValueError, "utf-9.*--encoding"),
+        ({"sheet": "a"}, ValueError, "for workbooks"),
+    ],
+)
+def test_bad_options(read, options, error, message):
+    with pytest.raises(error, match=message):
+        read(CLEAN, **options)
+
+
+def test_choosing_columns(read):
+    text = "Text,Word Class,Person,Item,Junk\nI am.,a,1,s10,x\nSo are you.,b,2,s2,X"
+    options = {"text_column": "text", "groups": "ITEM", "categorical": "person"}
+    data = read(text, ignore="junk", add_length=True, **options)
+    expected = {
+        "Word Class": categories(["a", "b"]),
+        "Person": categories([1, 2]),
+        "length": [2.0, 3.0],
+    }
+    assert_frame_equal(data.features, pd.DataFrame(expected))
+    assert data.groups.tolist() == ["s10", "s2"]
+    data = read(text, features=["person", "word_class"], **options)
+    assert list(data.features) == ["Person", "Word Class"]
+
+
+def test_length_needs_texts_and_a_free_name(read):
+    with pytest.raises(ValueError, match="needs texts"):
+        read("a,b\nx,y", text_column=None, add_length=True)
+    with pytest.raises(ValueError, match="already has a feature 'length'"):
+        read("sentence,Length\nx,1", add_length=True)
+
+
+@pytest.mark.parametrize("start", ["", "Images,,,\n"])
+def test_table_without_texts(read, start):
+    data = read(start + FEATURES.to_csv(index=False), text_column=None)
+    assert data.sentences is None
+    assert_frame_equal(data.features, FEATURES)
+    assert_clean(read(CLEAN, text_column=None))
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_single_column(read, index):
+    data = read(FEATURES[["number"]].to_csv(index=index), text_column=None)
+    assert_frame_equal(data.features, FEATURES[["number"]])
+
+
+def test_missing_values(read):
+    text = "sentence,word\na,NA\nb,nan\nc,null\nd,None\ne,"
+    for options, expected in [
+        ({}, "ae"),
+        ({"missing_values": []}, "e"),
+        ({"missing_values": ["None", "null"]}, "cde"),
+    ]:
+        data = read(text, **options)
+        assert (
+            "".join(np.compress(data.features["word"].isna(), data.sentences))
+            == expected
+        )
+
+
+def test_naming_a_column_vouches_for_its_levels(read):
+    text = "sentence,f\nx,a\ny,A"
+    with pytest.warns(UserWarning, match="two levels"):
+        assert read(text, categorical="f").features["f"].tolist() == ["a", "A"]
+    with pytest.raises(ValueError, match="row 3"):
+        read(text, categorical="all")
+    data = read("sentence,f\nx,1\ny,2\nz,none", categorical="f")
+    assert data.features["f"].tolist() == ["1", "2", "none"]
+
+
+def test_numeric_labels_keep_their_identity(read):
+    def levels(*cells):
+        text = "sentence,f\n" + "\n".join(f"s{i},{c}" for i, c in enumerate(cells))
+        return read(text, categorical="all").features["f"].tolist()
+
+    assert levels("1", "1.0", "2") == [1, 1, 2]
+    assert levels("007", "010") == ["007", "010"]
+    assert len(set(levels(10**17, 10**17 + 1))) == 2
+    with pytest.raises(ValueError, match=r"'1.10' differs from '1.1'"):
+        levels("1.1", "1.10")
+
+
+def test_repeated_sentences_point_to_groups(read):
+    text = "sentence,n,item,run\na,sg,1,1\nb,pl,2,1\na,sg,1,2"
+    for groups in None, "run":
+        with pytest.warns(UserWarning, match="row 4: 'a' repeats row 2.*groups="):
+            read(text, groups=groups)
+    assert read(text, groups="item").groups.tolist() == [1, 2, 1]
+    assert read(text, groups="sentence").groups.tolist() == ["a", "b", "a"]
+
+
+def workbook(path, merge=None, **sheets):
+    book = Workbook()
+    for title, rows in sheets.items():
+        page = book.create_sheet(title)
+        for row in rows:
+            page.append(row)
+        if merge:
+            page.merge_cells(merge)
+    book.save(path / "book.xlsx")
+    return path / "book.xlsx"
+
+
+def test_sheets(tmp_path):
+    assert_clean(read_stimuli(workbook(tmp_path, Notes=[["Read me"]], Data=ROWS)))
+    path = workbook(tmp_path, Pilot=ROWS[:2], Main=ROWS)
+    assert_clean(read_stimuli(path, sheet="main"))
+    with pytest.raises(ValueError, match=r"\['Pilot', 'Main'\].*sheet="):
+        read_stimuli(path)
+    with pytest.raises(ValueError, match="no sheet 'Last'"):
+        read_stimuli(path, sheet="Last")
+
+
+def test_merged_cells_and_unsaved_formulas(tmp_path):
+    rows = [["sentence", "n"], ["a", "sg"], ["b"], ["c", "pl"]]
+    data = read_stimuli(workbook(tmp_path, merge="B2:B3", Data=rows))
+    assert data.features["n"].tolist() == ["sg", "sg", "pl"]
+    with pytest.raises(ValueError, match=r"cell B5.*formula"):
+        read_stimuli(workbook(tmp_path, Data=[*rows, ["d", "=B2"]]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.xlsx", "text", "not a sound xlsx"),
+        ("a.parquet", "text", "not a sound Parquet"),
+        ("a.pkl", "text", "known kind"),
+        ("a.jsonl", '{"sentence": "a"}\n[1]', "row 2: it is not an object"),
+        ("a.jsonl", '{"sentence": "a", "n": 1, "n": 2}', "row 1: two columns.*'n'"),
+    ],
+)
+def test_broken_files(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_stimuli(tmp_path / name)

@@ -15,6 +15,11 @@ from huggingface_hub import errors as hub_errors
 
 # These number their positions from just after the padding token's id.
 _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet", "longformer"}
+_HEADS = {
+    "causal": ("decoder", "openai-community/gpt2", "CAUSAL_LM"),
+    "masked": ("encoder", "google-bert/bert-base-uncased", "MASKED_LM"),
+    "seq2seq": ("encoder-decoder", "google/flan-t5-small", "SEQ_TO_SEQ_CAUSAL_LM"),
+}
 
 
 @dataclass(eq=False)
@@ -62,6 +67,37 @@ class Checkpoint:
         # "No limit" is written as -1 by some models and as 1e30 by tokenizers.
         limits = (positions, self.tokenizer.model_max_length)
         return min((int(n) for n in limits if n and 0 < n < 1e9), default=None)
+
+    @property
+    def bos_id(self) -> int:
+        """The token to put before a text, for a causal model to predict from."""
+        # A model without one of its own saw texts begin after an end-of-text token.
+        for token in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id):
+            if token is not None:
+                return token
+        raise ValueError(
+            f"model {self.name!r} has no token that begins or ends a text, so its "
+            "first word cannot be scored. Set the tokenizer's bos_token."
+        )
+
+    def require_head(self, head: str, purpose: str, name: str = "model") -> None:
+        """Refuse a model that is not a "causal", "masked" or "seq2seq" one."""
+        family, example, mapping = _HEADS[head]
+        fits = self.family == family
+        if head == "masked":
+            fits &= self.tokenizer.mask_token_id is not None
+        if not fits:
+            raise ValueError(
+                f"{purpose} needs a {head} language model, such as {example!r}; "
+                f"{name} is {self.name!r}."
+            )
+        expected = getattr(transformers, f"MODEL_FOR_{mapping}_MAPPING")
+        expected = expected.get(type(self.config), object)
+        if self.loaded is not None and not isinstance(self.loaded, expected):
+            raise ValueError(
+                f"{purpose} needs a language-model head, and {name} is a "
+                f"{type(self.loaded).__name__}. Load it as {expected.__name__}."
+            )
 
     def require_offsets(self, purpose: str) -> None:
         """Refuse a tokenizer that cannot say where its tokens lie in the text."""

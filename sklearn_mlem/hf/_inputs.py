@@ -1,7 +1,9 @@
 """Reading texts, and the words or character spans chosen in them."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Set, Sized
+from functools import cache
 from numbers import Integral, Real
 from reprlib import repr as brief
 from typing import Any
@@ -11,8 +13,21 @@ import numpy as np
 Span = tuple[int, int]
 
 _FORMS = "a text, (text, word), (text, word, occurrence) or (text, start, end)"
-# A combining accent belongs to its letter, but \w does not match it.
-_LETTER = r"[\w\u0300-\u036f]"
+
+
+class RowError(ValueError):
+    """A fault in one row, as (row, name, problem), for a caller to renumber."""
+
+    def __str__(self) -> str:
+        return "Row {} of {} {}".format(*self.args)
+
+
+@cache
+def letter() -> str:
+    """A pattern for one character of a word."""
+    # Combining accents and vowel signs are part of words, but \w leaves them out.
+    marks = (c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
+    return rf"[\w{''.join(marks)}]"
 
 
 def is_integer(value: Any) -> bool:
@@ -120,8 +135,12 @@ def _span(text: str, choice: tuple, row: int) -> Span:
 
 
 def _find(text: str, word: str, occurrence: int | None, row: int) -> Span:
-    pattern = f"(?<!{_LETTER}){re.escape(word)}(?!{_LETTER})"
-    spans = [match.span() for match in re.finditer(pattern, text)]
+    is_letter = re.compile(letter()).match
+    spans = [
+        (start, end)
+        for start, end in (m.span() for m in re.finditer(re.escape(word), text))
+        if not (start and is_letter(text, start - 1)) and not is_letter(text, end)
+    ]
     where = f"Row {row} of texts: {word!r}"
     if not spans:
         raise ValueError(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from reprlib import repr as brief
 from typing import TYPE_CHECKING, NamedTuple
 
-from ._inputs import Span, is_integer
+from ._inputs import RowError, Span, is_integer
 
 if TYPE_CHECKING:
     from ._checkpoint import Checkpoint
@@ -31,12 +31,11 @@ def tokenize(
     name: str = "texts",
     special_tokens: bool = True,
     truncate: bool = False,
-    reserve: int = 0,
     remedy: str = "Shorten it.",
 ) -> list[Tokens]:
-    """Tokenise each text, leaving room for `reserve` more tokens."""
+    """Tokenise each text, refusing one that is empty or too long."""
     tokenizer = checkpoint.tokenizer
-    limit = checkpoint.max_tokens and checkpoint.max_tokens - reserve
+    limit = checkpoint.max_tokens
     truncate = truncate and limit is not None
     fast = tokenizer.is_fast
     encoded = tokenizer(
@@ -52,15 +51,19 @@ def tokenize(
     result = []
     for row, ids in enumerate(encoded["input_ids"]):
         if limit is not None and len(ids) > limit:
-            raise ValueError(
-                f"Row {row} of {name} has {len(ids)} tokens, and the limit of "
-                f"{checkpoint.name} is {limit}. {remedy}"
+            raise RowError(
+                row,
+                name,
+                f"has {len(ids)} tokens, and the limit of {checkpoint.name} is "
+                f"{limit}. {remedy}",
             )
         in_text = tuple(not added for added in encoded["special_tokens_mask"][row])
         if not any(in_text):
-            raise ValueError(
-                f"Row {row} of {name}, {brief(texts[row])}, is empty to the tokenizer "
-                f"of {checkpoint.name}. Remove it or fill it in."
+            raise RowError(
+                row,
+                name,
+                f"is {brief(texts[row])}, which is empty to the tokenizer of "
+                f"{checkpoint.name}. Remove it or fill it in.",
             )
         types = encoded.get("token_type_ids")
         result.append(
@@ -98,10 +101,13 @@ def length_class(n_tokens: int) -> int:
 
 
 def batches(
-    lengths: Sequence[int], batch_size: int | str, device_type: str
+    lengths: Sequence[int], batch_size: int | str, device_type: str, cost: int = 1
 ) -> Iterator[list[int]]:
-    """Yield indices of texts of like length, a bounded number of tokens at a time."""
-    budget = 2048 if device_type == "cpu" else 8192
+    """Yield indices of texts of like length, a bounded number of tokens at a time.
+
+    `cost` is the memory that a token takes, in multiples of the usual.
+    """
+    budget = (2048 if device_type == "cpu" else 8192) // cost
     classes = defaultdict(list)
     # The longest come first, so that a lack of memory shows at once.
     for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):

@@ -1,0 +1,126 @@
+"""Agreement in a masked language model, read at the one word that differs."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..hf._estimator import check_flag, open_runtime
+from ..hf._inputs import Span
+from ..hf._tokens import Tokens, overlapping, tokenize
+from ._pairs import read_pairs, rows_of, with_scores
+from ._surprisal import word_spans
+
+_FINISHED = re.compile(r"""[.!?…。！？؟।]["'”’»)\]\s]*$""")
+
+
+def masked_agreement(
+    model: Any,
+    pairs: pd.DataFrame,
+    *,
+    full_stop: bool = True,
+    revision: str | None = None,
+    device: Any = "auto",
+    dtype: Any = "float32",
+    batch_size: int | str = "auto",
+    trust_remote_code: bool = False,
+    verbose: bool = False,
+) -> pd.DataFrame:
+    """Mask the word on which a pair differs, and compare its forms (Goldberg 2019).
+
+    Parameters
+    ----------
+    model : str, path or tuple
+        A masked language model, as in :class:`SentenceScorer`.
+    pairs : DataFrame of shape (n_pairs, n_columns)
+        With `sentence_good` and `sentence_bad`.
+    full_stop : bool, default=True
+        Whether to end a sentence that has no final punctuation with a full stop.
+        Without one, the model expects a mask at the end to be punctuation.
+    revision, device, dtype, batch_size, trust_remote_code, verbose
+        As in :class:`SentenceScorer`.
+
+    Returns
+    -------
+    scored : DataFrame of shape (n_pairs, n_columns + 4)
+        `pairs` with `logp_good` and `logp_bad`, the two forms' log-probabilities at
+        the mask, `correct` and `status`. Pairs that cannot be scored stay in the
+        table with missing values, and :func:`pair_accuracy` counts them. The status
+        is "kept", "not_single_token" (a form is split, or unknown to the tokenizer)
+        or "not_one_word" (the sentences do not differ in exactly one word).
+
+    Examples
+    --------
+    >>> from sklearn_mlem.behavior import masked_agreement, pair_accuracy
+    >>> from sklearn_mlem.datasets import make_agreement_pairs
+    >>> scored = masked_agreement(
+    ...     "google-bert/bert-base-uncased", make_agreement_pairs()
+    ... )  # doctest: +SKIP
+    >>> table = pair_accuracy(scored, by="condition")  # doctest: +SKIP
+    """
+    texts = read_pairs(pairs)
+    check_flag("full_stop", full_stop)
+    if full_stop:
+        texts = [t if _FINISHED.search(t) else t.rstrip() + "." for t in texts]
+    runtime = open_runtime(
+        model,
+        revision=revision,
+        device=device,
+        dtype=dtype,
+        batch_size=batch_size,
+        trust_remote_code=trust_remote_code,
+    )
+    from ..hf._language import Query, answer, mask
+
+    checkpoint, tokenizer = runtime.checkpoint, runtime.checkpoint.tokenizer
+    checkpoint.require_head("masked", "masked_agreement")
+    checkpoint.require_offsets("masked_agreement")
+    with rows_of(pairs):
+        tokens = tokenize(checkpoint, texts)
+
+    n = len(pairs)
+    status, queries = [], []
+    for row in range(n):
+        good, bad = tokens[row], tokens[n + row]
+        spans = _differing_word(texts[row], texts[n + row])
+        if spans is None:
+            status.append("not_one_word")
+        elif (at := _single_token(good, bad, spans, tokenizer.unk_token_id)) is None:
+            status.append("not_single_token")
+        else:
+            status.append("kept")
+            masked = mask(good, [at], tokenizer.mask_token_id)
+            queries.append(Query(masked, [at, at], [good.ids[at], bad.ids[at]]))
+
+    logp = np.full((n, 2), np.nan)
+    if queries:
+        values = answer(runtime, "masked", queries, 2 * len(queries), verbose)
+        logp[np.array(status) == "kept"] = values.reshape(-1, 2)
+    return with_scores(pairs, logp[:, 0], logp[:, 1]).assign(status=status)
+
+
+def _differing_word(good: str, bad: str) -> tuple[Span, Span] | None:
+    """The word's span in each sentence, if they differ in that one alone."""
+    words_good, words_bad = word_spans(good), word_spans(bad)
+    if len(words_good) != len(words_bad):
+        return None
+    differing = [
+        (a, b)
+        for a, b in zip(words_good, words_bad, strict=True)
+        if good[slice(*a)] != bad[slice(*b)]
+    ]
+    return differing[0] if len(differing) == 1 else None
+
+
+def _single_token(
+    good: Tokens, bad: Tokens, spans: tuple[Span, Span], unknown: int | None
+) -> int | None:
+    """The word's position, if each form is one known token in the same context."""
+    # The forms are taken in their sentences, where a token may start with a space.
+    positions = overlapping(good, spans[0])
+    if len(positions) != 1 or overlapping(bad, spans[1]) != positions:
+        return None
+    at = positions[0]
+    same = good.ids[:at] == bad.ids[:at] and good.ids[at + 1 :] == bad.ids[at + 1 :]
+    return at if same and unknown not in (good.ids[at], bad.ids[at]) else None

@@ -1,0 +1,304 @@
+"""The three tasks of lexical proficiency (Ciaccio et al. 2025)."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import partial
+from string import Formatter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..hf import HFActivationExtractor
+from ..hf._estimator import Runtime, open_runtime
+from ..hf._inputs import is_integer, read_texts
+from ..hf._install import require
+from ..hf._tokens import tokenize
+from . import _text_metrics as metrics
+from ._tables import check_table
+
+_EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def reverse_dictionary(
+    model: Any,
+    entries: pd.DataFrame,
+    *,
+    prompt: str = "Which word has this definition: {definition}",
+    n_candidates: int = 100,
+    max_new_tokens: int = 12,
+    embedding_model: Any = _EMBEDDING_MODEL,
+    revision: str | None = None,
+    device: Any = "auto",
+    dtype: Any = "float32",
+    batch_size: int | str = "auto",
+    verbose: bool = False,
+) -> pd.DataFrame:
+    """Ask an encoder-decoder for the word that fits each definition.
+
+    Words are compared without regard to case, and with regard to accents.
+
+    Parameters
+    ----------
+    model : str, path or tuple
+        A name on the hub, a folder, or a loaded ``(model, tokenizer)``.
+    entries : DataFrame of shape (n_entries, n_columns)
+        With `word`, and the columns that `prompt` names. Others, such as `setting`,
+        are passed through to group by.
+    prompt : str, default="Which word has this definition: {definition}"
+        The model's input, with names of columns in braces.
+    n_candidates : int, default=100
+        The width of the beam search.
+    max_new_tokens : int, default=12
+        The most tokens in an answer.
+    embedding_model : str, path, tuple or None, default=a multilingual MiniLM
+        The model whose mean-pooled last layer gives `similarity`. None skips it.
+    revision, device, dtype, batch_size, verbose
+        As in :class:`SentenceScorer`.
+
+    Returns
+    -------
+    results : DataFrame with n_entries rows
+        `entries` with the best `prediction`, the distinct `candidates` in order,
+        the word's `rank` among them (from 1; NaN if absent), and `accuracy_at_1`,
+        `accuracy_at_10` and `accuracy_at_100` as far as `n_candidates` goes. The
+        prediction is scored by `cer` (character error rate), `rouge1`, `rouge2` and
+        `rougeL` on the model's sub-word tokens, and `similarity`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.behavior import reverse_dictionary
+    >>> entries = pd.DataFrame({"word": ["puppy"], "definition": ["a young dog"]})
+    >>> results = reverse_dictionary("google/flan-t5-small", entries)  # doctest: +SKIP
+    """
+    _check_count("n_candidates", n_candidates)
+    prompts = _prompts(prompt, entries, "word")
+    words = read_texts(entries["word"], "word")
+    require("behavior", "jiwer", "rouge_score")
+    runtime = _open(model, revision, device, dtype, batch_size)
+    embedder = _embedder(embedding_model, device)
+    beams = _generate(runtime, prompts, n_candidates, max_new_tokens, verbose)
+
+    predictions = [answers[0] for answers in beams]
+    candidates = [list(dict.fromkeys(map(metrics.normalise, a))) for a in beams]
+    rank = np.array(
+        [
+            found.index(word) + 1 if word in found else np.nan
+            for word, found in zip(
+                map(metrics.normalise, words), candidates, strict=True
+            )
+        ],
+        dtype=float,
+    )
+    split = partial(metrics.subwords, runtime.checkpoint.tokenizer)
+    return entries.assign(
+        prediction=predictions,
+        candidates=pd.Series(candidates).to_numpy(),
+        rank=rank,
+        **{f"accuracy_at_{k}": rank <= k for k in (1, 10, 100) if k <= n_candidates},
+        cer=list(map(metrics.character_error_rate, words, predictions)),
+        **metrics.rouge(words, predictions, split),
+        **_similarity(words, predictions, embedder),
+    )
+
+
+def definition_modelling(
+    model: Any,
+    entries: pd.DataFrame,
+    *,
+    prompt: str = 'Give the definition of the word "{word}".',
+    max_new_tokens: int = 64,
+    embedding_model: Any = _EMBEDDING_MODEL,
+    revision: str | None = None,
+    device: Any = "auto",
+    dtype: Any = "float32",
+    batch_size: int | str = "auto",
+    verbose: bool = False,
+) -> pd.DataFrame:
+    """Ask an encoder-decoder to define each word, by greedy decoding.
+
+    Parameters
+    ----------
+    model : str, path or tuple
+        As in :func:`reverse_dictionary`.
+    entries : DataFrame of shape (n_entries, n_columns)
+        With `definition`, and the columns that `prompt` names. An entry whose
+        definition is missing gets a prediction, and NaN for its scores.
+    prompt : str, default='Give the definition of the word "{word}".'
+        The model's input, with names of columns in braces.
+    max_new_tokens : int, default=64
+        The most tokens in an answer.
+    embedding_model, revision, device, dtype, batch_size, verbose
+        As in :func:`reverse_dictionary`.
+
+    Returns
+    -------
+    results : DataFrame with n_entries rows
+        `entries` with the `prediction`, the F-measures `rouge1`, `rouge2` and
+        `rougeL` on lower-cased words, and `similarity`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.behavior import definition_modelling
+    >>> entries = pd.DataFrame({"word": ["puppy"], "definition": ["a young dog"]})
+    >>> scores = definition_modelling("google/flan-t5-small", entries)  # doctest: +SKIP
+    """
+    prompts = _prompts(prompt, entries, "definition")
+    references = _references(entries, "definition")
+    require("behavior", "rouge_score")
+    runtime = _open(model, revision, device, dtype, batch_size)
+    embedder = _embedder(embedding_model, device)
+    predictions = [
+        a[0] for a in _generate(runtime, prompts, 1, max_new_tokens, verbose)
+    ]
+    return entries.assign(
+        prediction=predictions,
+        **metrics.rouge(references, predictions, metrics.words),
+        **_similarity(references, predictions, embedder),
+    )
+
+
+def exemplification(
+    model: Any,
+    entries: pd.DataFrame,
+    *,
+    causal_model: Any,
+    prompt: str = 'Write a sentence with the word "{word}", which means: {definition}',
+    max_new_tokens: int = 64,
+    revision: str | None = None,
+    device: Any = "auto",
+    dtype: Any = "float32",
+    batch_size: int | str = "auto",
+    verbose: bool = False,
+) -> pd.DataFrame:
+    """Ask an encoder-decoder to use each word in a sentence, by greedy decoding.
+
+    Parameters
+    ----------
+    model : str, path or tuple
+        As in :func:`reverse_dictionary`.
+    entries : DataFrame of shape (n_entries, n_columns)
+        With `example`, which may have gaps, and the columns that `prompt` names.
+    causal_model : str, path or tuple
+        A causal model of the entries' language, to judge the sentences.
+    prompt : str, default=a request with the word and its definition
+        The model's input, with names of columns in braces.
+    max_new_tokens : int, default=64
+        The most tokens in an answer.
+    revision, device, dtype, batch_size, verbose
+        As in :func:`reverse_dictionary`.
+
+    Returns
+    -------
+    results : DataFrame with n_entries rows
+        `entries` with the `prediction`, `perplexity_generated` and
+        `perplexity_reference`. Each is the exponential of the mean surprisal per
+        token, and NaN where there is no sentence.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.behavior import exemplification
+    >>> entries = pd.DataFrame(
+    ...     [("puppy", "a young dog", "The puppy slept.")],
+    ...     columns=["word", "definition", "example"],
+    ... )
+    >>> results = exemplification(
+    ...     "google/flan-t5-small", entries, causal_model="openai-community/gpt2"
+    ... )  # doctest: +SKIP
+    """
+    prompts = _prompts(prompt, entries, "example")
+    references = _references(entries, "example")
+    runtime = _open(model, revision, device, dtype, batch_size)
+    judge = open_runtime(causal_model, device=device, batch_size=batch_size)
+    judge.checkpoint.require_head("causal", "Perplexity", "causal_model")
+    predictions = [
+        a[0] for a in _generate(runtime, prompts, 1, max_new_tokens, verbose)
+    ]
+    return entries.assign(
+        prediction=predictions,
+        perplexity_generated=_perplexity(judge, predictions, "prediction", verbose),
+        perplexity_reference=_perplexity(judge, references, "example", verbose),
+    )
+
+
+def _check_count(name: str, value: Any) -> None:
+    if not is_integer(value) or value < 1:
+        raise ValueError(f"{name} must be a positive integer; got {value!r}.")
+
+
+def _prompts(prompt: str, entries: pd.DataFrame, reference: str) -> list[str]:
+    check_table(entries, "entries", [reference])
+    parts = Formatter().parse(prompt) if isinstance(prompt, str) else ()
+    fields = [field for _, field, _, _ in parts if field is not None]
+    if not fields or not set(fields) <= set(entries.columns):
+        raise ValueError(
+            f"prompt must name columns of entries in braces; got {prompt!r}, and the "
+            f"columns are {list(entries.columns)}."
+        )
+    columns = {field: read_texts(entries[field], field) for field in fields}
+    rows = pd.DataFrame(columns).to_dict("records")
+    return [unicodedata.normalize("NFC", prompt.format_map(row)) for row in rows]
+
+
+def _references(entries: pd.DataFrame, column: str) -> list[str | None]:
+    return [
+        None
+        if pd.isna(text) or not str(text).strip()
+        else unicodedata.normalize("NFC", str(text).strip())
+        for text in entries[column]
+    ]
+
+
+def _open(
+    model: Any, revision: str | None, device: Any, dtype: Any, batch_size: int | str
+) -> Runtime:
+    runtime = open_runtime(
+        model, revision=revision, device=device, dtype=dtype, batch_size=batch_size
+    )
+    runtime.checkpoint.require_head("seq2seq", "A lexical task")
+    return runtime
+
+
+def _embedder(model: Any, device: Any) -> HFActivationExtractor | None:
+    if model is None:
+        return None
+    # Fitting finds a wrong name now, rather than after the long generation.
+    return HFActivationExtractor(model, pooling="mean", device=device).fit(["a"])
+
+
+def _similarity(
+    references: Sequence[str | None],
+    predictions: list[str],
+    embedder: HFActivationExtractor | None,
+) -> dict[str, np.ndarray]:
+    if embedder is None:
+        return {}
+    return {"similarity": metrics.similarity(references, predictions, embedder)}
+
+
+def _generate(
+    runtime: Runtime, prompts: list[str], n_beams: int, n_tokens: int, verbose: bool
+) -> list[list[str]]:
+    from ..hf._language import generate
+
+    _check_count("max_new_tokens", n_tokens)
+    tokens = tokenize(runtime.checkpoint, prompts, name="the prompts")
+    return generate(
+        runtime, tokens, n_beams=n_beams, max_new_tokens=n_tokens, verbose=verbose
+    )
+
+
+def _perplexity(
+    judge: Runtime, texts: Sequence[str | None], name: str, verbose: bool
+) -> np.ndarray:
+    from ..hf._language import token_log_probabilities
+
+    # A stand-in for each gap keeps the row numbers of any error right.
+    filled = [text or "." for text in texts]
+    tokens = tokenize(judge.checkpoint, filled, name=name, special_tokens=False)
+    scores = token_log_probabilities(judge, tokens, "causal", verbose)
+    perplexity = np.exp([-logp.mean() for logp in scores])
+    return np.where([bool(text) for text in texts], perplexity, np.nan)

@@ -1,0 +1,155 @@
+"""Language-model heads: the probabilities of tokens, and generated text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ._estimator import Runtime
+from ._network import check_finite, get_network, pad
+from ._tokens import Tokens, batches
+
+# Queries are sorted by length this many at a time, which bounds their memory.
+_QUERIES_AT_ONCE = 20_000
+
+
+class Query(NamedTuple):
+    """A model's input, and which token's probability to read at which position."""
+
+    tokens: Tokens
+    positions: Sequence[int]
+    targets: Sequence[int]
+
+
+def mask(tokens: Tokens, positions: Iterable[int], mask_id: int) -> Tokens:
+    """Return a copy of `tokens` with these positions masked."""
+    ids = list(tokens.ids)
+    for position in positions:
+        ids[position] = mask_id
+    return tokens._replace(ids=tuple(ids))
+
+
+def token_log_probabilities(
+    runtime: Runtime, texts: Sequence[Tokens], method: str, verbose: bool
+) -> list[np.ndarray]:
+    """Return, for each text, the log-probability of each of its own tokens."""
+    # Texts that the tokenizer cannot tell apart get the very same numbers.
+    distinct = {(t.ids, t.in_text, t.words): t for t in texts}
+    counts = [sum(tokens.in_text) for tokens in distinct.values()]
+    queries = (
+        query
+        for tokens in distinct.values()
+        for query in _queries(runtime, tokens, method)
+    )
+    head = "causal" if method == "causal" else "masked"
+    values = answer(runtime, head, queries, sum(counts), verbose)
+    scores = dict(zip(distinct, np.split(values, np.cumsum(counts)[:-1]), strict=True))
+    return [scores[t.ids, t.in_text, t.words] for t in texts]
+
+
+def _queries(runtime: Runtime, tokens: Tokens, method: str) -> Iterator[Query]:
+    if method == "causal":
+        # The last token predicts nothing that is scored, so it is not fed in.
+        ids = (runtime.checkpoint.bos_id, *tokens.ids[:-1])
+        yield Query(tokens._replace(ids=ids), range(len(ids)), tokens.ids)
+        return
+    mask_id = runtime.checkpoint.tokenizer.mask_token_id
+    own = [i for i, in_text in enumerate(tokens.in_text) if in_text]
+    for i in own:
+        hidden = [i]
+        if method == "pll_l2r":
+            hidden = [j for j in own if j >= i and tokens.words[j] == tokens.words[i]]
+        yield Query(mask(tokens, hidden, mask_id), [i], [tokens.ids[i]])
+
+
+def answer(
+    runtime: Runtime, head: str, queries: Iterable[Query], total: int, verbose: bool
+) -> np.ndarray:
+    """Return the log-probabilities of the queries' `total` targets, end to end."""
+    checkpoint, device, dtype, batch_size = runtime
+    network = get_network(checkpoint, head, device, dtype)
+    # A causal model's logits, a vocabulary for every token, outweigh its states.
+    vocabulary = checkpoint.config.get_text_config().vocab_size
+    cost = 1 + vocabulary // 2**15 if head == "causal" else 1
+    answers: list[np.ndarray] = []
+    queries = iter(queries)
+    with tqdm(desc="Scoring", total=total, unit="token", disable=not verbose) as bar:
+        while chunk := list(islice(queries, _QUERIES_AT_ONCE)):
+            done = {}
+            lengths = [len(query.tokens.ids) for query in chunk]
+            for batch in batches(lengths, batch_size, device.type, cost):
+                values = _read(runtime, network, [chunk[i] for i in batch])
+                sizes = [len(chunk[i].targets) for i in batch]
+                done.update(zip(batch, values.split(sizes), strict=True))
+                bar.update(len(values))
+            answers.append(torch.cat([done[i] for i in range(len(chunk))]).numpy())
+    return np.concatenate(answers, dtype=np.float64)
+
+
+@torch.no_grad()
+def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
+    inputs: dict[str, Any] = pad(
+        [query.tokens for query in queries], runtime.checkpoint, runtime.device
+    )
+    if runtime.checkpoint.family == "decoder":
+        inputs["use_cache"] = False
+    rows = [row for row, query in enumerate(queries) for _ in query.positions]
+    positions = [position for query in queries for position in query.positions]
+    targets = [target for query in queries for target in query.targets]
+    narrowed = False
+
+    def narrow(projection: Any, args: tuple) -> tuple:
+        """Let only the positions that are read be projected onto the vocabulary."""
+        nonlocal narrowed
+        narrowed = True
+        return (args[0][rows, positions][None], *args[1:])
+
+    # Some heads multiply by the weights themselves, and project every position.
+    projection = network.get_output_embeddings()
+    if not isinstance(projection, torch.nn.Linear):
+        projection = torch.nn.Identity()
+    with projection.register_forward_pre_hook(narrow):
+        logits = network(**inputs, return_dict=True).logits
+    logits = (logits[0] if narrowed else logits[rows, positions]).float()
+    values = (logits[range(len(targets)), targets] - logits.logsumexp(dim=1)).cpu()
+    check_finite(values, runtime.checkpoint)
+    return values
+
+
+def generate(
+    runtime: Runtime,
+    prompts: Sequence[Tokens],
+    *,
+    n_beams: int,
+    max_new_tokens: int,
+    verbose: bool,
+) -> list[list[str]]:
+    """Return each prompt's `n_beams` answers from a beam search, best first."""
+    checkpoint, device, dtype, batch_size = runtime
+    network = get_network(checkpoint, "seq2seq", device, dtype)
+    # Models are compared on one search, not each on the settings it was saved with.
+    saved = network.generation_config
+    network.generation_config = type(saved)(
+        **{k: v for k, v in saved.to_dict().items() if k.endswith("_token_id")},
+        num_beams=n_beams,
+        num_return_sequences=n_beams,
+        max_new_tokens=max_new_tokens,
+        do_sample=False,
+    )
+    answers: list[list[str]] = [[] for _ in prompts]
+    lengths = [len(prompt.ids) + max_new_tokens for prompt in prompts]
+    with tqdm(desc="Generating", total=len(prompts), disable=not verbose) as bar:
+        for batch in batches(lengths, batch_size, device.type, n_beams):
+            inputs = pad([prompts[i] for i in batch], checkpoint, device)
+            texts = checkpoint.tokenizer.batch_decode(
+                network.generate(**inputs),
+                skip_special_tokens=True,
+                clean_up_tokenization_spaces=False,
+            )
+            for row, text in enumerate(texts):
+                answers[batch[row // n_beams]].append(text.strip())
+            bar.update(len(batch))
+    return answers

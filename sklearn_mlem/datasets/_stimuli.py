@@ -1,5 +1,6 @@
 """Read a user's table of stimuli."""
 
+import re
 import warnings
 from collections.abc import Hashable, Sequence
 from os import PathLike
@@ -14,6 +15,8 @@ from ._table import Table, name_key, read_table
 
 _TEXT = "sentence"
 _LENGTH = "length"
+# Control characters other than tabs and line breaks, and look-alike spaces.
+_UNSEEN = re.compile("[\0-\b\x0e-\x1f\xa0\xad\u200b\u202f\u2060\ufeff]")
 
 Names = str | Sequence[str] | None
 
@@ -141,6 +144,7 @@ def read_stimuli(
         labels = _groups(table, group, text, missing, group in named, decimal_comma)
     if text is not None:
         _warn_of_repeats(table, text, labels)
+        _warn_of_unseen(table, text)
     return Bunch(sentences=sentences, features=pd.DataFrame(columns), groups=labels)
 
 
@@ -219,3 +223,17 @@ def _warn_of_repeats(table: Table, column: str, groups: np.ndarray | None) -> No
             InputWarning,
             stacklevel=3,
         )
+
+
+def _warn_of_unseen(table: Table, column: str) -> None:
+    """A no-break space may be meant, as in French, so the text is left as it is."""
+    for index, sentence in enumerate(table.columns[column]):
+        if found := _UNSEEN.search(sentence):
+            warnings.warn(
+                f"{table.locate(column, index)}: the text has the invisible character "
+                f"{found[0]!r}, which can change its tokens. Unless you meant it, "
+                "replace it throughout the column.",
+                InputWarning,
+                stacklevel=3,
+            )
+            return

@@ -319,6 +319,12 @@ def test_repeated_sentences_point_to_groups(read):
     assert read(text, groups="sentence").groups.tolist() == ["a", "b", "a"]
 
 
+@pytest.mark.parametrize("text", ["Qui\xa0?", "\x1b[1mWho?", "a\u200bb"])
+def test_invisible_characters_are_kept_and_named(read, text):
+    with pytest.warns(UserWarning, match="row 3: the text has the invisible character"):
+        assert read(f"sentence,n\na,sg\n{text},pl").sentences == ["a", text]
+
+
 def workbook(path, merge=None, **sheets):
     book = Workbook()
     for title, rows in sheets.items():

@@ -1,5 +1,6 @@
 """The transformer from texts to activations."""
 
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cache, partial
@@ -14,6 +15,7 @@ from ._cache import ActivationCache, Entry, cache_folder
 from ._estimator import ModelEstimator, Runtime, check_flag
 from ._inputs import is_integer, read_stimuli
 from ._pooling import Stimulus, locate, resolve_pooling
+from ._repeats import check_repeats
 
 
 class HFActivationExtractor(TransformerMixin, ModelEstimator):
@@ -132,6 +134,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         """
         runtime, pooling, _ = self._prepare(texts)
         _check_layer(self.layer, runtime)
+        check_repeats(texts, None, _warn)
         self.pooling_ = pooling
         self.n_layers_ = runtime.checkpoint.n_layers
         self.n_units_ = runtime.checkpoint.n_units
@@ -181,6 +184,8 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         if np.ndim(layers) != 1 or len(layers) == 0:
             raise ValueError(f"layers must be a list of layers; got {layers!r}.")
         layers = [_check_layer(layer, runtime) for layer in layers]
+        if not hasattr(self, "pooling_"):
+            check_repeats(texts, None, _warn)
         rows: dict[Stimulus, list[int]] = {}
         for row, stimulus in enumerate(stimuli):
             rows.setdefault(stimulus, []).append(row)
@@ -255,6 +260,10 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UserWarning, stacklevel=4)
 
 
 def _check_layer(layer: Any, runtime: Runtime) -> int:

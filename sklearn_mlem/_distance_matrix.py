@@ -164,7 +164,9 @@ def _as_square(data: Any) -> np.ndarray:
     check_square(n_stimuli if data.ndim == 1 else len(data), _REMEDY)
     data = data.astype(float, copy=False)
     if np.isinf(data).any():
-        raise ValueError("The distances contain infinity. Mark a missing pair with NaN.")
+        raise ValueError(
+            "The distances contain infinity. Mark a missing pair with NaN."
+        )
     return squareform(data) if data.ndim == 1 else _symmetrise(data)
 
 

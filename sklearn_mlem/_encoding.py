@@ -11,7 +11,13 @@ from ._distance_matrix import DistanceMatrix
 from ._features import SCALING, PairwiseFeatureTransformer
 from ._pairs.closed_form import make_pairs
 from ._pairs.design import Design
-from ._pairs.distances import Distances, Metric, Precomputed, learn_metric, make_distances
+from ._pairs.distances import (
+    Distances,
+    Metric,
+    Precomputed,
+    learn_metric,
+    make_distances,
+)
 from ._pairs.factored import make_design
 from ._pairs.features import Categorical, Feature, Lookup
 from ._pairs.limits import MAX_FEATURES, MAX_INTERACTING_FEATURES, check_limit
@@ -53,7 +59,9 @@ class FeatureEncoder:
         features = self.transformer._fit_encode(table)
         self.names = self.transformer._names
         self.matrices = {
-            find_column(self.names, key, "feature_distances"): _check_matrix(key, matrix)
+            find_column(self.names, key, "feature_distances"): _check_matrix(
+                key, matrix
+            )
             for key, matrix in self.feature_distances.items()
         }
         features = self._look_up(table, features)
@@ -155,7 +163,7 @@ class ResponseEncoder:
     """All that is learned from the training y: its transformer, metric and target."""
 
     def __init__(
-        self, metric: Metric, target: str, transformer: Any, n_jobs: int | None
+        self, metric: Metric, target: str, transformer: Any, n_jobs: int | None = None
     ) -> None:
         check_option("target", target, TARGETS)
         if not isinstance(metric, str) and not callable(metric):
@@ -178,7 +186,9 @@ class ResponseEncoder:
             self.transformer = clone(self.transformer).fit(training)
         responses = self.transform(y)
         self.metric_params = {}
-        if self.metric in ("seuclidean", "mahalanobis") and isinstance(responses, np.ndarray):
+        if self.metric in ("seuclidean", "mahalanobis") and isinstance(
+            responses, np.ndarray
+        ):
             self.metric_params = learn_metric(as_matrix(responses[rows]), self.metric)
         distances = self.distances(responses)
         if distances.usable is not None:

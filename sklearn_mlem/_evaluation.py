@@ -1,9 +1,8 @@
 """Fit an MLEM on each fold and measure held-out importances, for any number of y."""
 
-import warnings
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,18 +18,17 @@ from ._pairs.blocks import thread_map
 from ._pairs.design import Design, digest
 from ._pairs.jackknife import Jackknife
 from ._pairs.moments import Moments
-from ._pairs.pairs import Pairs
+from ._pairs.pairs import Pairs, between_groups
 from ._problem import Problem
 from ._regressor import BaseMLEM
 from ._validation import (
-    InputWarning,
     as_numpy,
     as_table,
     check_count,
     check_option,
     check_rows,
     find_column,
-    warn,
+    quiet,
 )
 from ._wrappers import fit_clone, plain_parts, prepare, seeded, unwrap
 
@@ -63,22 +61,24 @@ class Result:
     beta: np.ndarray
     groups: np.ndarray | None
 
-    @cached_property
     def pvalues(self) -> np.ndarray:
+        """The p-value of each feature."""
         return inference.pvalues(self.pairs, self.term_sets, self.beta, self.groups)
 
-    def warn_if_confounded(self) -> None:
-        """Name the features that cannot be told apart."""
+    def confounds(self) -> list[str]:
+        """A warning for each set of features that cannot be told apart."""
+        messages = []
         jackknife = Jackknife.of(self.pairs.design, self.groups)
         for sets in inference.confounded(jackknife, self.term_sets):
             names = [self.names[k] for k in sets]
             relation = "identical" if len(sets) == 2 else "linearly dependent"
-            warn(
+            messages.append(
                 f"The features {names} have {relation} pair differences, so none of "
                 "them can matter, or be significant, given the rest. That does not "
                 "mean that they are not encoded. Test them as a group, with "
                 f"feature_groups={{'name': {names}}}, or drop one."
             )
+        return messages
 
 
 def over_folds(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -150,14 +150,16 @@ class Evaluation:
         self.stimuli = None
         if (parts := plain_parts(self.estimator)) is None:
             self.table = as_table(X)
-            self.X = X if hasattr(X, "columns") or isinstance(X, np.ndarray) else self.table
+            self.X = (
+                X if hasattr(X, "columns") or isinstance(X, np.ndarray) else self.table
+            )
         else:
             self._transformers, self.mlem = parts
             for transformer in self._transformers:
                 X = transformer.fit_transform(X)
             self.stimuli = self.mlem._stimuli(X)
             self.table = self.stimuli.table
-            self._columns = group_features(self.stimuli.encoder.names, feature_groups)
+            self.columns = group_features(self.stimuli.encoder.names, feature_groups)
         self.groups = None if groups is None else np.asarray(as_numpy(groups))
         self.codes = encode_groups(groups, self.table.index)
         self.splits = make_splits(cv, self.table, groups, self.seed)
@@ -166,19 +168,28 @@ class Evaluation:
         """Cross-validate on these responses, and refit on all stimuli."""
         if self.stimuli is None:
             return self._run_clones(y)
-        problem = self._problem(y)
+        problem = self.problem(y)
         fits = self._shared_fits(problem)
-        importances, scores = self._measure(fits, self._columns)
+        importances, scores = self._measure(fits, self.columns)
         mlem = clone(self.mlem)._fit(problem, self.groups)
         estimator: Any = mlem
         if isinstance(self.estimator, Pipeline):
             *steps, (name, _) = self.estimator.steps
-            estimator = clone(self.estimator).set_params(steps=[*steps, (name, mlem)])
+            estimator = copy.copy(self.estimator)
+            estimator.steps = [*steps, (name, mlem)]
         return self._result(
-            estimator, mlem, problem.pairs, self._columns, importances, scores
+            estimator, mlem, problem.pairs, self.columns, importances, scores
         )
 
-    def _problem(self, y: Any) -> Problem:
+    def cross_validate(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The importances and scores of `run`, without the refit where it can be."""
+        if self.stimuli is None:
+            result = self._run_clones(y)
+            return result.importances, result.scores
+        return self._measure(self._shared_fits(self.problem(y)), self.columns)
+
+    def problem(self, y: Any) -> Problem:
+        """These responses, with the stimuli of a plain MLEM."""
         assert self.stimuli is not None
         mlem = self.mlem
         if mlem.n_jobs is None and self.n_jobs is not None:
@@ -207,12 +218,11 @@ class Evaluation:
         self._check_explicit(pairs.design)
 
         def fit(k: int) -> FoldFit:
-            return self._clone_fit(k, y, mlem)
+            with quiet():
+                return self._clone_fit(k, y, mlem)
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InputWarning)
-            fits = thread_map(fit, range(len(self.splits)), self.n_jobs)
-            importances, scores = self._measure(fits, columns)
+        fits = thread_map(fit, range(len(self.splits)), self.n_jobs)
+        importances, scores = self._measure(fits, columns)
         return self._result(estimator, mlem, pairs, columns, importances, scores)
 
     def _clone_fit(self, k: int, y: Any, final: BaseMLEM) -> FoldFit:
@@ -223,15 +233,15 @@ class Evaluation:
         mlem, X_test = unwrap(estimator, take(self.X, test))
         if mlem._features.names != final._features.names:
             raise ValueError(
-                f"In fold {k} the MLEM gets the features {mlem._features.names}, but on "
-                f"all stimuli it gets {final._features.names}. Importances need the "
-                "same features in every fold."
+                f"In fold {k} the MLEM gets the features {mlem._features.names}, but "
+                f"on all stimuli it gets {final._features.names}. Importances need "
+                "the same features in every fold."
             )
         pairs = mlem._pairs(X_test, take(y, test))
         rows, codes = pairs.design.stimuli, None
         if self.codes is not None:
             codes = self.codes[test]
-        held_out = pairs.between_groups(pairs.moments(rows), rows, codes)
+        held_out = between_groups(pairs.moments, rows, codes)
         check_usable(held_out.n_pairs, f"Test fold {k}")
         design = pairs.design  # only an imputer reads the training pairs again
         if self.imputer is not None:
@@ -278,7 +288,9 @@ class Evaluation:
 
     def _permute(self, fit: FoldFit, term_sets: list[np.ndarray], k: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, k])
-        z, t = permutation.explicit_pairs(fit.test_pairs, fit.test_rows, fit.test_groups)
+        z, t = permutation.explicit_pairs(
+            fit.test_pairs, fit.test_rows, fit.test_groups
+        )
         if self.imputer is None:
             maps = self.residual_maps(fit.train_design, fit.train_gram, term_sets)
             residuals = (m @ z for m in maps)
@@ -290,7 +302,9 @@ class Evaluation:
             )
         r = t - fit.beta @ z
         rises = [
-            permutation.permuted_rise(fit.beta[s] @ residual, r, self.n_permutations, rng)
+            permutation.permuted_rise(
+                fit.beta[s] @ residual, r, self.n_permutations, rng
+            )
             for s, residual in zip(term_sets, residuals, strict=True)
         ]
         return np.array(rises) / fit.test.variance

@@ -30,7 +30,9 @@ def encode_groups(groups: Any, index: pd.Index) -> np.ndarray | None:
     """An integer for the group of each stimulus, in the order of the groups' names."""
     if groups is None:
         return None
-    values = np.asarray(as_numpy(groups), dtype=object if type(groups) is list else None)
+    values = np.asarray(
+        as_numpy(groups), dtype=object if type(groups) is list else None
+    )
     if values.shape != (len(index),):
         raise ValueError(
             f"groups must have one value for each of the {len(index)} stimuli; got "
@@ -44,9 +46,7 @@ def encode_groups(groups: Any, index: pd.Index) -> np.ndarray | None:
     return codes
 
 
-def make_splits(
-    cv: Any, table: pd.DataFrame, groups: Any, seed: int
-) -> list[Split]:
+def make_splits(cv: Any, table: pd.DataFrame, groups: Any, seed: int) -> list[Split]:
     """The training and test rows of each fold.
 
     A splitter is used as given, and sees the `groups` as the user gave them.
@@ -59,7 +59,9 @@ def make_splits(
         splits = check_cv(cv).split(table, groups=groups)
     result = [(rows[train], rows[test]) for train, test in splits]
     if not result:
-        raise ValueError("cv gave no fold. A generator of splits can be used only once.")
+        raise ValueError(
+            "cv gave no fold. A generator of splits can be used only once."
+        )
     for k, (train, test) in enumerate(result):
         if len(train) < MIN_STIMULI or len(test) < 2:
             raise ValueError(
@@ -82,10 +84,14 @@ def _shuffled(cv: Any, n_stimuli: int, groups: np.ndarray | None, seed: int) -> 
     if cv is None:
         cv = min(5, n_stimuli // MIN_STIMULI, n_groups // 2)
         if cv < 2:
-            needed = f"{2 * MIN_STIMULI} stimuli" + " in 4 groups" * (groups is not None)
+            needed = f"{2 * MIN_STIMULI} stimuli" + " in 4 groups" * (
+                groups is not None
+            )
             raise ValueError(f"Cross-validation needs at least {needed}; got {size}.")
     check_count("cv", cv, 2)
     if cv > n_groups:
-        raise ValueError(f"cv={cv} folds cannot be filled with {size}. Use fewer folds.")
+        raise ValueError(
+            f"cv={cv} folds cannot be filled with {size}. Use fewer folds."
+        )
     splitter = KFold if groups is None else GroupKFold
     return splitter(int(cv), shuffle=True, random_state=seed)

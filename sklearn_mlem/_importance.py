@@ -14,7 +14,7 @@ from ._distance_matrix import DistanceMatrix
 from ._evaluation import Evaluation, over_folds
 from ._folds import RandomState
 from ._pairs.inference import false_discovery
-from ._validation import as_table
+from ._validation import as_table, warn
 from ._wrappers import unwrap
 
 
@@ -110,7 +110,10 @@ class ConditionalPermutationImportance(
         self.verbose = verbose
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike | DistanceMatrix, groups: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | DistanceMatrix,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Cross-validate the estimator, test its features, and refit it.
 
@@ -132,11 +135,12 @@ class ConditionalPermutationImportance(
         """
         settings = self.get_params(deep=False)
         result = Evaluation(settings.pop("estimator"), X, groups, **settings).run(y)
-        result.warn_if_confounded()
+        for message in result.confounds():
+            warn(message)
         validate_data(self, as_table(X), skip_check_array=True)
         self.importances_ = result.importances
         self.importances_mean_, self.importances_std_ = over_folds(result.importances)
-        self.pvalues_ = result.pvalues
+        self.pvalues_ = result.pvalues()
         self.cv_scores_ = result.scores
         self.estimator_ = result.estimator
         self._names, self._weights = result.names, result.weights

@@ -8,15 +8,29 @@ import numpy as np
 import pandas as pd
 
 from ._distance_matrix import DistanceMatrix
-from ._encoding import FeatureEncoder, ResponseEncoder, check_usable, warn_about_responses
+from ._encoding import (
+    FeatureEncoder,
+    ResponseEncoder,
+    check_usable,
+    warn_about_responses,
+)
 from ._pairs.design import Design
 from ._pairs.moments import Moments
-from ._pairs.pairs import Pairs, Split
-from ._validation import as_numpy, check_rows, is_constant
+from ._pairs.pairs import Pairs, Split, between_groups
+from ._validation import Responses, as_numpy, check_rows, is_constant
 
 
 class ConstantResponsesError(ValueError):
     """No two stimuli are further apart than any others."""
+
+
+def check_varies(responses: Responses) -> None:
+    """Refuse responses that are all the same."""
+    if is_constant(responses):
+        raise ConstantResponsesError(
+            "The responses in y are constant, so their distances are all equal and "
+            "there is nothing to explain. (So is [CLS] at layer 0.)"
+        )
 
 
 @dataclass(frozen=True)
@@ -58,11 +72,7 @@ class Problem:
         self.responses = self.encoder.fit(y, self.rows)
         check_rows(stimuli.table, self.responses)
         self._y = self.responses if self.encoder.transformer is None else y
-        if is_constant(self.responses):
-            raise ConstantResponsesError(
-                "The responses in y are constant, so their distances are all equal and "
-                "there is nothing to explain. (So is [CLS] at layer 0.)"
-            )
+        check_varies(self.responses)
         warn_about_responses(self.responses, self.encoder.target_name)
         self.pairs = self.encoder.pairs(stimuli.design, self.responses)
 
@@ -78,7 +88,7 @@ class Problem:
                 training, held_out = pairs.fitting_moments(train), pairs.moments(test)
             else:
                 pairs, (training, held_out) = self.pairs, shared[k]
-            held_out = pairs.between_groups(held_out, test, groups)
+            held_out = between_groups(pairs.moments, test, groups, held_out)
             check_usable(training.n_pairs, f"Training fold {k}")
             check_usable(held_out.n_pairs, f"Test fold {k}")
             yield Fold(training, held_out, train, test, pairs)

@@ -87,9 +87,13 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
             self._predictor = ResponsePredictor(pairs, as_matrix(responses), alpha)
         return self
 
-    def _solve(self, moments: Moments, design: Design, rows: np.ndarray, alpha: float) -> np.ndarray:
+    def _solve(
+        self, moments: Moments, design: Design, rows: np.ndarray, alpha: float
+    ) -> np.ndarray:
         """What `fit` on `rows` alone would give, in the units of `design`."""
-        return solve(moments, design.terms, alpha, self.fit_intercept, design.spans(rows))
+        return solve(
+            moments, design.terms, alpha, self.fit_intercept, design.spans(rows)
+        )
 
     def _pairs(self, X: Any, y: Any) -> Pairs:
         """The pairs of other stimuli, as the fitted model sees them."""
@@ -103,7 +107,9 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         if self._predictor is not None and not isinstance(responses, DistanceMatrix):
             n_units, expected = as_matrix(responses).shape[1], np.prod(self._unit_shape)
             if n_units != expected:
-                raise ValueError(f"y has {n_units} units, but had {expected:.0f} in fit.")
+                raise ValueError(
+                    f"y has {n_units} units, but had {expected:.0f} in fit."
+                )
         return self._responses.pairs(design, responses)
 
     def _moments(self, X: Any, y: Any, sample_weight: Any = None) -> Moments:
@@ -186,7 +192,9 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         if self._predictor is None:
             index = table.index
             named = index.is_unique and not index.equals(pd.RangeIndex(len(index)))
-            return DistanceMatrix(self.predict_distances(table), index if named else None)
+            return DistanceMatrix(
+                self.predict_distances(table), index if named else None
+            )
         y = self._predictor.predict(self._features.features(table))
         return y.reshape(len(y), *self._unit_shape)
 
@@ -390,7 +398,10 @@ class MLEMRegressorCV(BaseMLEM):
         self.n_jobs = n_jobs
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike | DistanceMatrix, groups: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | DistanceMatrix,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the penalty, then learn the weights from all pairs of stimuli.
 
@@ -422,11 +433,15 @@ class MLEMRegressorCV(BaseMLEM):
         # A fold that scores NaN does so for every alpha.
         return float(self._check_alphas()[np.nansum(scores, axis=1).argmax()])
 
-    def _cross_validate(self, problem: Problem, rows: np.ndarray, groups: Any) -> np.ndarray:
+    def _cross_validate(
+        self, problem: Problem, rows: np.ndarray, groups: Any
+    ) -> np.ndarray:
         table, design = problem.stimuli.table, problem.stimuli.design
         codes = encode_groups(groups, table.index)
         inner = None if groups is None else np.asarray(groups)[rows]
-        splits = make_splits(self.cv, table.iloc[rows], inner, draw_seed(self.random_state))
+        splits = make_splits(
+            self.cv, table.iloc[rows], inner, draw_seed(self.random_state)
+        )
         splits = [(rows[train], rows[test]) for train, test in splits]
         scores = []
         for fold in problem.folds(rows, splits, codes):

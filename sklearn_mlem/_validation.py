@@ -1,7 +1,9 @@
 """Turn what users pass as X and y into a table and an array, or say what is wrong."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,6 +23,8 @@ BOTH_FORMS = (
     "MLEMRegressor(response_transformer=extractor).fit(features, sentences)."
 )
 
+_QUIET = ContextVar("quiet", default=False)
+
 Responses = np.ndarray | DistanceMatrix
 
 
@@ -30,7 +34,18 @@ class InputWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn about the input."""
-    warnings.warn(message, InputWarning, stacklevel=3)
+    if not _QUIET.get():
+        warnings.warn(message, InputWarning, stacklevel=3)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence `warn` in this thread alone, which `catch_warnings` cannot do."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
 
 
 def check_option(name: str, value: Any, options: Sequence[Any]) -> None:
@@ -42,7 +57,11 @@ def check_option(name: str, value: Any, options: Sequence[Any]) -> None:
 
 def check_count(name: str, value: Any, minimum: int = 1) -> None:
     """Refuse a parameter that is not an integer of at least `minimum`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
+    if (
+        not isinstance(value, Integral)
+        or isinstance(value, bool)
+        or int(value) < minimum
+    ):
         raise ValueError(f"{name} must be an integer from {minimum} up; got {value!r}.")
 
 
@@ -76,7 +95,9 @@ def as_table(X: Any) -> pd.DataFrame:
         if np.ma.is_masked(X):
             table = table.mask(X.mask)
     if 0 in table.shape:
-        raise ValueError(f"X has shape {table.shape}; it needs a stimulus and a feature.")
+        raise ValueError(
+            f"X has shape {table.shape}; it needs a stimulus and a feature."
+        )
     if not table.columns.is_unique:
         repeated = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"X has two columns named {repeated!r}. Rename or drop one.")
@@ -166,7 +187,9 @@ def check_rows(table: pd.DataFrame, y: Any) -> None:
             check_order(index, y.labels, y._source_labels)
 
 
-def check_order(index: pd.Index, labels: pd.Index, known: Any, name: str = "y") -> None:
+def check_order(
+    index: pd.Index, labels: pd.Index, known: Any, name: str = "y", other: str = "X"
+) -> None:
     """Refuse an index that holds the `known` names, but not as `labels` has them."""
     if index.equals(labels):
         return
@@ -178,10 +201,10 @@ def check_order(index: pd.Index, labels: pd.Index, known: Any, name: str = "y") 
         if wrong.any():
             row = wrong.argmax()
             raise ValueError(
-                f"The index of X and the labels of {name} have the same names in "
-                f"another order: row {row} is {ours.tolist()[row]!r} in X and "
-                f"{theirs.tolist()[row]!r} in {name}. Reorder X with X.loc[labels], or "
-                "drop the labels to pair the rows by position."
+                f"The labels of {other} and of {name} have the same names in another "
+                f"order: row {row} is {ours.tolist()[row]!r} in {other} and "
+                f"{theirs.tolist()[row]!r} in {name}. Put them in one order, as "
+                "X.loc[labels] does, or drop the labels to pair the rows by position."
             )
 
 

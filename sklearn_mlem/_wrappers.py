@@ -15,13 +15,14 @@ def _is_search(estimator: Any) -> bool:
 
 
 def _steps(pipeline: Pipeline) -> list[Any]:
-    return [step for _, step in pipeline.steps[:-1] if step not in (None, "passthrough")]
+    return [
+        step for _, step in pipeline.steps[:-1] if step not in (None, "passthrough")
+    ]
 
 
-def prepare(estimator: Any, seed: int) -> Any:
-    """A clone of an MLEM, or of what ends in one, with no seed left to chance."""
-    estimator = MLEMRegressor() if estimator is None else estimator
-    inner = estimator
+def final_mlem(estimator: Any) -> BaseMLEM:
+    """The MLEM in which an estimator ends. None is the default one."""
+    inner = MLEMRegressor() if estimator is None else estimator
     while not isinstance(inner, BaseMLEM):
         if isinstance(inner, Pipeline):
             inner = inner[-1]
@@ -32,7 +33,13 @@ def prepare(estimator: Any, seed: int) -> Any:
                 "estimator must be an MLEM, or a pipeline or a search with refit that "
                 f"ends in one; got {inner!r}."
             )
-    return seeded(estimator, seed)
+    return inner
+
+
+def prepare(estimator: Any, seed: int) -> Any:
+    """A clone of an MLEM, or of what ends in one, with no seed left to chance."""
+    mlem = final_mlem(estimator)
+    return seeded(mlem if estimator is None else estimator, seed)
 
 
 def seeded(estimator: Any, seed: int) -> Any:

@@ -19,7 +19,9 @@ from ._wrappers import unwrap
 __all__ = ["pearson_scorer", "spearman_scorer"]
 
 
-def pearson_scorer(estimator: Any, X: ArrayLike, y: ArrayLike | DistanceMatrix) -> float:
+def pearson_scorer(
+    estimator: Any, X: ArrayLike, y: ArrayLike | DistanceMatrix
+) -> float:
     """Correlate the predicted target with the true one, over the pairs within ``X``.
 
     Parameters
@@ -42,13 +44,15 @@ def pearson_scorer(estimator: Any, X: ArrayLike, y: ArrayLike | DistanceMatrix) 
     >>> from sklearn_mlem.metrics import pearson_scorer
     >>> X, y = [["a"], ["a"], ["b"], ["b"]], [0, 1, 4, 5]
     >>> round(pearson_scorer(MLEMRegressor().fit(X, y), X, y), 2)
-    0.85
+    0.84
     """
     mlem, features = unwrap(estimator, X)
     return float(mlem._moments(features, y).correlation(mlem._beta))
 
 
-def spearman_scorer(estimator: Any, X: ArrayLike, y: ArrayLike | DistanceMatrix) -> float:
+def spearman_scorer(
+    estimator: Any, X: ArrayLike, y: ArrayLike | DistanceMatrix
+) -> float:
     """Correlate the ranks of predicted and true distances, over the pairs within ``X``.
 
     Ranks need all pairs at once, so the limit is 15,000 stimuli.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg, special, stats
 
+from .blocks import blocks
 from .jackknife import Jackknife, covariance
 from .pairs import Pairs
 
@@ -19,7 +20,9 @@ def _estimable(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
     return linalg.qr(jackknife.scale[terms, None] * free, mode="economic")[0]
 
 
-def confounded(jackknife: Jackknife, term_sets: Sequence[np.ndarray]) -> list[list[int]]:
+def confounded(
+    jackknife: Jackknife, term_sets: Sequence[np.ndarray]
+) -> list[list[int]]:
     """The collections of sets of terms that no pair can tell apart."""
     linked = abs(jackknife.null @ jackknife.null.T) > 1e-6
     found: list[list[int]] = []
@@ -83,3 +86,27 @@ def false_discovery(pvalues: np.ndarray) -> np.ndarray:
     if (known := ~np.isnan(adjusted)).any():
         adjusted[known] = stats.false_discovery_control(adjusted[known])
     return adjusted
+
+
+def sign_flips(
+    values: np.ndarray, n_permutations: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Test that each column's mean is positive: alone, and by the largest statistic."""
+    n_subjects, n_tests = values.shape
+    if 2**n_subjects <= n_permutations:
+        bits = np.arange(2**n_subjects)[:, None] >> np.arange(n_subjects) & 1
+    else:
+        bits = rng.integers(2, size=(1 + n_permutations, n_subjects))
+        bits[0] = 0  # what was observed counts as a flip
+    # No flip changes Σ x², so Σ x / |x| orders the flips as Student's t does.
+    norms = np.linalg.norm(values, axis=0)
+    known = ~np.isnan(norms)
+    scaled = np.nan_to_num(values / np.where(norms > 0, norms, np.inf)) * known
+    observed = scaled.sum(axis=0) - 1e-12
+    alone, largest = np.zeros((2, n_tests))
+    for block in blocks(len(bits), n_tests):
+        flipped = (1.0 - 2 * bits[block]) @ scaled
+        alone += (flipped >= observed).sum(axis=0)
+        largest += (flipped.max(axis=1, keepdims=True) >= observed).sum(axis=0)
+    alone, largest = np.where(known, [alone, largest], np.nan) / len(bits)
+    return alone, largest

@@ -7,7 +7,6 @@ import numpy as np
 
 from .blocks import blocks
 from .design import Design, digest
-from .moments import Moments
 from .pairs import Pairs, members
 
 # The R_i are kept for the next layer up to this many numbers, and else recomputed.
@@ -86,17 +85,6 @@ class Jackknife:
                 total -= 2 * np.append(inside.cross, inside.square)[: len(total)]
         return totals
 
-    def left_out_moments(self, pairs: Pairs) -> Iterator[Moments]:
-        """The moments without each case that has a usable pair."""
-        sums = self.sums(pairs, with_squares=True)
-        rest = sums.sum(axis=0) / 2 - sums
-        for cases, grams in self.grams():
-            for gram, row in zip(grams, rest[cases], strict=True):
-                if gram[0, 0] > 0:
-                    left = self.gram - gram
-                    kept = left.diagonal() > TOLERANCE * self.gram.diagonal()
-                    yield Moments(left * np.outer(kept, kept), row[:-1], row[-1])
-
     def least_squares(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
         """β = G⁺b, and how it moves without each case that has a usable pair."""
         sums = self.sums(pairs)
@@ -104,18 +92,20 @@ class Jackknife:
         shifts = []
         for cases, grams in self.grams():
             # (G - R)(β + shift) = b - T, so (G - R) shift = Rβ - T.
-            shift = self._solve(grams, _apply(grams, beta) - sums[cases], beta)
+            shift = self._solve(grams, apply(grams, beta) - sums[cases], beta)
             shifts.append(shift[grams[:, 0, 0] > 0])
         return beta, np.concatenate(shifts)
 
-    def _solve(self, grams: np.ndarray, rhs: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    def _solve(
+        self, grams: np.ndarray, rhs: np.ndarray, beta: np.ndarray
+    ) -> np.ndarray:
         # trace(G⁺R) bounds the eigenvalues of G⁺R, which lie between 0 and 1.
         leverage = grams.reshape(len(grams), -1) @ self.inverse.ravel()
         if leverage.max() < 0.05:
             # The series (G - R)⁺ = Σ (G⁺R)ᵏ G⁺ is exact within a few products.
             shift = rhs @ self.inverse
             for _ in range(int(np.log(1e-14) / np.log(max(leverage.max(), 1e-14)))):
-                shift = (rhs + _apply(grams, shift)) @ self.inverse
+                shift = (rhs + apply(grams, shift)) @ self.inverse
             return shift
 
         left, rhs = (self.gram - grams) / self._scales, rhs / self.scale
@@ -127,13 +117,14 @@ class Jackknife:
             # A level may vanish with its only stimulus; its coefficient is then 0.
             values, vectors = np.linalg.eigh(left[~safe])
             kept = values > TOLERANCE
-            moved = _apply(vectors.mT, rhs[~safe]) / np.where(kept, values, 1)
-            dropped = -_apply(vectors.mT, beta * self.scale)
-            shift[~safe] = _apply(vectors, np.where(kept, moved, dropped))
+            moved = apply(vectors.mT, rhs[~safe]) / np.where(kept, values, 1)
+            dropped = -apply(vectors.mT, beta * self.scale)
+            shift[~safe] = apply(vectors, np.where(kept, moved, dropped))
         return shift / self.scale
 
 
-def _apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Multiply each matrix by its vector."""
     return np.einsum("...ij,...j->...i", matrices, vectors)
 
 

@@ -5,10 +5,11 @@ MAX_INTERACTING_FEATURES = 30
 MAX_SQUARE_STIMULI = 25_000
 MAX_RANKED_STIMULI = 15_000
 MAX_EXPLICIT_NUMBERS = 500_000_000
-MAX_CURVE_UNITS = 10_000
 
 
-def check_limit(size: int, limit: int, what: str, n_numbers: float, remedy: str) -> None:
+def check_limit(
+    size: int, limit: int, what: str, n_numbers: float, remedy: str
+) -> None:
     """Refuse a `size` above `limit`, with the memory that it would take."""
     if size > limit:
         raise ValueError(

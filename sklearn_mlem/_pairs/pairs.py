@@ -20,6 +20,20 @@ def members(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     return np.split(ordered, 1 + np.flatnonzero(np.diff(groups[ordered])))
 
 
+def between_groups(
+    moments: Callable[[np.ndarray], Moments],
+    rows: np.ndarray,
+    groups: np.ndarray | None,
+    total: Moments | None = None,
+) -> Moments:
+    """The `moments` of `rows`, if not known as `total`, less those of each group."""
+    total = moments(rows) if total is None else total
+    for group in [] if groups is None else members(groups, rows):
+        if len(group) > 1:
+            total = total - moments(group)
+    return total
+
+
 def _is_partition(rows: np.ndarray, splits: Sequence[Split], n_stimuli: int) -> bool:
     """Whether the test sets divide `rows`, and each training set is the rest."""
 
@@ -104,15 +118,6 @@ class Pairs:
 
         total = np.sum(list(self._map_tiles(sums, rows)), axis=0)
         return Moments(self.design.gram(rows, weights), total[:-1], total[-1])
-
-    def between_groups(
-        self, moments: Moments, rows: np.ndarray, groups: np.ndarray | None
-    ) -> Moments:
-        """Take the pairs inside each group out of the `moments` of `rows`."""
-        for group in [] if groups is None else members(groups, rows):
-            if len(group) > 1:
-                moments = moments - self.moments(group)
-        return moments
 
     def split(
         self, rows: np.ndarray, splits: Sequence[Split]

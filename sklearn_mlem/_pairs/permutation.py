@@ -9,7 +9,7 @@ from sklearn.base import clone
 from .blocks import blocks
 from .design import Design
 from .limits import check_explicit
-from .moments import Moments, term_covariance
+from .moments import NEGLIGIBLE, Moments, term_covariance
 from .pairs import Pairs
 
 # An imputer is trained on a random sample of the pairs beyond this many.
@@ -59,8 +59,11 @@ def exact_importances(
     squared error rises by 2 Var(u) + 2 Cov(u, r).
     """
     u = np.array([beta[..., s] @ m for s, m in zip(term_sets, maps, strict=True)])
-    rise = np.vecdot(u, (u - beta) @ test.covariance + test.cross_covariance)
-    return 2 * rise / test.variance
+    moved = u @ test.covariance
+    rise = np.vecdot(u, moved - beta @ test.covariance + test.cross_covariance)
+    # What the other terms determine leaves a residual of mere rounding error.
+    free = np.vecdot(u, moved) > NEGLIGIBLE * (u**2 @ test.covariance.diagonal())
+    return 2 * np.where(free, rise, 0) / test.variance
 
 
 def list_pairs(

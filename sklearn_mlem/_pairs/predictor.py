@@ -90,7 +90,9 @@ class ResponsePredictor:
         """Responses. A missing value or an unknown level adds nothing to them."""
         effects = self._effects
         y = np.tile(self.levels.origin + effects[0], (len(features[0].present), 1))
-        for f, (feature, columns) in enumerate(zip(features, self.columns, strict=True)):
+        for f, (feature, columns) in enumerate(
+            zip(features, self.columns, strict=True)
+        ):
             if isinstance(feature, Categorical):
                 known = feature.present & (feature.codes < len(columns))
                 y[known] += effects[columns[feature.codes[known]]]

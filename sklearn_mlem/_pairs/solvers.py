@@ -73,7 +73,9 @@ def _least_squares_form(
 def _non_negative(hessian: np.ndarray, cross: np.ndarray) -> np.ndarray:
     root, rhs, unit = _least_squares_form(hessian, cross, np.sqrt(hessian.diagonal()))
     root = np.ascontiguousarray(root)
-    solutions = [nnls(root, b, maxiter=30 * len(hessian))[0] for b in np.atleast_2d(rhs)]
+    solutions = [
+        nnls(root, b, maxiter=30 * len(hessian))[0] for b in np.atleast_2d(rhs)
+    ]
     return unit * np.reshape(solutions, cross.shape)
 
 

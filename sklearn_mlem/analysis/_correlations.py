@@ -1,0 +1,66 @@
+"""How far the features of a design can be told apart."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .._pairs.design import Design
+from .._pairs.features import Categorical
+from .._pairs.moments import term_covariance
+from .._wrappers import plain_parts, prepare
+
+
+class _PlainDifferences(Design):
+    """A design whose terms are Δ, and not Δ²."""
+
+    def z(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return np.sqrt(super().z(i, j))
+
+
+def feature_correlations(features: ArrayLike, *, estimator: Any = None) -> pd.DataFrame:
+    """Correlate the pair differences Δ of every two features.
+
+    The more two features correlate, the less either can matter given the other.
+    Categorical features take a time linear in the stimuli; with a continuous one,
+    every pair is visited.
+
+    Parameters
+    ----------
+    features : array-like of shape (n_stimuli, n_features)
+        The features.
+    estimator : estimator, default=None
+        An MLEM, alone or behind a :class:`~sklearn_mlem.PairwiseFeatureTransformer`,
+        that says how the features are compared.
+
+    Returns
+    -------
+    correlations : DataFrame of shape (n_features, n_features)
+        Pearson's r over all pairs; NaN for a feature whose Δ is the same in all.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.analysis import feature_correlations
+    >>> X = pd.DataFrame({"noun": list("aabb"), "verb": list("abab")})
+    >>> feature_correlations(X).loc["noun"].round(2).to_dict()
+    {'noun': 1.0, 'verb': -0.5}
+    """
+    if (parts := plain_parts(prepare(estimator, seed=0))) is None:
+        raise TypeError(
+            "estimator must be an MLEM, alone or behind a PairwiseFeatureTransformer; "
+            f"got {estimator!r}."
+        )
+    transformers, mlem = parts
+    for transformer in transformers:
+        features = transformer.fit_transform(features)
+    stimuli = mlem.set_params(interactions=False)._stimuli(features)
+    design = stimuli.design
+    if any(type(feature) is not Categorical for feature in design.features):
+        design = _PlainDifferences(design.features)
+    covariance = term_covariance(design.gram(design.stimuli))[1:, 1:]
+    spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.nan))
+    names = stimuli.encoder.names
+    correlations = np.clip(covariance / np.outer(spread, spread), -1, 1)
+    return pd.DataFrame(correlations, pd.Index(names, name="feature"), names)

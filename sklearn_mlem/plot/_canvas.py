@@ -1,0 +1,189 @@
+"""The panels, colours, legends and labels that all Displays share."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+# Okabe and Ito's colours for colour-blind readers, without the faint yellow.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "^", "s", "D", "P", "X", "<", ">")
+_DASHES = ("-", "--", ":", "-.")
+GREY, PALE = "#555555", "#C8C8C8"
+
+# A name such as $a_b$ is text, not a formula.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+Entry = tuple[Artist, Any]  # a line of a legend
+
+
+def style(k: int) -> dict[str, Any]:
+    """The look of series k, which differs from the others in more than colour."""
+    return {
+        "color": COLORS[k % len(COLORS)],
+        "marker": MARKERS[k % len(MARKERS)],
+        "linestyle": _DASHES[k // len(COLORS) % len(_DASHES)],
+    }
+
+
+def symbol(marker: Any, color: Any = GREY, **properties: Any) -> Line2D:
+    """A lone marker, for a legend."""
+    return Line2D([], [], marker=marker, color=color, linestyle="", **properties)
+
+
+def heading(text: Any) -> Entry:
+    """A line of a legend that names the lines below it."""
+    return Line2D([], [], visible=False), text
+
+
+def wrap(label: Any, width: int = 32) -> str:
+    """A label as text, on several lines if it is long."""
+    return "\n".join(textwrap.fill(line, width) for line in str(label).split("\n"))
+
+
+def text_width(labels: Iterable[Any], width: int = 32) -> float:
+    """About how many inches the longest of these labels takes, in small type."""
+    return 0.07 * min(width, max((len(str(label)) for label in labels), default=0))
+
+
+class Canvas:
+    """The user's axes, or a new figure with room for panels of `size` and a legend."""
+
+    def __init__(
+        self,
+        ax: Any,
+        size: tuple[float, float],
+        n_panels: int = 1,
+        *,
+        n_columns: int = 3,
+        legend: Sequence[Entry] = (),
+        sharey: bool = False,
+    ) -> None:
+        self.owned, self.entries = ax is None, legend
+        n_rows = math.ceil(n_panels / n_columns)
+        self.n_columns = math.ceil(n_panels / n_rows)
+        self.figure: Any
+        self.axes: list[Axes]
+        if ax is not None:
+            self.axes = list(np.ravel(ax))
+            if len(self.axes) != n_panels or not isinstance(self.axes[0], Axes):
+                raise ValueError(
+                    f"This figure has {n_panels} panel(s), so ax must hold as many "
+                    f"matplotlib axes; got {ax!r}."
+                )
+            self.figure = self.axes[0].figure
+            return
+        width, height = size[0] * self.n_columns, size[1] * n_rows
+        if legend:
+            labels = [wrap(label) for _, label in legend]
+            width += 0.7 + text_width("\n".join(labels).split("\n"))
+            height = max(height, 0.7 + sum(0.2 + 0.15 * t.count("\n") for t in labels))
+        self.figure, grid = plt.subplots(
+            n_rows,
+            self.n_columns,
+            figsize=(width, height),
+            layout="constrained",
+            sharey=sharey,
+            squeeze=False,
+        )
+        self.axes = list(grid.flat[:n_panels])
+        for spare in grid.flat[n_panels:]:
+            spare.remove()
+        for panel in self.axes:
+            panel.spines[["top", "right"]].set_visible(False)
+
+    @property
+    def ax(self) -> Any:
+        """The only panel, or an array of them."""
+        return self.axes[0] if len(self.axes) == 1 else np.array(self.axes)
+
+    def label_y(self, label: str) -> None:
+        """Label the y axis of each row's first panel."""
+        for panel in self.axes[:: self.n_columns if self.owned else 1]:
+            panel.set_ylabel(label)
+
+    def title(self, title: str | None, top: Axes | None = None) -> None:
+        """Put a title over all panels. `top` stands for a lone panel's upper part."""
+        if title is None:
+            return
+        width = int(8 * self.figure.bbox.width / self.figure.dpi)
+        if len(self.axes) > 1:
+            self.figure.suptitle(wrap(title, width), **PLAIN)
+        else:
+            (top or self.axes[0]).set_title(wrap(title, width * 3 // 4), **PLAIN)
+
+    def legend(self) -> Legend:
+        """Draw the legend to the right of the panels."""
+        handles, labels = zip(*self.entries, strict=True)
+        # Labels are filled in afterwards: matplotlib drops one that starts with "_".
+        blank = ["-"] * len(labels)
+        options: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+        if self.owned:
+            options["loc"] = "outside right center"
+        else:
+            options |= {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
+        parent = self.figure if self.owned else self.axes[-1]
+        legend = parent.legend(handles, blank, **options)
+        for text, handle, label in zip(legend.texts, handles, labels, strict=True):
+            weight = "normal" if handle.get_visible() else "bold"
+            text.set(text=wrap(label), fontweight=weight, **PLAIN)
+        return legend
+
+
+def set_labels(axis: Axis, positions: Any, labels: Sequence[Any]) -> None:
+    """Tick an axis with text, slanted where it would not fit side by side."""
+    texts = [wrap(label, 40) for label in labels]
+    options: dict[str, Any] = {"fontsize": "small", **PLAIN}
+    if axis is axis.axes.xaxis:
+        room = 0.85 * axis.axes.bbox.width / axis.axes.figure.dpi
+        if len(texts) * (text_width(texts, 40) + 0.05) > room:
+            options |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(positions, texts, **options)
+
+
+class LayerAxis:
+    """Where layers stand: numbers at their value, and names in the order given."""
+
+    def __init__(self, layers: pd.Series) -> None:
+        self.layers = pd.Index(list(layers.unique()), tupleize_cols=False)
+        self.numeric = self.layers.dtype.kind in "iuf"
+        if self.numeric:
+            self.layers = self.layers.sort_values()
+        self.x = np.array(
+            self.layers if self.numeric else range(len(self.layers)), float
+        )
+        self.step = np.diff(self.x).min() if len(self.x) > 1 else 1.0
+
+    def locate(self, layers: Any, name: str) -> np.ndarray:
+        """The positions of another table's layers."""
+        found = self.layers.get_indexer(pd.Index(list(layers), tupleize_cols=False))
+        if (found < 0).any():
+            raise ValueError(
+                f"{name} has the layer {list(layers)[found.argmin()]!r}, which is not "
+                f"among {self.layers.tolist()}. Give both analyses the same labels."
+            )
+        return self.x[found]
+
+    def draw(self, ax: Axes, label: str) -> None:
+        """Tick and label the x axis."""
+        ax.set_xlabel(label, **PLAIN)
+        ax.set_xlim(self.x[0] - 0.6 * self.step, self.x[-1] + 0.6 * self.step)
+        whole = self.layers.dtype.kind in "iu"
+        if not self.numeric:
+            kept = slice(None, None, math.ceil(len(self.x) / 16))
+            set_labels(ax.xaxis, self.x[kept], self.layers[kept])
+        elif whole and np.ptp(self.x) < 14:
+            ax.set_xticks(self.x)
+        else:
+            locator = MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole)
+            ax.xaxis.set_major_locator(locator)

@@ -1,0 +1,406 @@
+"""How much each feature matters, layer by layer."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from .._validation import check_count
+from ..analysis import layer_profile
+from ..analysis._tables import check_table
+from ._canvas import (
+    GREY,
+    PLAIN,
+    Canvas,
+    Entry,
+    LayerAxis,
+    heading,
+    set_labels,
+    style,
+    symbol,
+    text_width,
+    wrap,
+)
+from ._scale import LogScale
+
+# The columns that can be drawn, with their axis label and their level of chance.
+_MEASURES = {
+    "importance": ("Importance (drop in held-out R²)", 0.0),
+    "auc": ("Decoding AUC", 0.5),
+    "correlation": ("Correlation with neural distances", 0.0),
+    "nesting": ("Nesting", 0.5),
+}
+_PVALUES = {"pvalue_fwer": "FWER", "pvalue_fdr": "FDR", "pvalue": "uncorrected"}
+_MAX_MARKED = 50  # past this many layers, markers would merge
+_BLANK: dict[str, Any] = {
+    "facecolor": "none",
+    "edgecolor": "0.8",
+    "hatch": "///",
+    "lw": 0,
+}
+
+
+class ProfileDisplay:
+    """The importance of features across layers: Figures 3A, 3C and B.2 to B.4.
+
+    Nothing is dropped in silence. A result that is not significant is hollow, or a
+    thin line in a long series. One that a log axis cannot show lies in a grey strip
+    at the bottom, and a layer without a result is hatched. The band is the interval
+    from ``ci_low`` to ``ci_high`` if the table has one, and otherwise one standard
+    deviation, which is not a confidence interval.
+
+    Parameters
+    ----------
+    profile : DataFrame
+        From :func:`~sklearn_mlem.analysis.layer_profile`, or from
+        ``importance_intervals``, ``group_profile``, ``model_profile``,
+        ``average_models``, ``decoding_profile``, ``rsa_profile``, ``rsa_scores`` or
+        ``hierarchy_profile``. A ``model`` column gives a panel per model, and a
+        single layer puts the features side by side.
+    decoding : DataFrame, default=None
+        From :func:`~sklearn_mlem.analysis.decoding_profile`, drawn above.
+
+    Attributes
+    ----------
+    features_ : list
+        The features that are drawn, in the legend's order.
+    lines_ : ndarray of Line2D, of shape (n_features,) or (n_models, n_features)
+        Their lines.
+    ax_ : Axes, or ndarray of shape (n_models,)
+        The panels.
+    decoding_ax_ : Axes, ndarray of shape (n_models,) or None
+        The panels of the AUC.
+    legend_ : Legend
+        The legend.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn_mlem.analysis import layer_profile
+    >>> from sklearn_mlem.datasets import make_mlem
+    >>> from sklearn_mlem.plot import ProfileDisplay
+    >>> data = make_mlem(weights=[0, 1, 4, 0, 0], random_state=0)
+    >>> layers = {"part": data.responses[:, :10], "whole": data.responses}
+    >>> profile = layer_profile(data.features, layers, random_state=0)
+    >>> ProfileDisplay(profile).plot(top=2).features_
+    ['feature_2', 'feature_1']
+    """
+
+    def __init__(
+        self, profile: pd.DataFrame, *, decoding: pd.DataFrame | None = None
+    ) -> None:
+        self.profile = profile
+        self.decoding = decoding
+
+    @classmethod
+    def from_responses(
+        cls, features: Any, responses: Any, *, ax: Any = None, **params: Any
+    ) -> Self:
+        """Compute a layer profile, and draw it.
+
+        Parameters
+        ----------
+        features : array-like of shape (n_stimuli, n_features)
+            The features.
+        responses : array-like of shape (n_stimuli, n_layers, n_units), or mapping
+            The responses of each layer.
+        ax : Axes, default=None
+            Where to draw. By default, in a new figure.
+        **params : dict
+            Passed to :func:`~sklearn_mlem.analysis.layer_profile`.
+
+        Returns
+        -------
+        display : ProfileDisplay
+            The display, whose ``profile`` is the table.
+        """
+        return cls(layer_profile(features, responses, **params)).plot(ax)
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        features: Sequence[Any] | None = None,
+        top: int | None = 4,
+        log: bool | None = None,
+        significance: float = 0.05,
+        xlabel: str = "Layer",
+        title: str | None = None,
+    ) -> Self:
+        """Draw the profile.
+
+        Parameters
+        ----------
+        ax : Axes or array-like of shape (n_models,), default=None
+            Where to draw. By default, in a new figure.
+        features : list, default=None
+            The features to draw, in order. By default, the `top` ones.
+        top : int or None, default=4
+            How many features to draw, ranked by their peak. None is all of them.
+        log : bool, default=None
+            Whether the y axis is logarithmic. By default, only for importances.
+        significance : float, default=0.05
+            The level for ``pvalue_fwer``, or else ``pvalue_fdr``, or else ``pvalue``.
+        xlabel : str, default="Layer"
+            What the layers are, such as "Time (s)".
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : ProfileDisplay
+            The display, with its artists.
+        """
+        if not 0 < significance < 1:
+            raise ValueError(
+                f"significance must be between 0 and 1; got {significance}."
+            )
+        table, measure = _tidy(self.profile, significance)
+        self.features_ = names = _choose(table, features, top)
+        ylabel, chance = _MEASURES[measure]
+        shown = table[table["feature"].isin(names)]
+        models = table["model"].unique().tolist()
+        decoding = None if self.decoding is None else _match(self.decoding, models)
+        scale = None
+        if measure == "importance" if log is None else log:
+            scale = LogScale(shown["value"], shown["high"], len(names))
+
+        entries = _series_entries(self.profile, names, table["feature"].nunique())
+        entries += _key_entries(self.profile, shown, scale, significance)
+        width, height = (5.6, 3.7) if len(models) == 1 else (4.2, 3.3)
+        height += 0.9 * (decoding is not None)
+        if table["layer"].nunique() == 1:
+            width, height = (
+                max(width, 0.3 * len(names)),
+                height + 0.7 * text_width(names),
+            )
+        canvas = Canvas(ax, (width, height), len(models), legend=entries, sharey=True)
+
+        lines, strips = [], []
+        for model, panel in zip(models, canvas.axes, strict=True):
+            layers = LayerAxis(table.loc[table["model"] == model, "layer"])
+            rows = shown[shown["model"] == model]
+            lines.append(_draw_panel(panel, rows, names, layers, scale, xlabel))
+            if scale is None:
+                panel.axhline(chance, color=GREY, linewidth=0.6, zorder=1)
+            if decoding is not None:
+                rows = decoding[decoding["model"] == model]
+                strips.append(_draw_decoding(panel, rows, names, layers))
+            if len(models) > 1:
+                upper = strips[-1] if strips else panel
+                upper.set_title(wrap(model, 42), fontsize="medium", **PLAIN)
+        if scale is not None:
+            for panel in canvas.axes:
+                scale.draw(panel)
+        canvas.label_y(ylabel)
+        if title is None and len(models) == 1 and "model" in self.profile:
+            title = models[0]
+        canvas.title(title, strips[0] if strips else None)
+
+        self.lines_ = np.array(lines if len(models) > 1 else lines[0])
+        self.decoding_ax_ = np.array(strips) if strips[1:] else next(iter(strips), None)
+        self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
+        return self
+
+
+def _tidy(profile: pd.DataFrame, significance: float) -> tuple[pd.DataFrame, str]:
+    """Any kind of profile in one set of columns, and the name of its measure."""
+    check_table(profile, "profile", ["layer"], "layer_profile")
+    measure = next((name for name in _MEASURES if name in profile), "importance")
+    series = "method" if "method" in profile else "feature"
+    check_table(profile, "profile", [series, measure], "layer_profile")
+    profile = profile.reset_index(drop=True)
+    value = profile[measure].astype(float)
+    if value.isna().all():
+        raise ValueError(f"profile has nothing to draw: every {measure} is NaN.")
+    names = profile[series].astype(object)
+    if measure == "nesting" and profile.groupby("level")[series].nunique().max() > 1:
+        names = "level " + profile["level"].astype(str)
+    pvalue = next((profile[name] for name in _PVALUES if name in profile), 0 * value)
+    table = pd.DataFrame(
+        {
+            "model": profile.get("model", ""),
+            "layer": profile["layer"],
+            "feature": names,
+            "value": value,
+            "low": profile.get("ci_low", value - profile.get("std", np.nan)),
+            "high": profile.get("ci_high", value + profile.get("std", np.nan)),
+            "significant": pvalue.astype(float) < significance,
+        }
+    ).dropna(subset="feature")
+    if (repeated := table.duplicated(["model", "layer", "feature"])).any():
+        row = table[repeated].iloc[0]
+        raise ValueError(
+            f"profile has two rows for {row['feature']!r} at layer {row['layer']}. "
+            "Tell several profiles apart with a 'model' column."
+        )
+    return table, measure
+
+
+def _choose(table: pd.DataFrame, features: Any, top: int | None) -> list[Any]:
+    peaks = table.groupby("feature", sort=False)["value"].max()
+    if features is None:
+        if top is not None:
+            check_count("top", top)
+        return peaks.sort_values(ascending=False, kind="stable").index[:top].tolist()
+    names = [features] if isinstance(features, str) else list(dict.fromkeys(features))
+    if not names or any(name not in peaks.index for name in names):
+        raise ValueError(f"features must be among {peaks.index.tolist()}; got {names}.")
+    return names
+
+
+def _match(decoding: pd.DataFrame, models: list[Any]) -> pd.DataFrame:
+    """The decoding table, with the model of each row."""
+    check_table(decoding, "decoding", ["layer", "feature", "auc"], "decoding_profile")
+    if len(models) > 1:
+        check_table(decoding, "decoding", ["model"], "decoding_profile, for each model")
+    table, _ = _tidy(decoding.drop(columns="importance", errors="ignore"), 0.05)
+    return (
+        table.assign(model=models[0])
+        if table["model"].nunique() == len(models) == 1
+        else table
+    )
+
+
+def _series_entries(profile: pd.DataFrame, names: list[Any], total: int) -> list[Entry]:
+    entries: list[Entry] = []
+    if len(names) < total:
+        entries.append(heading(f"{len(names)} of {total} features"))
+    if (n_layers := profile["layer"].nunique()) > 1:
+        for k, name in enumerate(names):
+            line = Line2D([], [], markersize=5 * (n_layers <= _MAX_MARKED), **style(k))
+            entries.append((line, name))
+    return entries
+
+
+def _key_entries(
+    profile: pd.DataFrame, shown: pd.DataFrame, scale: LogScale | None, level: float
+) -> list[Entry]:
+    """What the marks mean, for those that occur."""
+    entries: list[Entry] = []
+    if (shown["value"].notna() & ~shown["significant"]).any():
+        correction = next(_PVALUES[name] for name in _PVALUES if name in profile)
+        mark = symbol("o", markerfacecolor="white", markersize=5)
+        if shown["layer"].nunique() > _MAX_MARKED:
+            mark = Line2D([], [], color=GREY, linewidth=0.6)
+        entries.append((mark, f"not significant\n({correction} p ≥ {level:g})"))
+    if scale is not None and scale.has_strip:
+        what = "too small for the axis" if scale.cuts_positives else "zero or negative"
+        entries.append((symbol("v", markersize=5), what))
+    if shown["high"].notna().any():
+        band = "± 1 SD over " + ("subjects" if "pvalue_fwer" in profile else "folds")
+        if "ci_high" in profile:
+            level_text = (
+                f"{profile.attrs['confidence'] * 100:g}% "
+                if "confidence" in profile.attrs
+                else ""
+            )
+            band = f"{level_text}confidence interval"
+            band += "\nover models" * ("n_models" in profile)
+        entries.append((Patch(color=GREY, alpha=0.25, linewidth=0), band))
+    if (
+        shown["value"]
+        .isna()
+        .groupby([shown["model"], shown["layer"]], sort=False)
+        .all()
+        .any()
+    ):
+        entries.append((Patch(**_BLANK), "no result"))
+    return [heading(""), *entries] if entries else []
+
+
+def _series(rows: pd.DataFrame, name: Any, layers: LayerAxis) -> pd.DataFrame:
+    """One feature's row for each layer, in the order of the axis."""
+    rows = rows[rows["feature"] == name].reset_index(drop=True)
+    rows.index = pd.Index(layers.locate(rows["layer"], "decoding"))
+    return rows.reindex(layers.x)
+
+
+def _draw_panel(
+    ax: Axes,
+    rows: pd.DataFrame,
+    names: list[Any],
+    layers: LayerAxis,
+    scale: LogScale | None,
+    xlabel: str,
+) -> list[Line2D]:
+    alone = len(layers.x) == 1
+    lines = [
+        _draw_series(
+            ax,
+            np.array([k]) if alone else layers.x,
+            _series(rows, name, layers),
+            k,
+            scale,
+        )
+        for k, name in enumerate(names)
+    ]
+    if alone:
+        set_labels(ax.xaxis, range(len(names)), names)
+        ax.set_xlim(-0.6, len(names) - 0.4)
+        ax.set_xlabel(f"{xlabel} {layers.layers[0]}", **PLAIN)
+    else:
+        layers.draw(ax, xlabel)
+        scored = layers.locate(rows.dropna(subset="value")["layer"], "profile")
+        for x in np.setdiff1d(layers.x, scored):
+            ax.axvspan(x - layers.step / 2, x + layers.step / 2, **_BLANK)
+    ax.grid(axis="y", color="0.92", linewidth=0.6)
+    ax.set_axisbelow(True)
+    return lines
+
+
+def _draw_series(
+    ax: Axes, x: np.ndarray, rows: pd.DataFrame, k: int, scale: LogScale | None
+) -> Line2D:
+    look = style(k)
+    color, marker = look["color"], look.pop("marker")
+    y, low, high = rows[["value", "low", "high"]].to_numpy(float).T
+    significant = rows["significant"].eq(True).to_numpy()
+    under = np.zeros(len(x), dtype=bool)
+    if scale is not None:
+        under = y < scale.floor
+        y = np.where(under, scale.lane(k), y)
+        low, high = np.maximum([low, high], scale.floor)
+    if len(x) == 1:
+        ax.vlines(x, low, high, color=color, alpha=0.35, linewidth=9)
+    else:
+        ax.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)
+
+    if len(x) > _MAX_MARKED:
+        (line,) = ax.plot(x, y, linewidth=0.6, **look)
+        # Points, too: a lone significant layer has no segment.
+        ax.plot(x, np.where(significant, y, np.nan), lw=2, marker=".", ms=2.5, **look)
+        ax.plot(x[under], y[under], "v", color=color, markersize=2)
+        return line
+    (line,) = ax.plot(x, y, linewidth=1.4, **look)
+    for shape, where in ((marker, ~under), ("v", under)):
+        for face, kept in (
+            (color, where & significant),
+            ("white", where & ~significant),
+        ):
+            if kept.any():
+                ax.plot(x[kept], y[kept], shape, color=color, mfc=face, ms=5, zorder=3)
+    return line
+
+
+def _draw_decoding(
+    ax: Axes, rows: pd.DataFrame, names: list[Any], layers: LayerAxis
+) -> Axes:
+    strip = ax.inset_axes((0, 1.06, 1, 0.24), sharex=ax)
+    for k, name in enumerate(names):
+        auc = _series(rows, name, layers)["value"].to_numpy(float)
+        # Side by side, or features at ceiling would hide each other.
+        x = layers.x + 0.6 * layers.step * ((k + 0.5) / len(names) - 0.5)
+        size = 3.5 * (len(x) <= _MAX_MARKED)
+        strip.plot(x if len(x) > 1 else [k], auc, lw=0.8, markersize=size, **style(k))
+    strip.axhline(0.5, color=GREY, linewidth=0.6)
+    lowest = np.fmin(0.5, rows.loc[rows["feature"].isin(names), "value"].min())
+    strip.set(ylim=(lowest - 0.06, 1.08), yticks=[0.5, 0.75, 1], ylabel="Decoding\nAUC")
+    strip.tick_params(bottom=False, labelbottom=False)
+    strip.spines[["top", "right", "bottom"]].set_visible(False)
+    return strip

@@ -1,16 +1,31 @@
 """Analyses that return tidy DataFrames."""
 
+from ._clusters import cluster_units, summarize_clusters
 from ._correlations import feature_correlations
+from ._decoding import decoding_profile
+from ._embedding import mds_embedding
+from ._hierarchy import hierarchy_profile
+from ._models import average_models, model_profile
 from ._profile import importance_intervals, layer_profile
+from ._rsa import rsa_profile, rsa_scores
 from ._subjects import group_profile, noise_ceiling
 from ._units import top_units_curve, unit_profile
 
 __all__ = [
+    "average_models",
+    "cluster_units",
+    "decoding_profile",
     "feature_correlations",
     "group_profile",
+    "hierarchy_profile",
     "importance_intervals",
     "layer_profile",
+    "mds_embedding",
+    "model_profile",
     "noise_ceiling",
+    "rsa_profile",
+    "rsa_scores",
+    "summarize_clusters",
     "top_units_curve",
     "unit_profile",
 ]

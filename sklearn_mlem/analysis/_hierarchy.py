@@ -1,0 +1,178 @@
+"""How well clusters of responses nest, in the order of their features' importance."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.stats import rankdata
+
+from .._evaluation import Evaluation, over_folds
+from .._folds import RandomState
+from .._pairs.blocks import blocks
+from .._pairs.distances import Distances
+from .._pairs.features import Categorical
+from .._pairs.pairs import members
+from .._validation import check_count, check_rows, find_column
+from ._baseline import as_y, neural_distances, plain_evaluation, subsample
+from ._layers import map_layers, split_layers, stack_layers
+
+
+def hierarchy_profile(
+    features: ArrayLike,
+    responses: Any,
+    *,
+    order: Sequence[str | int] | None = None,
+    depth: int = 3,
+    max_stimuli: int = 1000,
+    estimator: Any = None,
+    cv: Any = None,
+    groups: ArrayLike | None = None,
+    axis: int = 1,
+    labels: ArrayLike | None = None,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: int = 0,
+) -> pd.DataFrame:
+    """Measure how well each feature's clusters nest inside those of the ones before.
+
+    Take a stimulus and two others that agree with it on all features before level k.
+    One also agrees with it on the feature of level k, and one does not. The nesting
+    is the chance that the first is the nearer, averaged over stimuli. It is 0.5 if
+    the feature does not cluster, and 1 at every level only if the clusters form a
+    tree in this order, with no overlap.
+
+    Parameters
+    ----------
+    features : array-like of shape (n_stimuli, n_features)
+        The features. Only categorical ones form clusters. Stimuli for which one is
+        missing are left out of its level, and are a cluster for the levels below.
+    responses : array-like of shape (n_stimuli, n_layers, n_units), or mapping
+        The responses, as in :func:`layer_profile`.
+    order : list, default=None
+        The features of the levels, outermost first, by name or position. By default,
+        each layer has its own: its most important ones in :func:`layer_profile`.
+        They are then chosen on the same stimuli, so a nesting just over 0.5 is no
+        evidence of a cluster.
+    depth : int, default=3
+        The number of levels, if there is no ``order`` and there are enough features.
+    max_stimuli : int, default=1000
+        With more stimuli, distances are those of a random sample of this size.
+    estimator : estimator, default=None
+        An MLEM, alone or behind a :class:`~sklearn_mlem.PairwiseFeatureTransformer`.
+    cv, groups, axis, labels, n_jobs, random_state, verbose
+        As in :func:`layer_profile`. No stimulus is compared with its own group.
+
+    Returns
+    -------
+    profile : DataFrame of shape (n_layers * depth, 5)
+        ``layer``; ``level``, from 1; ``feature``; ``nesting``, which is NaN if the
+        feature divides no cluster of the level above; and ``hierarchy``, the lowest
+        nesting of the layer.
+
+    Examples
+    --------
+    >>> from sklearn_mlem.analysis import hierarchy_profile
+    >>> from sklearn_mlem.datasets import make_mlem
+    >>> data = make_mlem(n_features=2, weights=[20, 200], random_state=0)
+    >>> hierarchy_profile(data.features, data.responses, random_state=0)
+       layer  level    feature  nesting  hierarchy
+    0      0      1  feature_1      1.0        1.0
+    1      0      2  feature_0      1.0        1.0
+    """
+    check_count("depth", depth)
+    check_count("max_stimuli", max_stimuli, 3)
+    layers = split_layers(responses, axis, labels)
+    evaluation, stimuli = plain_evaluation(
+        estimator, features, groups, cv, random_state
+    )
+    names = stimuli.encoder.names
+    codes = {
+        name: feature.codes
+        for name, feature in zip(names, stimuli.design.features, strict=True)
+        if isinstance(feature, Categorical)
+    }
+    if not codes:
+        raise ValueError(f"No feature is categorical. {_DECLARE}")
+    chosen = None if order is None else _check_order(order, names, codes)
+    rows = subsample(len(stimuli.table), max_stimuli, evaluation.seed)
+    function = partial(_layer_table, evaluation, codes, chosen, depth, rows)
+    tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
+    return stack_layers(tables, ["level"] if order is None else ["level", "feature"])
+
+
+_DECLARE = (
+    "Only categories form clusters: give a column the category dtype, or list it in a "
+    "PairwiseFeatureTransformer's categorical_features."
+)
+
+
+def _check_order(order: Any, names: list[str], codes: dict) -> list[str]:
+    keys = [order] if isinstance(order, str) or not np.iterable(order) else order
+    chosen = [names[find_column(names, key, "order")] for key in keys]
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise ValueError(f"order must list distinct features; got {order!r}.")
+    if continuous := [name for name in chosen if name not in codes]:
+        raise ValueError(f"The feature {continuous[0]!r} is continuous. {_DECLARE}")
+    return chosen
+
+
+def _layer_table(
+    evaluation: Evaluation,
+    codes: dict[str, np.ndarray],
+    order: list[str] | None,
+    depth: int,
+    rows: np.ndarray,
+    y: Any,
+) -> pd.DataFrame:
+    check_rows(evaluation.table, y := as_y(y))
+    if order is None:
+        importances, _ = over_folds(evaluation.cross_validate(y)[0])
+        ranked = pd.Series(importances, evaluation.columns)[list(codes)]
+        order = (
+            ranked.sort_values(ascending=False, kind="stable").index[:depth].tolist()
+        )
+    distances = neural_distances(evaluation.mlem, y)
+    parents = np.zeros(len(evaluation.table), dtype=int)
+    groups = np.arange(len(parents)) if evaluation.codes is None else evaluation.codes
+    nesting = []
+    for name in order:
+        level = codes[name]
+        shares = [
+            share
+            for cluster in members(parents, rows[level[rows] >= 0])
+            for share in _shares(distances, cluster, level, groups)
+        ]
+        nesting.append(np.mean(shares) if shares else np.nan)
+        parents = np.unique(np.c_[parents, level], axis=0, return_inverse=True)[
+            1
+        ].ravel()
+    columns = {"level": 1 + np.arange(len(order)), "feature": order, "nesting": nesting}
+    return pd.DataFrame(columns).assign(hierarchy=np.fmin.reduce(nesting))
+
+
+def _shares(
+    distances: Distances, cluster: np.ndarray, level: np.ndarray, groups: np.ndarray
+) -> list[float]:
+    """For each stimulus, how often one of its own level is nearer than another."""
+    shares = []
+    for block in blocks(len(cluster), max(len(cluster), 1)):
+        anchors = cluster[block]
+        tile = distances.tile(anchors, cluster)
+        usable = (groups[anchors, None] != groups[cluster]) & ~np.isnan(tile)
+        others = usable & (level[anchors, None] != level[cluster])
+        n_others = others.sum(axis=1)
+        n_pairs = n_others * (usable.sum(axis=1) - n_others)
+        ranks = rankdata(np.where(usable, _round(tile), np.inf), axis=1)
+        # Mann and Whitney's U, in which a tie counts for half.
+        wins = (ranks * others).sum(axis=1) - n_others * (n_others + 1) / 2
+        shares += (wins[n_pairs > 0] / n_pairs[n_pairs > 0]).tolist()
+    return shares
+
+
+def _round(distances: np.ndarray) -> np.ndarray:
+    """Drop the last bits, so that distances that are equal also tie."""
+    mantissa, exponent = np.frexp(distances)
+    return np.ldexp(np.round(mantissa * 2**32), exponent)

@@ -148,6 +148,7 @@ def _stack_shape(array: np.ndarray, n_stimuli: int | None, place: str) -> tuple:
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray]
     try:
         if path.suffix.lower() == ".npy":
             arrays = {path.stem: np.lib.format.open_memmap(path, mode="r")}

@@ -58,7 +58,10 @@ def make_relative_clauses() -> Bunch:
     >>> data.sentences[0]
     'The sister who admires the widow follows the boy.'
     """
-    grammar = {"sentence": ["{item}{relative_sentence}"], "item": _items("embedded")}
+    grammar: Rules = {
+        "sentence": ["{item}{relative_sentence}"],
+        "item": _items("embedded"),
+    }
     features = [
         "attachment_site",
         "relative_type",

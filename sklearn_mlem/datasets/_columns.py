@@ -147,6 +147,6 @@ def _check_spellings(
                 f"{_AS_CATEGORICAL}."
             )
         warnings.warn(
-            f"{problem} They count as two levels.", InputWarning, stacklevel=4
+            f"{problem} They count as two levels.", InputWarning, stacklevel=5
         )
         return

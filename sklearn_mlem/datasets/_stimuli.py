@@ -15,6 +15,7 @@ from ._table import Table, name_key, read_table
 
 _TEXT = "sentence"
 _LENGTH = "length"
+MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
 # Control characters other than tabs and line breaks, and look-alike spaces.
 _UNSEEN = re.compile("[\0-\b\x0e-\x1f\xa0\xad\u200b\u202f\u2060\ufeff]")
 
@@ -30,7 +31,7 @@ def read_stimuli(
     categorical: Names = None,
     groups: str | None = None,
     add_length: bool = False,
-    missing_values: Names = ("NA", "N/A", "n/a", "#N/A", "NaN"),
+    missing_values: Names = MISSING_VALUES,
     encoding: str = "utf-8",
     sheet: str | None = None,
 ) -> Bunch:
@@ -78,6 +79,10 @@ def read_stimuli(
             Categorical features as categories, continuous ones as floats.
         groups : ndarray of shape (n_stimuli,), or None
             The labels in the `groups` column.
+        rows : list of int of length n_stimuli
+            The row of each stimulus in the file, counted from 1.
+        columns : dict of list of str
+            The file's columns under "text", "groups" and "ignored".
 
     Examples
     --------
@@ -97,13 +102,35 @@ def read_stimuli(
     for parameter, value in ("text_column", text_column), ("groups", groups):
         if not isinstance(value, str | None):
             raise TypeError(f"{parameter} must be a column's name; got {value!r}.")
-    all_categorical = _as_list(categorical, "categorical") == ["all"]
-    missing = {"", *map(str.strip, _as_list(missing_values, "missing_values"))}
     expected = [text_column or _TEXT]
     if text_column is None:
         expected += _as_list(features, "features")
-    table = read_table(path, encoding=encoding, sheet=sheet, expected=expected)
+    return select_stimuli(
+        read_table(path, encoding=encoding, sheet=sheet, expected=expected),
+        text_column=text_column,
+        features=features,
+        ignore=ignore,
+        categorical=categorical,
+        groups=groups,
+        add_length=add_length,
+        missing_values=missing_values,
+    )
 
+
+def select_stimuli(
+    table: Table,
+    *,
+    text_column: str | None,
+    features: Names,
+    ignore: Names,
+    categorical: Names,
+    groups: str | None,
+    add_length: bool,
+    missing_values: Names,
+) -> Bunch:
+    """Give each column of a table its part, as `read_stimuli` describes."""
+    all_categorical = _as_list(categorical, "categorical") == ["all"]
+    missing = {"", *map(str.strip, _as_list(missing_values, "missing_values"))}
     if text_column is None:
         text = table.find(_TEXT)
     else:
@@ -130,6 +157,7 @@ def read_stimuli(
         for column in chosen
         if column not in ignored
     }
+    unused = [c for c in table.columns if c not in (text, group, *columns)]
     if add_length:
         columns[_LENGTH] = _lengths(table, sentences, list(columns))
     if not columns:
@@ -145,7 +173,17 @@ def read_stimuli(
     if text is not None:
         _warn_of_repeats(table, text, labels)
         _warn_of_unseen(table, text)
-    return Bunch(sentences=sentences, features=pd.DataFrame(columns), groups=labels)
+    return Bunch(
+        sentences=sentences,
+        features=pd.DataFrame(columns),
+        groups=labels,
+        rows=table.row_numbers,
+        columns={
+            "text": [text] if text else [],
+            "groups": [group] if group else [],
+            "ignored": unused,
+        },
+    )
 
 
 def _as_list(names: Names, parameter: str) -> list[str]:
@@ -221,7 +259,7 @@ def _warn_of_repeats(table: Table, column: str, groups: np.ndarray | None) -> No
             "Copies in different folds inflate the held-out scores. Keep them "
             f"together with groups={column!r} (--groups on the command line).",
             InputWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -234,6 +272,6 @@ def _warn_of_unseen(table: Table, column: str) -> None:
                 f"{found[0]!r}, which can change its tokens. Unless you meant it, "
                 "replace it throughout the column.",
                 InputWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
             return

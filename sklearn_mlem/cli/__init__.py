@@ -1,0 +1,5 @@
+"""The ``sklearn-mlem`` command."""
+
+from ._main import main
+
+__all__ = ["main"]

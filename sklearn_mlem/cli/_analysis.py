@@ -1,0 +1,63 @@
+"""The estimator and the folds that the options ask for."""
+
+import warnings
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import pairwise_distances
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Bunch
+
+from .._evaluation import Evaluation
+from .._regressor import MLEMRegressor, MLEMRegressorCV
+from ._console import shows_progress
+
+SIGNIFICANCE = 0.05
+
+
+def analysis_options(args: Namespace, data: Bunch) -> dict[str, Any]:
+    """The parameters that all analyses share, once they are known to suit the data."""
+    _check_metric(args.metric)
+    settings = {
+        "metric": args.metric,
+        "response_transformer": StandardScaler() if args.standardize else None,
+    }
+    if getattr(args, "paper", False):
+        estimator: Any = MLEMRegressorCV(
+            target="minmax", random_state=args.random_state, **settings
+        )
+    else:
+        estimator = MLEMRegressor(target=args.target or "squared", **settings)
+    # Too many features, or too few stimuli for the folds, are refused here.
+    Evaluation(estimator, data.features, data.groups, cv=args.cv)
+    return {
+        "estimator": estimator,
+        "cv": args.cv,
+        "groups": data.groups,
+        "n_jobs": args.n_jobs,
+        "random_state": args.random_state,
+        "verbose": shows_progress(),
+    }
+
+
+def _check_metric(metric: str) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pairwise_distances(np.random.default_rng(0).random((5, 2)), metric=metric)
+    except ValueError:
+        raise ValueError(
+            f"--metric {metric} is not a distance between responses. Use euclidean, "
+            "cosine, correlation, or another of scikit-learn's pairwise_distances."
+        ) from None
+
+
+def peaks(profile: pd.DataFrame) -> pd.DataFrame:
+    """Each feature's row at its peak, best first, with its `significant` layers."""
+    scored = profile.dropna(subset="importance")
+    ranked = scored.sort_values("importance", ascending=False, kind="stable")
+    best = ranked.drop_duplicates("feature").set_index("feature")
+    passed = scored[scored["pvalue_fdr"] < SIGNIFICANCE]
+    layers = [passed.loc[passed["feature"] == f, "layer"].tolist() for f in best.index]
+    return best.assign(significant=pd.Series(layers, best.index, dtype=object))

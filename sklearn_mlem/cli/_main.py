@@ -1,0 +1,55 @@
+"""Run a command, and turn its expected failures into one line."""
+
+import io
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ._arguments import parse
+from ._console import complain, plain_warnings
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the ``sklearn-mlem`` command. Read more in :ref:`commands`.
+
+    Parameters
+    ----------
+    argv : list of str, default=None
+        The arguments, without the program's name. None is those of this process.
+
+    Returns
+    -------
+    status : int
+        0 on success, 1 on failure and 130 after Ctrl-C. Arguments that cannot be
+        parsed raise ``SystemExit(2)``.
+
+    Examples
+    --------
+    >>> from sklearn_mlem.cli import main
+    >>> main(["profile", "stimuli.csv", "--layers", "4-6"])  # doctest: +SKIP
+    0
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    args = parse(argv)
+    try:
+        with plain_warnings() as warned:
+            # Imported only now, so that --help does not wait for matplotlib.
+            import_module(f"._{args.command}", __package__).run(args, warned)
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return 130
+    except (ImportError, MemoryError, OSError, ValueError) as error:
+        if args.traceback:
+            raise
+        complain(f"error: {_explain(error)}")
+        return 1
+    return 0
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"Out of memory. Use fewer stimuli or --layers. {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: " * bool(error.filename) + f"{error.strerror}."
+    return str(error)

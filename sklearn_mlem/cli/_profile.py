@@ -1,0 +1,71 @@
+"""``sklearn-mlem profile``: the importance of each feature at each layer."""
+
+from argparse import Namespace
+
+import pandas as pd
+
+from .._evaluation import group_features
+from ..analysis import layer_profile
+from ..plot import ProfileDisplay
+from ._analysis import SIGNIFICANCE, analysis_options, peaks
+from ._console import print_rows
+from ._results import Results
+from ._sources import open_sources, warn_of_dominant_units
+from ._stimuli import find_columns, load_stimuli, print_stimuli, treatments
+from ._wording import count, runs, span
+
+_N_PRINTED = 10
+
+
+def run(args: Namespace, warned: list[str]) -> None:
+    """Write the profile's table and figure, and print the ranking."""
+    results = Results(args, r"profile\.(csv|png|pdf)|profile_settings\.json")
+    data = load_stimuli(args)
+    options = analysis_options(args, data)
+    options["conditional"] = not args.marginal
+    options["feature_groups"] = _feature_groups(args, data.features)
+    sources = open_sources(args, data)
+    print_stimuli(data)
+
+    profiles = {}
+    for source in sources:
+        responses = source.responses()
+        profiles[source.name] = layer_profile(data.features, responses, **options)
+        if not args.standardize:
+            warn_of_dominant_units(source.name, responses)
+        del responses  # before the next model's are made
+    table = pd.concat(profiles, names=["model"]).reset_index("model")
+
+    results.add_table("profile", table if sources[1:] else profiles[source.name])
+    display = ProfileDisplay(table).plot(top=args.top, log=not args.linear)
+    results.add_figure("profile", display.figure_)
+    facts = [source.facts() for source in sources]
+    results.write(results.settings(warned, sources=facts, columns=treatments(data)))
+    for name, profile in profiles.items():
+        print_ranking(name, profile)
+    print(f"\nWrote {', '.join(results.files)} and the settings to {args.out}")
+
+
+def _feature_groups(args: Namespace, features: pd.DataFrame) -> dict[str, list[str]]:
+    groups = {}
+    for name, columns in args.feature_group or ():
+        if name in groups:
+            raise ValueError(f"--feature-group has the name {name!r} twice.")
+        groups[name] = find_columns(columns, features, "--feature-group")
+    group_features(list(features), groups)  # which refuses a name that is taken
+    return groups
+
+
+def print_ranking(name: str, profile: pd.DataFrame) -> None:
+    """Print the features in the order of their peak importance."""
+    best = peaks(profile)
+    layers = count(profile["layer"].nunique(), "layer")
+    print(f"\n{name}, {layers}: held-out R² {span(profile['score'])}")
+    significant = f"significant at (FDR < {SIGNIFICANCE})"
+    rows = [
+        (row.Index, f"{row.importance: .4f}", row.layer, runs(row.significant) or "-")
+        for row in best.head(_N_PRINTED).itertuples()
+    ]
+    print_rows([("feature", "peak importance", "at layer", significant), *rows])
+    if len(best) > _N_PRINTED:
+        print(f"  and {len(best) - _N_PRINTED} more in the table")

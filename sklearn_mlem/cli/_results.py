@@ -1,0 +1,155 @@
+"""Tables, figures and settings, held in memory and then written all at once."""
+
+import hashlib
+import io
+import json
+import platform
+import re
+import signal
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from os import fsync
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+import matplotlib
+import matplotlib.pyplot as plt
+import pandas as pd
+
+from .. import __version__
+from .._validation import warn
+from ._wording import listing
+
+FORMAT_VERSION = 1
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "matplotlib")
+# Text that a spreadsheet would run. Leading apostrophes count, so that the escape can
+# be undone without doubt.
+_FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
+_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+class Results:
+    """The files of one run. Making it checks that the folder can take them.
+
+    `names` matches every file that the command may write.
+    """
+
+    def __init__(self, args: Namespace, names: str) -> None:
+        self.args = args
+        self.folder: Path = args.out
+        self.files: dict[str, bytes] = {}
+        self._names = re.compile(names)
+        self._check()
+        matplotlib.use("agg")
+
+    def _earlier(self) -> list[Path]:
+        found = sorted(self.folder.iterdir()) if self.folder.is_dir() else []
+        return [path for path in found if self._names.fullmatch(path.name.lower())]
+
+    def _check(self) -> None:
+        folder = self.folder.absolute()
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        with _writing(self.folder), TemporaryFile(dir=nearest, buffering=0) as probe:
+            probe.write(b"\0")
+        source = self.args.file
+        for path in self._earlier():
+            if path.is_dir():
+                raise ValueError(f"{path} is a folder. Move it, or use another --out.")
+            if source and source.exists() and source.samefile(path):
+                raise ValueError(
+                    f"The results would replace the input, {path}. Use another --out."
+                )
+
+    def add_table(self, name: str, table: pd.DataFrame) -> None:
+        """Keep a table as CSV, in which text stays text for a spreadsheet."""
+        table = table.rename(columns=_escape)
+        for column in table.select_dtypes(exclude=["number", "bool"]):
+            table[column] = pd.Series(map(_escape, table[column]), table.index, object)
+        text = table.to_csv(index=False, lineterminator="\n")
+        self.files[f"{name}.csv"] = text.encode(errors="backslashreplace")
+
+    def add_figure(self, name: str, figure: Any) -> None:
+        """Keep a figure as PNG and PDF, and close it."""
+        # Publishers refuse matplotlib's default, Type 3 fonts.
+        with matplotlib.rc_context({"pdf.fonttype": 42}):
+            for kind, metadata in ("png", {}), ("pdf", {"CreationDate": None}):
+                image = io.BytesIO()
+                figure.savefig(image, format=kind, dpi=150, metadata=metadata)
+                self.files[f"{name}.{kind}"] = image.getvalue()
+        plt.close(figure)
+
+    def settings(self, warned: list[str], **facts: Any) -> dict[str, Any]:
+        """All that it takes to run the command again."""
+        arguments = dict(vars(self.args))
+        libraries = _LIBRARIES + ("torch", "transformers") * bool(self.args.model)
+        versions = {"sklearn-mlem": __version__, "python": platform.python_version()}
+        return {
+            "format_version": FORMAT_VERSION,
+            "command": arguments.pop("command"),
+            "arguments": arguments,
+            "file_sha256": _digest(self.args.file),
+            **facts,
+            "warnings": warned,
+            "versions": versions | {name: version(name) for name in libraries},
+            "files": list(self.files),
+        }
+
+    def write(self, settings: dict[str, Any]) -> None:
+        """Replace earlier results only when all the new ones are on the disk."""
+        record = json.dumps(settings, indent=2, default=str) + "\n"
+        files = self.files | {f"{self.args.command}_settings.json": record.encode()}
+        with _writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(prefix=".partial-", dir=self.folder) as staging:
+                for name, content in files.items():
+                    with Path(staging, name).open("wb") as file:
+                        file.write(content)
+                        file.flush()
+                        fsync(file.fileno())
+                with _uninterrupted():
+                    for name in files:
+                        Path(staging, name).replace(self.folder / name)
+        if stale := [path.name for path in self._earlier() if path.name not in files]:
+            warn(f"{self.folder} still has {listing(stale)}, not from this run.")
+
+
+def _escape(cell: Any) -> Any:
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
+
+
+def _digest(path: Path | None) -> str | None:
+    if path is None or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    """Blame the folder that the user chose, not a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(
+            f"Cannot write to {folder}: {error.strerror}. Use another --out."
+        ) from error
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ignore Ctrl-C, which here would leave the results of two runs mixed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # no other thread is interrupted
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

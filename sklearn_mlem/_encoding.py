@@ -26,12 +26,12 @@ from ._pairs.targets import LEARNED_TARGETS, TARGETS, learn_target
 from ._validation import (
     BOTH_FORMS,
     Responses,
-    as_numpy,
     check_option,
     check_responses,
     find_column,
     warn,
 )
+from .hf._repeats import Row, repeats_handled, text_rows
 
 # So many continuous features are more likely to be activations.
 _SUSPECT_FEATURES = 128
@@ -181,9 +181,12 @@ class ResponseEncoder:
     def fit(self, y: Any, rows: np.ndarray) -> Responses:
         """Learn from the `rows` of y, and return all of y, transformed."""
         whole = np.array_equal(rows, np.arange(len(y)))
+        self.texts: list[Row] = []  # kept to notice them among held-out stimuli
         if self.transformer is not None:
             training = self._transformer_input(y if whole else take(y, rows))
-            self.transformer = clone(self.transformer).fit(training)
+            self.texts = text_rows(training)
+            with repeats_handled():
+                self.transformer = clone(self.transformer).fit(training)
         responses = self.transform(y)
         self.metric_params = {}
         if self.metric in ("seuclidean", "mahalanobis") and isinstance(
@@ -200,7 +203,8 @@ class ResponseEncoder:
     def transform(self, y: Any) -> Responses:
         """y as it enters the distances."""
         if self.transformer is not None:
-            y = self.transformer.transform(self._transformer_input(y))
+            with repeats_handled():
+                y = self.transformer.transform(self._transformer_input(y))
         return check_responses(y)
 
     def _transformer_input(self, y: Any) -> Any:
@@ -208,7 +212,6 @@ class ResponseEncoder:
             raise ValueError(
                 "response_transformer needs responses, but y is a DistanceMatrix."
             )
-        y = as_numpy(y)
         if isinstance(y, list | pd.Series | np.ndarray) and np.ndim(y[:1]) == 1:
             one_unit = np.asarray(y[:1]).dtype.kind in "biuf"
             return as_matrix(np.asarray(y)) if one_unit else y

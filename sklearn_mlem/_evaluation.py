@@ -10,7 +10,6 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
-from ._distance_matrix import DistanceMatrix
 from ._encoding import check_usable, take
 from ._folds import RandomState, draw_seed, encode_groups, make_splits
 from ._pairs import inference, permutation
@@ -23,14 +22,17 @@ from ._problem import Problem
 from ._regressor import BaseMLEM
 from ._validation import (
     as_numpy,
+    as_rows,
     as_table,
     check_count,
     check_option,
     check_rows,
     find_column,
     quiet,
+    warn,
 )
 from ._wrappers import fit_clone, plain_parts, prepare, seeded, unwrap
+from .hf._repeats import check_repeats, repeats_handled
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,7 @@ class Evaluation:
     def problem(self, y: Any) -> Problem:
         """These responses, with the stimuli of a plain MLEM."""
         assert self.stimuli is not None
+        check_repeats(y, self.codes, warn)
         mlem = self.mlem
         if mlem.n_jobs is None and self.n_jobs is not None:
             mlem = clone(mlem).set_params(n_jobs=self.n_jobs)
@@ -208,10 +211,12 @@ class Evaluation:
             )  # fmt: skip
 
     def _run_clones(self, y: Any) -> Result:
-        y = DistanceMatrix(y) if hasattr(y, "pattern_descriptors") else as_numpy(y)
+        y = as_rows(y)
         check_rows(self.table, y)
+        check_repeats(y, self.codes, warn)
         # First, so that errors count rows as the user does, and warnings come once.
-        estimator = fit_clone(self.estimator, self.X, y, self.groups)
+        with repeats_handled():
+            estimator = fit_clone(self.estimator, self.X, y, self.groups)
         mlem, X = unwrap(estimator, self.X)
         columns = group_features(mlem._features.names, self.feature_groups)
         pairs = mlem._pairs(X, y)

@@ -21,7 +21,7 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
 
 
-class PairwiseFeatureTransformer(
+class PairwiseFeatureTransformer(  # type: ignore[call-arg]
     OneToOneFeatureMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
 ):
     """Decide how two stimuli are compared on each feature.

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._distance_matrix import DistanceMatrix
 from ._encoding import (
     FeatureEncoder,
     ResponseEncoder,
@@ -17,7 +16,7 @@ from ._encoding import (
 from ._pairs.design import Design
 from ._pairs.moments import Moments
 from ._pairs.pairs import Pairs, Split, between_groups
-from ._validation import Responses, as_numpy, check_rows, is_constant
+from ._validation import Responses, as_rows, check_rows, is_constant
 
 
 class ConstantResponsesError(ValueError):
@@ -59,11 +58,7 @@ class Problem:
     def __init__(
         self, stimuli: Stimuli, y: Any, make_encoder: Callable[[], ResponseEncoder]
     ) -> None:
-        if hasattr(y, "pattern_descriptors"):
-            y = DistanceMatrix(y)
-        elif y is not None and not hasattr(y, "__len__"):
-            y = np.atleast_1d(y)
-        y = as_numpy(y)
+        y = as_rows(y)
         check_rows(stimuli.table, y)
         self.stimuli = stimuli
         self.rows = stimuli.design.stimuli

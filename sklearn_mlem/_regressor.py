@@ -23,7 +23,16 @@ from ._pairs.pairs import Pairs
 from ._pairs.predictor import ResponsePredictor
 from ._pairs.solvers import metric_matrix, solve
 from ._problem import Problem, Stimuli
-from ._validation import as_table, check_enough, check_option, check_rows, check_weights
+from ._validation import (
+    as_rows,
+    as_table,
+    check_enough,
+    check_option,
+    check_rows,
+    check_weights,
+    warn,
+)
+from .hf._repeats import check_held_out, check_repeats
 
 ALPHAS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4)
 
@@ -78,7 +87,7 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         self._features, self._responses = problem.stimuli.encoder, problem.encoder
         self.response_transformer_ = problem.encoder.transformer
         self.n_features_in_ = len(self.coef_)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(self._features.transformer, "feature_names_in_"):
             self.feature_names_in_ = self._features.transformer.feature_names_in_
         self._predictor = None
@@ -100,7 +109,9 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         table = as_table(X)
         design = self._features.design(table)
+        y = as_rows(y)
         check_rows(table, y)
+        check_held_out(self._responses.texts, y, warn)
         responses = self._responses.transform(y)
         check_rows(table, responses)
         check_enough(len(table), 2, "score")
@@ -419,7 +430,9 @@ class MLEMRegressorCV(BaseMLEM):
         self : MLEMRegressorCV
             The fitted model.
         """
-        return self._fit(self._problem(self._stimuli(X), y), groups)
+        stimuli = self._stimuli(X)
+        check_repeats(y, encode_groups(groups, stimuli.table.index), warn)
+        return self._fit(self._problem(stimuli, y), groups)
 
     def _fit(self, problem: Problem, groups: Any = None) -> Self:
         self.cv_scores_ = self._cross_validate(problem, problem.rows, groups)

@@ -74,6 +74,16 @@ def as_numpy(data: Any) -> Any:
     return (data.float() if half else data).numpy()
 
 
+def as_rows(y: Any) -> Any:
+    """y as something that has a length and can be cut into folds; texts stay texts."""
+    if hasattr(y, "pattern_descriptors"):  # rsatoolbox's RDMs
+        return DistanceMatrix(y)
+    y = as_numpy(y)
+    if y is None or hasattr(y, "__len__"):
+        return y
+    return np.atleast_1d(np.asarray(y))
+
+
 def as_table(X: Any) -> pd.DataFrame:
     """X as a DataFrame, with the type of each column as it was."""
     if isinstance(X, pd.DataFrame):
@@ -119,8 +129,6 @@ def check_responses(y: Any) -> Responses:
     """y as finite numbers of shape (n,) or (n, n_units), not copied if it can be."""
     if isinstance(y, DistanceMatrix):
         return y
-    if hasattr(y, "pattern_descriptors"):
-        return DistanceMatrix(y)
     if sparse.issparse(y):
         raise TypeError("Sparse responses are not supported. Use y.toarray().")
     if np.ma.is_masked(y):

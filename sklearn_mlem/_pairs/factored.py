@@ -154,7 +154,7 @@ class FactoredDesign(Design):
         atoms = atoms if self.is_dense else atoms.toarray()
         gram = self._mix.T @ atoms @ self._mix
         # A feature that is constant here cancels only up to rounding.
-        magnitude = np.vecdot(abs(self._mix), abs(atoms) @ abs(self._mix), axis=0)
+        magnitude = np.vecdot(abs(self._mix.T), abs(self._mix.T) @ abs(atoms))
         varies = gram.diagonal() > 1e-13 * magnitude
         gram *= np.outer(varies, varies)
         gram[0, 0] -= len(rows) if weights is None else weights @ weights

@@ -94,7 +94,7 @@ class Pairs:
         """Σ_j t² for each stimulus i."""
 
         def margins(t: np.ndarray, a: slice, b: slice) -> list:
-            return [(a, np.vecdot(t, t)), (b, np.vecdot(t, t, axis=0))]
+            return [(a, np.vecdot(t, t)), (b, np.einsum("ij,ij->j", t, t))]
 
         squares = np.zeros(len(self.design.stimuli))
         for sides in self._map_tiles(margins, self.design.stimuli):

@@ -17,7 +17,7 @@ from .._pairs.inference import false_discovery, sign_flips
 from .._pairs.moments import term_covariance
 from .._problem import check_varies
 from .._regressor import BaseMLEM
-from .._validation import as_numpy, check_count, check_order, warn
+from .._validation import as_numpy, as_rows, check_count, check_order, warn
 from .._wrappers import final_mlem
 from ._layers import map_layers, split_layers, stack_layers
 
@@ -226,6 +226,7 @@ def _importances(
 def _ceiling(mlem: BaseMLEM, groups: Any, subjects: dict[Any, Any]) -> pd.DataFrame:
     sources = []
     for y in subjects.values():
+        y = as_rows(y)
         rows = np.arange(len(y))
         encoder = ResponseEncoder(mlem.metric, mlem.target, mlem.response_transformer)
         responses = encoder.fit(y, rows)

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from ._distance_matrix import DistanceMatrix
-from ._features import SCALING, PairwiseFeatureTransformer
+from ._features import PairwiseFeatureTransformer, scalings
 from ._pairs.closed_form import make_pairs
 from ._pairs.design import Design
 from ._pairs.distances import (
@@ -94,9 +94,9 @@ class FeatureEncoder:
         for f, matrix in self.matrices.items():
             column, name = table.iloc[:, f], self.names[f]
             labels = matrix.to_frame().index if matrix.labels is None else matrix.labels
-            offset, scale = table.attrs.get(SCALING, {}).get(name, (0, 1))
-            if (offset, scale) != (0, 1) and pd.api.types.is_numeric_dtype(labels):
-                labels = (labels - offset) / scale  # as the transformer scaled them
+            if pd.api.types.is_numeric_dtype(labels):
+                for offset, scale in scalings(table, name):
+                    labels = (labels - offset) / scale
             codes = labels.get_indexer(column.to_numpy(dtype=object))
             if (unknown := (codes < 0) & column.notna().to_numpy()).any():
                 row = unknown.argmax()
@@ -124,7 +124,7 @@ class FeatureEncoder:
                         "distances in feature_distances."
                     )
                 continue
-            _, scale = table.attrs.get(SCALING, {}).get(name, (0, 1))
+            scale = np.prod([scale for _, scale in scalings(table, name)])
             steps = np.diff(feature.values) * self.transformer.data_range_[f] * scale
             if (abs(steps - 1) < 1e-6).all():
                 warn(

@@ -223,7 +223,7 @@ class Evaluation:
         self._check_explicit(pairs.design)
 
         def fit(k: int) -> FoldFit:
-            with quiet():
+            with quiet(), repeats_handled():
                 return self._clone_fit(k, y, mlem)
 
         fits = thread_map(fit, range(len(self.splits)), self.n_jobs)

@@ -13,12 +13,18 @@ from ._pairs.features import Categorical, Continuous, Feature
 from ._pairs.limits import check_explicit
 from ._validation import as_table, check_option, find_column, warn
 
-# Under this key, `attrs` of a transformed table maps each continuous column to its
-# offset and scale, so that numbers that were labels can still be recognised.
-SCALING = "sklearn_mlem_scaling"
+_SCALING = "sklearn_mlem_scaling"
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
+
+
+def scalings(table: pd.DataFrame, name: str) -> tuple[tuple[float, float], ...]:
+    """The offset and scale of each transformer that a column has been through.
+
+    They travel in `attrs`, so that numbers that were labels can still be recognised.
+    """
+    return table.attrs.get(_SCALING, {}).get(name, ())
 
 
 class PairwiseFeatureTransformer(  # type: ignore[call-arg]
@@ -112,14 +118,15 @@ class PairwiseFeatureTransformer(  # type: ignore[call-arg]
         columns, scaling = {}, {}
         for f, name in enumerate(self.get_feature_names_out()):
             feature, levels = self._encode_column(f, table.iloc[:, f])
+            scaling[name] = scalings(table, name)
             if isinstance(feature, Categorical):
                 categories = pd.Index(levels, tupleize_cols=False)
                 columns[name] = pd.Categorical.from_codes(feature.codes, categories)
             else:
                 columns[name] = feature.values
-                scaling[name] = float(self.data_min_[f]), float(self.data_range_[f])
+                scaling[name] += ((self.data_min_[f], self.data_range_[f]),)
         result = pd.DataFrame(columns, index=table.index)
-        result.attrs[SCALING] = scaling
+        result.attrs[_SCALING] = scaling
         return result
 
     def transform_pairs(self, X: ArrayLike) -> np.ndarray:

@@ -89,13 +89,13 @@ def test_an_error_names_its_layer():
 
 def test_work_on_the_features_is_done_once(monkeypatch):
     calls = []
+
+    def counted(method):
+        return lambda *args: calls.append(method) or method(*args)
+
     for name in ("__init__", "_gram", "stimulus_grams"):
-
-        def counted(*args, method=getattr(FactoredDesign, name)):
-            calls.append(method)
-            return method(*args)
-
-        monkeypatch.setattr(FactoredDesign, name, counted)
+        method = getattr(FactoredDesign, name)
+        monkeypatch.setattr(FactoredDesign, name, counted(method))
     analysis.layer_profile(X, LAYERS[:, :1], cv=FOLDS)
     one = len(calls)
     analysis.layer_profile(X, LAYERS, cv=FOLDS)
@@ -226,6 +226,8 @@ def test_noise_ceiling_matches_explicit_pairs_and_bounds_a_shared_pattern():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
 def test_a_dask_cluster_gives_the_same_and_gets_slices():
+    whole = LAYERS.nbytes
+
     class OwnSlice(TransformerMixin, BaseEstimator):
         def fit(self, y):
             return self
@@ -237,11 +239,12 @@ def test_a_dask_cluster_gives_the_same_and_gets_slices():
                 get_worker().n_calls = getattr(get_worker(), "n_calls", 0) + 1
             except ValueError:  # the first layer runs at home
                 return y
-            assert memoryview(y if y.base is None else y.base).nbytes <= 40 * 6 * 8
+            # y is a view of the message that brought it: half of LAYERS at most.
+            assert memoryview(y if y.base is None else y.base).nbytes < 0.6 * whole
             return y
 
     params = {"cv": FOLDS, "estimator": MLEMRegressor(response_transformer=OwnSlice())}
-    runs = [(analysis.layer_profile, LAYERS[:, :4]), (analysis.group_profile, SUBJECTS)]
+    runs = [(analysis.layer_profile, LAYERS), (analysis.group_profile, SUBJECTS)]
     expected = [function(X, y, cv=FOLDS) for function, y in runs]
     cluster = LocalCluster(
         n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None

@@ -11,15 +11,16 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 # Okabe and Ito's colours for colour-blind readers, without the faint yellow.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "^", "s", "D", "P", "X", "<", ">")
 _DASHES = ("-", "--", ":", "-.")
 GREY, PALE = "#555555", "#C8C8C8"
+_MAX_PANELS = 100
 
 # A name such as $a_b$ is text, not a formula.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -46,6 +47,11 @@ def heading(text: Any) -> Entry:
     return Line2D([], [], visible=False), text
 
 
+def note(text: str) -> Entry:
+    """A remark at the foot of a legend."""
+    return Line2D([], [], linestyle=""), f"\n{text}"
+
+
 def wrap(label: Any, width: int = 32) -> str:
     """A label as text, on several lines if it is long."""
     return "\n".join(textwrap.fill(line, width) for line in str(label).split("\n"))
@@ -69,6 +75,11 @@ class Canvas:
         legend: Sequence[Entry] = (),
         sharey: bool = False,
     ) -> None:
+        if n_panels > _MAX_PANELS:
+            raise ValueError(
+                f"The limit is {_MAX_PANELS} panels in a figure; got {n_panels}. Draw "
+                "a part of the layers or models at a time."
+            )
         self.owned, self.entries = ax is None, legend
         n_rows = math.ceil(n_panels / n_columns)
         self.n_columns = math.ceil(n_panels / n_rows)
@@ -112,18 +123,25 @@ class Canvas:
         for panel in self.axes[:: self.n_columns if self.owned else 1]:
             panel.set_ylabel(label)
 
-    def title(self, title: str | None, top: Axes | None = None) -> None:
-        """Put a title over all panels. `top` stands for a lone panel's upper part."""
+    def title(
+        self, title: str | None, top: Axes | None = None, *, above: bool = False
+    ) -> None:
+        """Put a title over all panels, and `above` the title of a lone one.
+
+        `top` stands for a lone panel's upper part.
+        """
         if title is None:
             return
         width = int(8 * self.figure.bbox.width / self.figure.dpi)
-        if len(self.axes) > 1:
+        if len(self.axes) > 1 or above:
             self.figure.suptitle(wrap(title, width), **PLAIN)
         else:
             (top or self.axes[0]).set_title(wrap(title, width * 3 // 4), **PLAIN)
 
-    def legend(self) -> Legend:
-        """Draw the legend to the right of the panels."""
+    def legend(self) -> Any:
+        """Draw the legend to the right of the panels, if it has any line."""
+        if not self.entries:
+            return None
         handles, labels = zip(*self.entries, strict=True)
         # Labels are filled in afterwards: matplotlib drops one that starts with "_".
         blank = ["-"] * len(labels)
@@ -138,6 +156,31 @@ class Canvas:
             weight = "normal" if handle.get_visible() else "bold"
             text.set(text=wrap(label), fontweight=weight, **PLAIN)
         return legend
+
+
+def panel_title(ax: Axes, title: Any) -> None:
+    """Name one panel among several."""
+    width = int(11 * ax.bbox.width / ax.figure.dpi)
+    ax.set_title(wrap(title, max(width, 24)), fontsize="medium", **PLAIN)
+
+
+def write_centred(ax: Axes, text: str) -> None:
+    """Say why a panel is empty."""
+    options: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": "small"}
+    ax.text(0.5, 0.5, text, color=GREY, transform=ax.transAxes, **options)
+
+
+def add_strip(ax: Axes, label: str) -> Axes:
+    """A low panel on top of `ax`, for a second measure of the same layers."""
+    # Its height is in inches: one that grew with `ax` would defeat the layout engine.
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
+    transform = blended_transform_factory(ax.transAxes, inches)
+    strip = ax.inset_axes(
+        (0, 0.18, 1, 0.7), transform=transform, sharex=ax, ylabel=label
+    )
+    strip.tick_params(bottom=False, labelbottom=False)
+    strip.spines[["top", "right", "bottom"]].set_visible(False)
+    return strip
 
 
 def set_labels(axis: Axis, positions: Any, labels: Sequence[Any]) -> None:
@@ -173,6 +216,10 @@ class LayerAxis:
                 f"among {self.layers.tolist()}. Give both analyses the same labels."
             )
         return self.x[found]
+
+    def align(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
+        """A table's row for each layer, in the axis's order; NaN if it has none."""
+        return table.set_axis(self.locate(table["layer"], name)).reindex(self.x)
 
     def draw(self, ax: Axes, label: str) -> None:
         """Tick and label the x axis."""

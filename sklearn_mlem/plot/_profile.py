@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from .._validation import check_count
 from ..analysis import layer_profile
 from ..analysis._tables import check_table
 from ._canvas import (
@@ -18,13 +17,15 @@ from ._canvas import (
     Canvas,
     Entry,
     LayerAxis,
+    add_strip,
     heading,
+    panel_title,
     set_labels,
     style,
     symbol,
     text_width,
-    wrap,
 )
+from ._choices import choose_features
 from ._scale import LogScale
 
 # The columns that can be drawn, with their axis label and their level of chance.
@@ -74,8 +75,8 @@ class ProfileDisplay:
         The panels.
     decoding_ax_ : Axes, ndarray of shape (n_models,) or None
         The panels of the AUC.
-    legend_ : Legend
-        The legend.
+    legend_ : Legend or None
+        The legend, if there is anything to explain.
     figure_ : Figure
         The figure.
 
@@ -161,7 +162,8 @@ class ProfileDisplay:
                 f"significance must be between 0 and 1; got {significance}."
             )
         table, measure = _tidy(self.profile, significance)
-        self.features_ = names = _choose(table, features, top)
+        peaks = table.groupby("feature", sort=False)["value"].max()
+        self.features_ = names = choose_features(peaks, features, top)
         ylabel, chance = _MEASURES[measure]
         shown = table[table["feature"].isin(names)]
         models = table["model"].unique().tolist()
@@ -192,8 +194,7 @@ class ProfileDisplay:
                 rows = decoding[decoding["model"] == model]
                 strips.append(_draw_decoding(panel, rows, names, layers))
             if len(models) > 1:
-                upper = strips[-1] if strips else panel
-                upper.set_title(wrap(model, 42), fontsize="medium", **PLAIN)
+                panel_title(strips[-1] if strips else panel, model)
         if scale is not None:
             for panel in canvas.axes:
                 scale.draw(panel)
@@ -242,29 +243,19 @@ def _tidy(profile: pd.DataFrame, significance: float) -> tuple[pd.DataFrame, str
     return table, measure
 
 
-def _choose(table: pd.DataFrame, features: Any, top: int | None) -> list[Any]:
-    peaks = table.groupby("feature", sort=False)["value"].max()
-    if features is None:
-        if top is not None:
-            check_count("top", top)
-        return peaks.sort_values(ascending=False, kind="stable").index[:top].tolist()
-    names = [features] if isinstance(features, str) else list(dict.fromkeys(features))
-    if not names or any(name not in peaks.index for name in names):
-        raise ValueError(f"features must be among {peaks.index.tolist()}; got {names}.")
-    return names
-
-
 def _match(decoding: pd.DataFrame, models: list[Any]) -> pd.DataFrame:
     """The decoding table, with the model of each row."""
     check_table(decoding, "decoding", ["layer", "feature", "auc"], "decoding_profile")
-    if len(models) > 1:
-        check_table(decoding, "decoding", ["model"], "decoding_profile, for each model")
     table, _ = _tidy(decoding.drop(columns="importance", errors="ignore"), 0.05)
-    return (
-        table.assign(model=models[0])
-        if table["model"].nunique() == len(models) == 1
-        else table
-    )
+    found = table["model"].unique().tolist()
+    if len(found) == len(models) == 1 and "" in (*found, *models):
+        return table.assign(model=models[0])
+    if not set(found) <= set(models):
+        raise ValueError(
+            f"decoding is of the models {found}, but profile is of {models}. Give both "
+            "tables the same 'model' column."
+        )
+    return table
 
 
 def _series_entries(profile: pd.DataFrame, names: list[Any], total: int) -> list[Entry]:
@@ -295,12 +286,9 @@ def _key_entries(
     if shown["high"].notna().any():
         band = "± 1 SD over " + ("subjects" if "pvalue_fwer" in profile else "folds")
         if "ci_high" in profile:
-            level_text = (
-                f"{profile.attrs['confidence'] * 100:g}% "
-                if "confidence" in profile.attrs
-                else ""
-            )
-            band = f"{level_text}confidence interval"
+            band = "confidence interval"
+            if "confidence" in profile.attrs:
+                band = f"{100 * profile.attrs['confidence']:g}% {band}"
             band += "\nover models" * ("n_models" in profile)
         entries.append((Patch(color=GREY, alpha=0.25, linewidth=0), band))
     if (
@@ -315,10 +303,7 @@ def _key_entries(
 
 
 def _series(rows: pd.DataFrame, name: Any, layers: LayerAxis) -> pd.DataFrame:
-    """One feature's row for each layer, in the order of the axis."""
-    rows = rows[rows["feature"] == name].reset_index(drop=True)
-    rows.index = pd.Index(layers.locate(rows["layer"], "decoding"))
-    return rows.reindex(layers.x)
+    return layers.align(rows[rows["feature"] == name], "decoding")
 
 
 def _draw_panel(
@@ -391,7 +376,7 @@ def _draw_series(
 def _draw_decoding(
     ax: Axes, rows: pd.DataFrame, names: list[Any], layers: LayerAxis
 ) -> Axes:
-    strip = ax.inset_axes((0, 1.06, 1, 0.24), sharex=ax)
+    strip = add_strip(ax, "Decoding\nAUC")
     for k, name in enumerate(names):
         auc = _series(rows, name, layers)["value"].to_numpy(float)
         # Side by side, or features at ceiling would hide each other.
@@ -400,7 +385,5 @@ def _draw_decoding(
         strip.plot(x if len(x) > 1 else [k], auc, lw=0.8, markersize=size, **style(k))
     strip.axhline(0.5, color=GREY, linewidth=0.6)
     lowest = np.fmin(0.5, rows.loc[rows["feature"].isin(names), "value"].min())
-    strip.set(ylim=(lowest - 0.06, 1.08), yticks=[0.5, 0.75, 1], ylabel="Decoding\nAUC")
-    strip.tick_params(bottom=False, labelbottom=False)
-    strip.spines[["top", "right", "bottom"]].set_visible(False)
+    strip.set(ylim=(lowest - 0.06, 1.08), yticks=[0.5, 0.75, 1])
     return strip

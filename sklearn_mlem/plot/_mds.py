@@ -1,0 +1,212 @@
+"""Maps of the stimuli, marked by up to three features."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import to_rgba_array
+from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
+
+from .._validation import as_table
+from ..analysis._tables import check_table, check_unique
+from ._canvas import (
+    COLORS,
+    MARKERS,
+    Canvas,
+    Entry,
+    heading,
+    note,
+    panel_title,
+    symbol,
+    write_centred,
+)
+from ._choices import by_layer, choose
+
+_HUES = to_rgba_array(COLORS[:-1])[:, :3]  # black has no shades
+_NEUTRAL = np.full(3, 0.45)
+_MAX_LEVELS = (len(MARKERS), len(_HUES), 10)
+
+
+class MDSDisplay:
+    """The stimuli in a plane, marked by their features: Figures 3B, 3D and C.1.
+
+    The legend says so if the map shows a sample, and each panel gives its stress.
+
+    Parameters
+    ----------
+    embedding : DataFrame
+        From :func:`~sklearn_mlem.analysis.mds_embedding`.
+    features : array-like of shape (n_stimuli,) or (n_stimuli, n_marked)
+        One to three features of all the stimuli, the most important first. They set
+        the marker, the colour and the shade; a lone one sets marker and colour.
+        There are 8 markers, 6 colours and 10 shades. With more values than that,
+        numbers are cut at their quartiles, and the rarest levels share a mark.
+
+    Attributes
+    ----------
+    scatters_ : list of list of PathCollection
+        For each panel, the points of each level of the first feature.
+    ax_ : Axes, or ndarray of shape (n_layers,)
+        The panels.
+    legend_ : Legend
+        The legend.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn_mlem.analysis import mds_embedding
+    >>> from sklearn_mlem.datasets import make_mlem
+    >>> from sklearn_mlem.plot import MDSDisplay
+    >>> data = make_mlem(n_features=3, weights=[90, 30, 10], random_state=0)
+    >>> display = MDSDisplay(mds_embedding(data.responses), data.features).plot()
+    >>> [len(points.get_offsets()) for points in display.scatters_[0]]
+    [100, 100]
+    """
+
+    def __init__(self, embedding: pd.DataFrame, features: ArrayLike) -> None:
+        self.embedding = embedding
+        self.features = features
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        layers: Sequence[Any] | None = None,
+        title: str | None = None,
+    ) -> Self:
+        """Draw a map for each layer.
+
+        Parameters
+        ----------
+        ax : Axes or array-like of shape (n_layers,), default=None
+            Where to draw. By default, in a new figure.
+        layers : list, default=None
+            The layers to draw, at most 100. By default, all.
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : MDSDisplay
+            The display, with its artists.
+        """
+        columns = ["layer", "stimulus", "x", "y", "stress", "n_stimuli"]
+        check_table(self.embedding, "embedding", columns, "mds_embedding")
+        check_unique(self.embedding, "embedding", columns[:2])
+        maps = by_layer(self.embedding)
+        layers = choose("layers", layers, list(maps))
+        table = _check_features(self.features, self.embedding["n_stimuli"].iloc[0])
+        markers, colors, entries = _marks(table)
+        if (n_shown := max(len(maps[layer]) for layer in layers)) < len(table):
+            entries.append(
+                note(f"A random sample: {n_shown:,} of {len(table):,} stimuli")
+            )
+
+        side = 4.8 if len(layers) == 1 else 3.2 if len(layers) <= 6 else 2.5
+        n_columns = 3 if len(layers) in (5, 6, 9) else 4
+        canvas = Canvas(
+            ax, (side, side), len(layers), n_columns=n_columns, legend=entries
+        )
+        size = np.clip(600 * side**2 / n_shown, 5, 36)
+        self.scatters_ = []
+        for layer, panel in zip(layers, canvas.axes, strict=True):
+            # In table order, the last level would cover the others.
+            points = maps[layer].dropna(subset="x").sample(frac=1, random_state=0)
+            rows = points["stimulus"].to_numpy(int)
+            self.scatters_.append(
+                [
+                    panel.scatter(
+                        *points.loc[markers[rows] == k, ["x", "y"]].to_numpy().T,
+                        s=size,
+                        c=colors[rows[markers[rows] == k]],
+                        marker=MARKERS[k],
+                        linewidths=0,
+                    )
+                    for k in np.unique(markers[rows])
+                ]
+            )
+            if points.empty:
+                write_centred(panel, "no result")
+            stress = f" (stress {points['stress'].mean():.2f})" * (not points.empty)
+            panel_title(panel, f"Layer {layer}{stress}")
+            panel.set(xticks=[], yticks=[])
+            panel.set_aspect("equal", adjustable="datalim")
+            panel.spines[:].set(visible=True, color="0.8")
+        canvas.title(title, above=True)
+        self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
+        return self
+
+
+def _check_features(features: Any, n_stimuli: int) -> pd.DataFrame:
+    one = not hasattr(features, "columns") and np.ndim(features) == 1
+    table = pd.Series(features).to_frame() if one else as_table(features)
+    if len(table) != n_stimuli:
+        raise ValueError(
+            f"features must have a row for each of the {n_stimuli} stimuli, sampled or "
+            f"not; got {len(table)}."
+        )
+    if table.shape[1] > 3:
+        raise ValueError(
+            f"A map can be marked by 3 features; got {table.shape[1]}. Pass "
+            "features[[first, second, third]]; hierarchy_profile gives their order."
+        )
+    return table
+
+
+def _levels(column: pd.Series, most: int) -> tuple[np.ndarray, list[Any]]:
+    """A code under `most` for each stimulus, and the name of each code."""
+    room = most - column.hasnans
+    if column.nunique() > room and pd.api.types.is_numeric_dtype(column):
+        edges = np.unique(np.quantile(column.dropna().astype(float), np.arange(5) / 4))
+        bins = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
+        column = pd.cut(
+            column.astype(float), edges, include_lowest=True, labels=bins, ordered=False
+        )
+    values = pd.Categorical(column).remove_unused_categories()
+    codes, names = values.codes.astype(int), values.categories.tolist()
+    if len(names) > room:
+        counts = np.bincount(codes[codes >= 0])
+        kept = np.sort(np.argsort(-counts, kind="stable")[: room - 1])
+        position = np.full(len(names), len(kept))
+        position[kept] = np.arange(len(kept))
+        codes = np.where(codes < 0, -1, position[codes])
+        names = [*(names[k] for k in kept), f"({len(names) - len(kept)} others)"]
+    if column.hasnans:
+        return np.where(codes < 0, len(names), codes), [*names, "(missing)"]
+    return codes, names
+
+
+def _shade(colors: np.ndarray, codes: np.ndarray, n_levels: int) -> np.ndarray:
+    """Mix the first levels with black, and the last with white."""
+    darkest, lightest = (-0.3, 0.45) if n_levels < 4 else (-0.6, 0.7)
+    amount = np.linspace(darkest, lightest, n_levels)[codes, None]
+    return colors * (1 - abs(amount)) + np.maximum(amount, 0)
+
+
+def _marks(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, list[Entry]]:
+    """Each stimulus's marker and colour, and the legend that explains them."""
+    titles = table.columns.tolist()
+    limits = _MAX_LEVELS if len(titles) > 1 else _MAX_LEVELS[1:]
+    found = [_levels(table.iloc[:, f], limits[f]) for f in range(len(titles))]
+    markers, names = found[0]
+    entries: list[Entry] = [heading(titles[0])]
+    for k, name in enumerate(names):
+        entries.append((symbol(MARKERS[k], _NEUTRAL if found[1:] else _HUES[k]), name))
+    if not found[1:]:
+        return markers, _HUES[markers], entries
+
+    codes, names = found[1]
+    colors = _HUES[codes]
+    entries.append(heading(titles[1]))
+    entries += [(Patch(color=_HUES[k]), name) for k, name in enumerate(names)]
+    if found[2:]:
+        codes, names = found[2]
+        colors = _shade(colors, codes, len(names))
+        greys = _shade(_NEUTRAL, np.arange(len(names)), len(names))
+        entries.append(heading(titles[2]))
+        entries += [(Patch(color=greys[k]), name) for k, name in enumerate(names)]
+    return markers, colors, entries

@@ -13,7 +13,7 @@ from ..hf import HFActivationExtractor
 from ..hf._estimator import Runtime, open_runtime
 from ..hf._inputs import is_integer, read_texts
 from ..hf._install import require
-from ..hf._tokens import tokenize
+from ..hf._tokens import Tokens, tokenize
 from . import _text_metrics as metrics
 from ._tables import check_table
 
@@ -77,7 +77,7 @@ def reverse_dictionary(
     words = read_texts(entries["word"], "word")
     require("behavior", "jiwer", "rouge_score")
     runtime = _open(model, revision, device, dtype, batch_size)
-    embedder = _embedder(embedding_model, device)
+    embedder = _embedder(embedding_model, device, words, "word")
     beams = _generate(runtime, prompts, n_candidates, max_new_tokens, verbose)
 
     predictions = [answers[0] for answers in beams]
@@ -149,7 +149,7 @@ def definition_modelling(
     references = _references(entries, "definition")
     require("behavior", "rouge_score")
     runtime = _open(model, revision, device, dtype, batch_size)
-    embedder = _embedder(embedding_model, device)
+    embedder = _embedder(embedding_model, device, references, "definition")
     predictions = [
         a[0] for a in _generate(runtime, prompts, 1, max_new_tokens, verbose)
     ]
@@ -214,6 +214,8 @@ def exemplification(
     runtime = _open(model, revision, device, dtype, batch_size)
     judge = open_runtime(causal_model, device=device, batch_size=batch_size)
     judge.checkpoint.require_head("causal", "Perplexity", "causal_model")
+    # A long example shows now, not after the long generation.
+    _tokenize(judge, references, "example")
     predictions = [
         a[0] for a in _generate(runtime, prompts, 1, max_new_tokens, verbose)
     ]
@@ -231,8 +233,10 @@ def _check_count(name: str, value: Any) -> None:
 
 def _prompts(prompt: str, entries: pd.DataFrame, reference: str) -> list[str]:
     check_table(entries, "entries", [reference])
-    parts = Formatter().parse(prompt) if isinstance(prompt, str) else ()
-    fields = [field for _, field, _, _ in parts if field is not None]
+    try:
+        fields = [f for _, f, _, _ in Formatter().parse(prompt) if f is not None]
+    except (TypeError, ValueError):
+        fields = []
     if not fields or not set(fields) <= set(entries.columns):
         raise ValueError(
             f"prompt must name columns of entries in braces; got {prompt!r}, and the "
@@ -262,11 +266,21 @@ def _open(
     return runtime
 
 
-def _embedder(model: Any, device: Any) -> HFActivationExtractor | None:
+def _tokenize(runtime: Runtime, texts: Sequence[str | None], name: str) -> list[Tokens]:
+    # A stand-in for each gap keeps the row numbers of any error right.
+    filled = [text or "." for text in texts]
+    causal = runtime.checkpoint.family == "decoder"
+    return tokenize(runtime.checkpoint, filled, name=name, special_tokens=not causal)
+
+
+def _embedder(
+    model: Any, device: Any, references: Sequence[str | None], name: str
+) -> HFActivationExtractor | None:
     if model is None:
         return None
-    # Fitting finds a wrong name now, rather than after the long generation.
-    return HFActivationExtractor(model, pooling="mean", device=device).fit(["a"])
+    # A wrong name or a long reference shows now, not after the long generation.
+    _tokenize(open_runtime(model, device=device), references, name)
+    return HFActivationExtractor(model, pooling="mean", device=device)
 
 
 def _similarity(
@@ -296,9 +310,7 @@ def _perplexity(
 ) -> np.ndarray:
     from ..hf._language import token_log_probabilities
 
-    # A stand-in for each gap keeps the row numbers of any error right.
-    filled = [text or "." for text in texts]
-    tokens = tokenize(judge.checkpoint, filled, name=name, special_tokens=False)
+    tokens = _tokenize(judge, texts, name)
     scores = token_log_probabilities(judge, tokens, "causal", verbose)
     perplexity = np.exp([-logp.mean() for logp in scores])
     return np.where([bool(text) for text in texts], perplexity, np.nan)

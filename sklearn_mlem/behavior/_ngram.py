@@ -4,11 +4,9 @@ import unicodedata
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ..hf._estimator import check_flag
+from ..hf._estimator import TextEstimator, check_flag
 from ..hf._inputs import is_integer, read_texts
 from ..hf._install import require
 from ._surprisal import ScoredText, SurprisalMixin, word_spans
@@ -17,7 +15,7 @@ from ._surprisal import ScoredText, SurprisalMixin, word_spans
 _START = "<s>"
 
 
-class NGramScorer(SurprisalMixin, BaseEstimator):
+class NGramScorer(SurprisalMixin, TextEstimator):
     """Score texts with an n-gram model of your own corpus.
 
     The model is NLTK's, with interpolated Witten-Bell smoothing. Its tokens are words
@@ -104,9 +102,3 @@ class NGramScorer(SurprisalMixin, BaseEstimator):
             tokens = self.model_.vocab.lookup(words[1:])
             scored.append(ScoredText(tokens, word_spans(text), np.log(probabilities)))
         return scored
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.string = True
-        tags.input_tags.one_d_array = True
-        return tags

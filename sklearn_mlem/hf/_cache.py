@@ -6,6 +6,7 @@ needs a new version, in a folder of its own.
 
 import hashlib
 import json
+import math
 import os
 import re
 import uuid
@@ -19,7 +20,6 @@ from typing import Any
 import numpy as np
 
 from ._pooling import Stimulus
-from ._tokens import length_class
 
 VERSION = 1
 
@@ -135,7 +135,8 @@ class ActivationCache:
 
         groups = defaultdict(list)
         for stimulus in stimuli:
-            groups[length_class(len(stimulus.ids))].append(stimulus)
+            # Lengths within 10% of each other, which batch well.
+            groups[int(math.log(len(stimulus.ids), 1.1))].append(stimulus)
         self.folder.mkdir(parents=True, exist_ok=True)
         for timeout in (0, -1):
             for group in sorted(groups, reverse=True):

@@ -189,6 +189,9 @@ def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoin
     options: dict[str, Any] = {"revision": commit, "trust_remote_code": trust}
     with loading(name):
         config = transformers.AutoConfig.from_pretrained(name, **options)
+    if not hasattr(config.get_text_config(), "vocab_size"):
+        raise not_a_text_model(name)
+    with loading(name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or (
         # Without its files, transformers makes up a tokenizer that knows no words.
@@ -199,6 +202,14 @@ def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoin
             "tokenizer beside it with save_pretrained."
         )
     return Checkpoint(name, config, tokenizer, commit, trust)
+
+
+def not_a_text_model(name: str) -> ValueError:
+    """The error for a model of images or sound."""
+    return ValueError(
+        f"model {name!r} does not read text. Compute its activations with "
+        "transformers, and pass them as the responses."
+    )
 
 
 @contextmanager

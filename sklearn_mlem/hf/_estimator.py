@@ -1,10 +1,11 @@
 """What the estimators around a Hugging Face model have in common."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
 
 from ._install import require
 from ._tokens import check_batch_size
@@ -49,7 +50,20 @@ def open_runtime(
     return Runtime(checkpoint, resolve_device(device, checkpoint), dtype, batch_size)
 
 
-class ModelEstimator(BaseEstimator):
+class TextEstimator(BaseEstimator):
+    """Base of the estimators whose X is texts."""
+
+    # scikit-learn takes any argument that is not named X or y for metadata.
+    __metadata_request__fit: ClassVar = {"texts": UNUSED}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        return tags
+
+
+class ModelEstimator(TextEstimator):
     """Base of the estimators that read texts with a model and learn nothing."""
 
     model: Any
@@ -78,6 +92,4 @@ class ModelEstimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
-        tags.input_tags.string = True
-        tags.input_tags.one_d_array = True
         return tags

@@ -1,14 +1,15 @@
 """The transformer from texts to activations."""
 
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence, Sized
 from contextlib import closing
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
 from tqdm import tqdm
 
 from ._cache import ActivationCache, Entry, cache_folder
@@ -86,6 +87,8 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
     (1, 13, 768)
     """
 
+    __metadata_request__transform: ClassVar = {"texts": UNUSED}
+
     def __init__(
         self,
         model: Any = "google-bert/bert-base-uncased",
@@ -143,7 +146,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         self.cache_folder_ = cache_folder(self.cache)
         return self
 
-    def transform(self, texts: Any) -> np.ndarray:
+    def transform(self, texts: Any, /) -> np.ndarray:
         """Return the activations at `layer`.
 
         Parameters
@@ -181,7 +184,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         runtime, _, stimuli = self._prepare(texts)
         if layers is None:
             layers = range(runtime.checkpoint.n_layers + 1)
-        if np.ndim(layers) != 1 or len(layers) == 0:
+        if not isinstance(layers, Sized) or len(layers) == 0:
             raise ValueError(f"layers must be a list of layers; got {layers!r}.")
         layers = [_check_layer(layer, runtime) for layer in layers]
         if not hasattr(self, "pooling_"):

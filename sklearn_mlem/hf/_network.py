@@ -4,14 +4,14 @@ import copy
 import hashlib
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import torch
 import transformers
 
-from ._checkpoint import Checkpoint, loading
+from ._checkpoint import Checkpoint, loading, not_a_text_model
 from ._inputs import check_choice
 from ._tokens import Tokens
 
@@ -80,6 +80,9 @@ def get_network(
 
 
 def _trunk(model: Any) -> Any:
+    # A model of speech has a tokenizer too, for what it writes.
+    if model.main_input_name != "input_ids":
+        raise not_a_text_model(model.name_or_path or type(model).__name__)
     return model.get_encoder() if model.config.is_encoder_decoder else model.base_model
 
 
@@ -89,8 +92,6 @@ def _pretrained(checkpoint: Checkpoint, head: str, dtype: torch.dtype) -> Any:
             checkpoint.name,
             revision=checkpoint.revision,
             trust_remote_code=checkpoint.trust_remote_code,
-            # The other format is a pickle, which is never read from a user's folder.
-            use_safetensors=None if checkpoint.revision else True,
             dtype=dtype,
             output_loading_info=True,
         )
@@ -130,10 +131,18 @@ def _twin(model: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
         if placed is not tensor and isinstance(tensor, torch.nn.Parameter):
             placed = torch.nn.Parameter(placed.detach(), requires_grad=False)
         shared[id(tensor)] = placed
-    for module in model.modules():
-        for hooks in (module._forward_hooks, module._forward_pre_hooks):
-            shared.update({id(hook): hook for hook in hooks.values()})
+    shared.update({id(hook): hook for hook in _hooks(model)})
     return copy.deepcopy(model, shared).eval()
+
+
+def _hooks(model: Any) -> Iterator[Any]:
+    for module in model.modules():
+        yield from module._forward_hooks.values()
+        yield from module._forward_pre_hooks.values()
+
+
+def _package(function: Any) -> str:
+    return str(function.__module__).partition(".")[0]
 
 
 def fingerprint(
@@ -143,7 +152,14 @@ def fingerprint(
     if checkpoint.revision is not None and seed is None:
         # A commit never changes, so a warm cache need not load any weights.
         weights = f"commit {checkpoint.revision}"
+        weights += " with its code" * checkpoint.trust_remote_code
     elif checkpoint.loaded is not None and seed is None:
+        # transformers leaves hooks of its own, which only record.
+        if any(_package(hook) != "transformers" for hook in _hooks(checkpoint.loaded)):
+            raise ValueError(
+                "The model has forward hooks, and the cache cannot know what they "
+                "change. Pass cache=False, or remove them."
+            )
         # It may have been trained since the last call.
         weights = _digest(_trunk(checkpoint.loaded))
     else:

@@ -1,7 +1,6 @@
 """Tokenising texts, and sorting them into batches."""
 
-import math
-from collections import defaultdict
+import threading
 from collections.abc import Iterator, Sequence
 from reprlib import repr as brief
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +9,9 @@ from ._inputs import RowError, Span, is_integer
 
 if TYPE_CHECKING:
     from ._checkpoint import Checkpoint
+
+# A tokenizer keeps its truncation as state, and clones in threads share a tokenizer.
+_tokenizer_lock = threading.Lock()
 
 
 class Tokens(NamedTuple):
@@ -38,16 +40,17 @@ def tokenize(
     limit = checkpoint.max_tokens
     truncate = truncate and limit is not None
     fast = tokenizer.is_fast
-    encoded = tokenizer(
-        list(texts),
-        add_special_tokens=special_tokens,
-        truncation=truncate,
-        max_length=limit if truncate else None,
-        return_attention_mask=False,
-        return_special_tokens_mask=True,
-        return_offsets_mapping=fast,
-        verbose=False,
-    )
+    with _tokenizer_lock:
+        encoded = tokenizer(
+            list(texts),
+            add_special_tokens=special_tokens,
+            truncation=truncate,
+            max_length=limit if truncate else None,
+            return_attention_mask=False,
+            return_special_tokens_mask=True,
+            return_offsets_mapping=fast,
+            verbose=False,
+        )
     result = []
     for row, ids in enumerate(encoded["input_ids"]):
         if limit is not None and len(ids) > limit:
@@ -95,11 +98,6 @@ def check_batch_size(batch_size: int | str) -> None:
         )
 
 
-def length_class(n_tokens: int) -> int:
-    """A number that is shared by lengths within 10% of each other."""
-    return int(math.log(n_tokens, 1.1))
-
-
 def batches(
     lengths: Sequence[int], batch_size: int | str, device_type: str, cost: int = 1
 ) -> Iterator[list[int]]:
@@ -107,14 +105,17 @@ def batches(
 
     `cost` is the memory that a token takes, in multiples of the usual.
     """
-    budget = (2048 if device_type == "cpu" else 8192) // cost
-    classes = defaultdict(list)
+    # Padding is accepted while it costs less than starting another pass would.
+    max_tokens, max_padding = (2048, 64) if device_type == "cpu" else (8192, 1024)
     # The longest come first, so that a lack of memory shows at once.
-    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-        classes[length_class(lengths[index])].append(index)
-    for members in classes.values():
-        size = max(1, budget // lengths[members[0]])
-        if batch_size != "auto":
-            size = min(size, int(batch_size))
-        for start in range(0, len(members), size):
-            yield members[start : start + size]
+    first, *rest = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    batch, padding = [first], 0
+    for index in rest:
+        width = lengths[batch[0]]
+        padding += width - lengths[index]
+        full = len(batch) == batch_size or (len(batch) + 1) * width * cost > max_tokens
+        if full or padding > max_padding:
+            yield batch
+            batch, padding = [], 0
+        batch.append(index)
+    yield batch

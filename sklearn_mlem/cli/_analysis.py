@@ -31,10 +31,16 @@ def analysis_options(args: Namespace, data: Bunch) -> dict[str, Any]:
     else:
         estimator = MLEMRegressor(target=args.target or "squared", **settings)
     # Too many features, or too few stimuli for the folds, are refused here.
-    Evaluation(estimator, data.features, data.groups, cv=args.cv)
+    folds = Evaluation(
+        estimator,
+        data.features,
+        data.groups,
+        cv=args.cv,
+        random_state=args.random_state,
+    ).splits
     return {
         "estimator": estimator,
-        "cv": args.cv,
+        "cv": folds,
         "groups": data.groups,
         "n_jobs": args.n_jobs,
         "random_state": args.random_state,

@@ -14,7 +14,7 @@ from ..datasets._table import name_key
 from ..hf._inputs import RowError
 from ..plot import PairAccuracyDisplay
 from ._console import print_rows
-from ._results import Results
+from ._results import Results, stack_models
 from ._sources import model_options
 from ._stimuli import find_columns
 from ._wording import count
@@ -61,11 +61,11 @@ def run(args: Namespace, warned: list[str]) -> None:
 
     accuracies = {name: accuracy(by) for name, by in groupings.items()}
     for name, tables in accuracies.items():
-        results.add_table(name, _stack(tables))
+        results.add_table(name, stack_models(tables))
         title = None if args.model[1:] else args.model[0]
-        display = PairAccuracyDisplay(_stack(tables)).plot(title=title)
+        display = PairAccuracyDisplay(stack_models(tables)).plot(title=title)
         results.add_figure(name, display.figure_)
-    results.add_table("pairs_scores", _stack(scored))
+    results.add_table("pairs_scores", stack_models(scored))
     facts = [facts for _, facts in scorers.values()]
     results.write(results.settings(warned, sources=facts, by=groupings))
 
@@ -121,12 +121,6 @@ def _open(name: str, args: Namespace) -> tuple[Scorer, dict[str, Any]]:
         score = partial(masked_agreement, options.pop("model"), **options)
         return score, facts | {"method": "masked"}
     return partial(score_pairs, scorer), facts
-
-
-def _stack(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """One table, with a first column `model` if there are several."""
-    table = pd.concat(tables, names=["model"]).reset_index("model")
-    return table.drop(columns=[] if len(tables) > 1 else "model").reset_index(drop=True)
 
 
 def _print_accuracy(tables: list[pd.DataFrame]) -> None:

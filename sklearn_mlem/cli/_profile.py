@@ -1,6 +1,7 @@
 """``sklearn-mlem profile``: the importance of each feature at each layer."""
 
 from argparse import Namespace
+from typing import Any
 
 import pandas as pd
 
@@ -9,7 +10,7 @@ from ..analysis import layer_profile
 from ..plot import ProfileDisplay
 from ._analysis import SIGNIFICANCE, analysis_options, peaks
 from ._console import print_rows
-from ._results import Results
+from ._results import Results, stack_models
 from ._sources import open_sources, warn_of_dominant_units
 from ._stimuli import find_columns, load_stimuli, print_stimuli, treatments
 from ._wording import count, runs, span
@@ -34,10 +35,11 @@ def run(args: Namespace, warned: list[str]) -> None:
         if not args.standardize:
             warn_of_dominant_units(source.name, responses)
         del responses  # before the next model's are made
-    table = pd.concat(profiles, names=["model"]).reset_index("model")
 
-    results.add_table("profile", table if sources[1:] else profiles[source.name])
-    display = ProfileDisplay(table).plot(top=args.top, log=not args.linear)
+    table = stack_models(profiles)
+    results.add_table("profile", table)
+    title = None if sources[1:] else sources[0].name
+    display = ProfileDisplay(table).plot(top=args.top, log=not args.linear, title=title)
     results.add_figure("profile", display.figure_)
     facts = [source.facts() for source in sources]
     results.write(results.settings(warned, sources=facts, columns=treatments(data)))
@@ -56,16 +58,20 @@ def _feature_groups(args: Namespace, features: pd.DataFrame) -> dict[str, list[s
     return groups
 
 
+def ranking(profile: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
+    """A header, and a row for each feature in the order of its peak importance."""
+    significant = f"significant at (FDR < {SIGNIFICANCE})"
+    return ["feature", "peak importance", "at layer", significant], [
+        [row.Index, f"{row.importance:.4f}", row.layer, runs(row.significant) or "none"]
+        for row in peaks(profile).itertuples()
+    ]
+
+
 def print_ranking(name: str, profile: pd.DataFrame) -> None:
-    """Print the features in the order of their peak importance."""
-    best = peaks(profile)
+    """Print the fit, and the leading features."""
     layers = count(profile["layer"].nunique(), "layer")
     print(f"\n{name}, {layers}: held-out R² {span(profile['score'])}")
-    significant = f"significant at (FDR < {SIGNIFICANCE})"
-    rows = [
-        (row.Index, f"{row.importance: .4f}", row.layer, runs(row.significant) or "-")
-        for row in best.head(_N_PRINTED).itertuples()
-    ]
-    print_rows([("feature", "peak importance", "at layer", significant), *rows])
-    if len(best) > _N_PRINTED:
-        print(f"  and {len(best) - _N_PRINTED} more in the table")
+    header, rows = ranking(profile)
+    print_rows([header, *rows[:_N_PRINTED]])
+    if len(rows) > _N_PRINTED:
+        print(f"  and {len(rows) - _N_PRINTED} more in the table")

@@ -68,8 +68,10 @@ class Results:
     def add_table(self, name: str, table: pd.DataFrame) -> None:
         """Keep a table as CSV, in which text stays text for a spreadsheet."""
         table = table.rename(columns=_escape)
-        for column in table.select_dtypes(exclude=["number", "bool"]):
-            table[column] = pd.Series(map(_escape, table[column]), table.index, object)
+        for position, (_, column) in enumerate(table.items()):
+            if not pd.api.types.is_numeric_dtype(column):
+                cells = pd.Series(map(_escape, column), table.index, object)
+                table.isetitem(position, cells)
         text = table.to_csv(index=False, lineterminator="\n")
         self.files[f"{name}.csv"] = text.encode(errors="backslashreplace")
 
@@ -96,11 +98,11 @@ class Results:
             **facts,
             "warnings": warned,
             "versions": versions | {name: version(name) for name in libraries},
-            "files": list(self.files),
         }
 
     def write(self, settings: dict[str, Any]) -> None:
         """Replace earlier results only when all the new ones are on the disk."""
+        settings = settings | {"files": list(self.files)}
         record = json.dumps(settings, indent=2, default=str) + "\n"
         files = self.files | {f"{self.args.command}_settings.json": record.encode()}
         with _writing(self.folder):
@@ -116,6 +118,12 @@ class Results:
                         Path(staging, name).replace(self.folder / name)
         if stale := [path.name for path in self._earlier() if path.name not in files]:
             warn(f"{self.folder} still has {listing(stale)}, not from this run.")
+
+
+def stack_models(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table, with a first column `model` if there are several."""
+    table = pd.concat(tables, names=["model"]).reset_index("model")
+    return table.drop(columns=[] if len(tables) > 1 else "model").reset_index(drop=True)
 
 
 def _escape(cell: Any) -> Any:

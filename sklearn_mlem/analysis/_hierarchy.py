@@ -42,7 +42,9 @@ def hierarchy_profile(
     One also agrees with it on the feature of level k, and one does not. The nesting
     is the chance that the first is the nearer, averaged over stimuli. It is 0.5 if
     the feature does not cluster, and 1 at every level only if the clusters form a
-    tree in this order, with no overlap.
+    tree in this order, with no overlap. Three equally strong binary features, which
+    form a cube and no tree, reach about 0.8 in any order: to tell the two apart,
+    compare with the reversed ``order``.
 
     Parameters
     ----------
@@ -150,7 +152,7 @@ def _layer_table(
             1
         ].ravel()
     columns = {"level": 1 + np.arange(len(order)), "feature": order, "nesting": nesting}
-    return pd.DataFrame(columns).assign(hierarchy=np.fmin.reduce(nesting))
+    return pd.DataFrame(columns).assign(hierarchy=pd.Series(nesting).min())
 
 
 def _shares(

@@ -78,7 +78,10 @@ def model_profile(
     extractors = _extractors(models)
     if layers is not None and (np.ndim(layers) != 1 or not len(layers)):
         raise ValueError(f"layers must be a list of layers; got {layers!r}.")
-    options = {"conditional": conditional, "feature_groups": feature_groups}
+    options: dict[str, Any] = {
+        "conditional": conditional,
+        "feature_groups": feature_groups,
+    }
     evaluation = Evaluation(
         estimator, features, groups, cv=cv, random_state=random_state, **options
     )

@@ -205,7 +205,12 @@ def _inner_scores(
     """How each penalty does on each fold inside the training set."""
     rows, codes = fold.train_rows, evaluation.codes
     groups = None if codes is None else codes[rows]
-    inner = make_splits(None, evaluation.table.iloc[rows], groups, evaluation.seed)
+    try:
+        inner = make_splits(None, evaluation.table.iloc[rows], groups, evaluation.seed)
+    except ValueError as error:
+        raise ValueError(
+            f"FR-RSA chooses its penalty on folds inside each training set. {error}"
+        ) from None
     splits = [(rows[train], rows[test]) for train, test in inner]
     for (train, test), (_, held_out) in zip(
         fold.pairs.split(rows, splits), splits, strict=True

@@ -7,9 +7,19 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from ..analysis._tables import check_table
-from ._canvas import GREY, Canvas, Entry, set_labels, style, symbol, text_width, wrap
+from ._canvas import (
+    GREY,
+    Canvas,
+    Entry,
+    count_lines,
+    set_labels,
+    style,
+    symbol,
+    text_width,
+)
 
 _COLUMNS = ["accuracy", "ci_low", "ci_high", "n_pairs", "n_ties", "n_left_out"]
+_MAX_ROWS = 500
 
 
 class PairAccuracyDisplay:
@@ -21,8 +31,9 @@ class PairAccuracyDisplay:
     Parameters
     ----------
     accuracy : DataFrame
-        From :func:`~sklearn_mlem.behavior.pair_accuracy`. The columns before
-        ``accuracy`` name the condition. A ``model`` column gives a colour per model.
+        From :func:`~sklearn_mlem.behavior.pair_accuracy`, with at most 500 rows. The
+        columns before ``accuracy`` name the condition. A ``model`` column gives a
+        colour per model.
 
     Attributes
     ----------
@@ -66,6 +77,11 @@ class PairAccuracyDisplay:
         """
         table = self.accuracy
         check_table(table, "accuracy", _COLUMNS, "pair_accuracy")
+        if len(table) > _MAX_ROWS:
+            raise ValueError(
+                f"The limit is {_MAX_ROWS} rows in a figure; got {len(table):,}. Group "
+                "the pairs by a coarser column, or draw a part of the table."
+            )
         keys = table.iloc[:, : table.columns.get_loc("accuracy")]
         keys = keys.drop(columns="model", errors="ignore")
         labels = [
@@ -87,8 +103,7 @@ class PairAccuracyDisplay:
         ]
         entries.append((Line2D([], [], color=GREY), "confidence interval"))
         entries.append((Line2D([], [], color=GREY, linestyle=":"), "chance"))
-        n_lines = max(wrap(label, 40).count("\n") + 1 for label in conditions)
-        pitch = 0.09 + 0.15 * max(len(models), n_lines)
+        pitch = 0.09 + 0.15 * max(len(models), count_lines(conditions))
         width = 4.2 + text_width(conditions, 40) + text_width(counts, 60)
         canvas = Canvas(ax, (width, 1.1 + pitch * len(conditions)), legend=entries)
         (ax,) = canvas.axes

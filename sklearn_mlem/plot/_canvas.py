@@ -53,8 +53,15 @@ def note(text: str) -> Entry:
 
 
 def wrap(label: Any, width: int = 32) -> str:
-    """A label as text, on several lines if it is long."""
-    return "\n".join(textwrap.fill(line, width) for line in str(label).split("\n"))
+    """A label as text, on up to six lines if it is long."""
+    lines = [textwrap.fill(line, width) for line in str(label).split("\n")]
+    lines = "\n".join(lines).split("\n")
+    return "\n".join(lines if len(lines) <= 6 else [*lines[:4], "…", lines[-1]])
+
+
+def count_lines(labels: Iterable[Any]) -> int:
+    """The most lines that any of these takes as the label of a tick."""
+    return max(wrap(label, 40).count("\n") + 1 for label in labels)
 
 
 def text_width(labels: Iterable[Any], width: int = 32) -> float:
@@ -133,10 +140,15 @@ class Canvas:
         if title is None:
             return
         width = int(8 * self.figure.bbox.width / self.figure.dpi)
-        if len(self.axes) > 1 or above:
-            self.figure.suptitle(wrap(title, width), **PLAIN)
+        over_all = len(self.axes) > 1 or above
+        text = wrap(title, width if over_all else width * 3 // 4)
+        if self.owned:
+            height = self.figure.get_figheight()
+            self.figure.set_figheight(height + 0.22 * (1 + text.count("\n")))
+        if over_all:
+            self.figure.suptitle(text, **PLAIN)
         else:
-            (top or self.axes[0]).set_title(wrap(title, width * 3 // 4), **PLAIN)
+            (top or self.axes[0]).set_title(text, **PLAIN)
 
     def legend(self) -> Any:
         """Draw the legend to the right of the panels, if it has any line."""
@@ -170,7 +182,7 @@ def write_centred(ax: Axes, text: str) -> None:
     ax.text(0.5, 0.5, text, color=GREY, transform=ax.transAxes, **options)
 
 
-def add_strip(ax: Axes, label: str) -> Axes:
+def add_strip(ax: Any, label: str) -> Axes:
     """A low panel on top of `ax`, for a second measure of the same layers."""
     # Its height is in inches: one that grew with `ax` would defeat the layout engine.
     inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
@@ -206,6 +218,8 @@ class LayerAxis:
             self.layers if self.numeric else range(len(self.layers)), float
         )
         self.step = np.diff(self.x).min() if len(self.x) > 1 else 1.0
+        # The inches that slanted names take below a panel.
+        self.margin = 0 if self.numeric else 0.7 * text_width(self.layers, 40)
 
     def locate(self, layers: Any, name: str) -> np.ndarray:
         """The positions of another table's layers."""

@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from ._canvas import PALE, Canvas, set_labels, text_width
+from ._canvas import PALE, Canvas, count_lines, set_labels, text_width
 
 
 class FeatureCorrelationDisplay:
@@ -69,7 +69,8 @@ class FeatureCorrelationDisplay:
                 "as columns, as feature_correlations returns."
             )
         names, values = table.index.tolist(), table.to_numpy(float)
-        side, margin = max(2.6, 0.3 * len(names)), text_width(names, 40)
+        cell = 0.08 + 0.22 * count_lines(names)
+        side, margin = np.clip(cell * len(names), 2.6, 40), text_width(names, 40)
         canvas = Canvas(ax, (side + margin + 1.4, side + 0.72 * margin + 0.7))
         (ax,) = canvas.axes
         colors = matplotlib.colormaps["RdBu_r"].with_extremes(bad=PALE)

@@ -103,7 +103,7 @@ class MDSDisplay:
         markers, colors, entries = _marks(table)
         if (n_shown := max(len(maps[layer]) for layer in layers)) < len(table):
             entries.append(
-                note(f"A random sample: {n_shown:,} of {len(table):,} stimuli")
+                note(f"A random sample:\n{n_shown:,} of {len(table):,} stimuli")
             )
 
         side = 4.8 if len(layers) == 1 else 3.2 if len(layers) <= 6 else 2.5
@@ -117,18 +117,13 @@ class MDSDisplay:
             # In table order, the last level would cover the others.
             points = maps[layer].dropna(subset="x").sample(frac=1, random_state=0)
             rows = points["stimulus"].to_numpy(int)
-            self.scatters_.append(
-                [
-                    panel.scatter(
-                        *points.loc[markers[rows] == k, ["x", "y"]].to_numpy().T,
-                        s=size,
-                        c=colors[rows[markers[rows] == k]],
-                        marker=MARKERS[k],
-                        linewidths=0,
-                    )
-                    for k in np.unique(markers[rows])
-                ]
-            )
+            x, y = points[["x", "y"]].to_numpy(float).T
+            scatters = []
+            for k in np.unique(markers[rows]):
+                own = markers[rows] == k
+                look = {"c": colors[rows[own]], "marker": MARKERS[k], "linewidths": 0}
+                scatters.append(panel.scatter(x[own], y[own], size, **look))
+            self.scatters_.append(scatters)
             if points.empty:
                 write_centred(panel, "no result")
             stress = f" (stress {points['stress'].mean():.2f})" * (not points.empty)

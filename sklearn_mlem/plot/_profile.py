@@ -176,7 +176,9 @@ class ProfileDisplay:
         entries += _key_entries(self.profile, shown, scale, significance)
         width, height = (5.6, 3.7) if len(models) == 1 else (4.2, 3.3)
         height += 0.9 * (decoding is not None)
-        if table["layer"].nunique() == 1:
+        if table["layer"].nunique() > 1:
+            height += LayerAxis(table["layer"]).margin
+        else:
             width, height = (
                 max(width, 0.3 * len(names)),
                 height + 0.7 * text_width(names),

@@ -113,7 +113,8 @@ class UnitScoreDisplay:
         entries: list[Entry] = [(Line2D([], [], **k), name) for _, k, name in series]
         entries.append((Patch(facecolor=_SKY, edgecolor=_BLUE), "single units"))
         entries.append((symbol("x", _BLUE, markersize=4), "outlier unit"))
-        canvas = Canvas(ax, (np.clip(0.2 * len(x), 5.6, 12), 4.6), legend=entries)
+        size = np.clip(0.2 * len(x), 5.6, 12), 4.6 + layers.margin
+        canvas = Canvas(ax, size, legend=entries)
         (ax,) = canvas.axes
         self.boxes_ = ax.bxp(
             list(boxes.values()),
@@ -211,7 +212,7 @@ class TopUnitsDisplay:
         entries.append(heading(""))
         entries.append((Line2D([], [], **_BEST), "best d* units"))
         entries.append((Line2D([], [], **_WHOLE), "whole layer"))
-        canvas = Canvas(ax, (3.3, 3.4), 3, legend=entries)
+        canvas = Canvas(ax, (3.3, 3.4 + layers.margin), 3, legend=entries)
         left, middle, right = canvas.axes
 
         self.lines_ = []

@@ -13,7 +13,7 @@ from ._encoding import (
     check_usable,
     warn_about_responses,
 )
-from ._pairs.design import Design
+from ._pairs.design import Design, digest
 from ._pairs.moments import Moments
 from ._pairs.pairs import Pairs, Split, between_groups
 from ._validation import Responses, as_rows, check_rows, is_constant
@@ -70,12 +70,22 @@ class Problem:
         check_varies(self.responses)
         warn_about_responses(self.responses, self.encoder.target_name)
         self.pairs = self.encoder.pairs(stimuli.design, self.responses)
+        self._splits: dict[tuple, list[tuple[Moments, Moments]]] = {}
+
+    def _split(
+        self, rows: np.ndarray, splits: Sequence[Split]
+    ) -> list[tuple[Moments, Moments]]:
+        # A refitted MLEMRegressorCV mostly asks for the outer folds again.
+        key = tuple(digest(part) for split in splits for part in split)
+        if key not in self._splits:
+            self._splits[key] = self.pairs.split(rows, splits)
+        return self._splits[key]
 
     def folds(
         self, rows: np.ndarray, splits: Sequence[Split], groups: np.ndarray | None
     ) -> Iterator[Fold]:
         """The moments of each split of `rows`, with nothing learned from its test."""
-        shared = None if self.encoder.learns else self.pairs.split(rows, splits)
+        shared = None if self.encoder.learns else self._split(rows, splits)
         for k, (train, test) in enumerate(splits):
             if shared is None:
                 encoder = self._make_encoder()

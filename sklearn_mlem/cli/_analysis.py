@@ -20,6 +20,11 @@ SIGNIFICANCE = 0.05
 def analysis_options(args: Namespace, data: Bunch) -> dict[str, Any]:
     """The parameters that all analyses share, once they are known to suit the data."""
     _check_metric(args.metric)
+    if data.features.nunique().max() < 2:
+        raise ValueError(
+            f"No feature of {data.name} takes two values, so none can explain a "
+            f"distance. The features are {list(data.features)}."
+        )
     settings = {
         "metric": args.metric,
         "response_transformer": StandardScaler() if args.standardize else None,

@@ -20,6 +20,7 @@ _OPTIONS = {
     r"\b(cv|device|method|metric|pooling|target)='?([\w:]+)'?": r"--\1 \2",
     r"feature_groups=\{.*\}": "--feature-group",
     r"Drop it, or give its distances in feature_distances": "Drop it with --ignore",
+    r"give a column the category dtype, .*": "name a column in --categorical.",
     r"pass DistanceMatrix\(y\)": "give it to --distances",
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ._analysis import peaks
-from ._wording import count, listing, runs, span
+from ._wording import count, listing, named_layers, span
 
 # The paper's standards: for correlated features, and for a cluster's dominant one.
 _CORRELATED = 0.5
@@ -20,9 +20,13 @@ def _best(table: pd.DataFrame, column: str) -> pd.Series:
 
 
 def _share(n: int, total: int, noun: str) -> str:
+    if n == 0:
+        return f"no {noun}"
     if total == 1:
-        return f"the one {noun}" if n else f"no {noun}"
-    return f"all {total:,} {noun}s" if n == total else f"{n:,} of {total:,} {noun}s"
+        return f"the one {noun}"
+    if n < total:
+        return f"{n:,} of {total:,} {noun}s"
+    return f"both {noun}s" if total == 2 else f"all {total:,} {noun}s"
 
 
 def correlations(matrix: pd.DataFrame) -> str:
@@ -39,7 +43,7 @@ def correlations(matrix: pd.DataFrame) -> str:
             f"{count(n_high, 'pair')} of features, most of all for {pair}. Such "
             "features take importance from each other."
         )
-    return f"No two features correlate above {_CORRELATED}; the closest are {pair}."
+    return f"No correlation exceeds {_CORRELATED} in size. The strongest is of {pair}."
 
 
 def leaders(profile: pd.DataFrame) -> str:
@@ -62,23 +66,23 @@ def significance(profile: pd.DataFrame) -> str:
     n_layers = peaks(profile)["significant"].map(len)
     total = profile.dropna(subset="importance")["layer"].nunique()
     never = n_layers.index[n_layers == 0]
-    n_always = int((n_layers == total).sum())
-    return (
-        f"Of {count(len(n_layers), 'feature')}, the number that are significant is "
-        f"{n_always} at every layer, {len(n_layers) - n_always - len(never)} at some, "
-        f"and {len(never)} at none" + (f" ({listing(never)})." if len(never) else ".")
-    )
+    always = _share(int((n_layers == total).sum()), len(n_layers), "feature")
+    rest = "Every feature is significant somewhere."
+    if len(never):
+        rest = f"It holds at none for {listing(never)}."
+    return f"Significance holds at every layer for {always}. {rest}"
 
 
 def intervals(table: pd.DataFrame) -> str:
     """The interval of the highest importance."""
     row = _best(table, "importance")
-    n_positive = int((table["ci_low"] > 0).sum())
+    positive = _share(
+        int((table["ci_low"] > 0).sum()), table["ci_low"].count(), "interval"
+    )
     return (
         f"The highest importance, of {row.feature} at layer {row.layer}, lies between "
-        f"{row.ci_low:.3g} and {row.ci_high:.3g} with 95% confidence. Of the "
-        f"{table['ci_low'].count():,} intervals, {n_positive:,} exclude zero. They are "
-        "not corrected for their number."
+        f"{row.ci_low:.3g} and {row.ci_high:.3g} with 95% confidence. Zero lies "
+        f"outside {positive}, with no correction for their number."
     )
 
 
@@ -89,27 +93,28 @@ def map_of_layer(embedding: pd.DataFrame, features: list[str]) -> str:
     if len(embedding) < row.n_stimuli:
         shown = f"a random {len(embedding):,} of the {row.n_stimuli:,} stimuli"
     return (
-        f"The map places {shown} by their distances at layer {row.layer}, where "
-        f"{listing(features)} {'matter' if features[1:] else 'matters'} most. "
+        f"The map places {shown} by their distances at layer {row.layer}, and marks "
+        f"them by what ranks highest there: {listing(features)}. "
         f"Flattening them to a plane leaves an error of {row.stress:.0%}."
     )
 
 
 def maps(embedding: pd.DataFrame, profile: pd.DataFrame, features: list[str]) -> str:
     """The marked feature that changes most from one map to another."""
-    shown = profile["feature"].isin(features) & profile["layer"].isin(
-        embedding["layer"]
-    )
-    rows = profile[shown].dropna(subset="importance")
-    by_feature = rows.groupby("feature", sort=False)["importance"]
-    ratios = by_feature.min() / by_feature.max().clip(lower=1e-12)
-    rows = rows[rows["feature"] == ratios.idxmin()].sort_values("importance")
-    low, *_, high = [*rows.itertuples()] * 2
+    stress = f"The maps' stress is {span(embedding['stress'])}."
+    shown = profile[profile["layer"].isin(embedding["layer"])]
+    best = peaks(shown).query("importance > 0")
+    names = [name for name in features if best["significant"].get(name)]
+    if not names:
+        return f"None of the marked features matters at these layers. {stress}"
+    lowest = shown.groupby("feature")["importance"].min()
+    name = (lowest[names] / best["importance"][names]).idxmin()
+    rows = shown[shown["feature"] == name].dropna(subset="importance")
+    low, high = rows.sort_values("importance").iloc[[0, -1]].itertuples()
     return (
-        f"Of the features that are marked, {high.feature} changes most in proportion: "
-        f"its importance is {low.importance:.2g} at layer {low.layer} and "
-        f"{high.importance:.2g} at layer {high.layer}. The maps' stress is "
-        f"{span(embedding['stress'])}."
+        f"Of the significant features that are marked, {name} changes most in "
+        f"proportion: its importance is {low.importance:.2g} at layer {low.layer} and "
+        f"{high.importance:.2g} at layer {high.layer}. {stress}"
     )
 
 
@@ -178,7 +183,7 @@ def clusters_by_layer(summary: pd.DataFrame) -> str:
     if pure.empty:
         return f"{start} In none does one feature outweigh the next {_DOMINANT} times."
     places = [
-        f"{feature} (layer {runs(dict.fromkeys(rows['layer'].tolist()))})"
+        f"{feature} ({named_layers(rows['layer'].tolist())})"
         for feature, rows in pure.groupby("feature", sort=False)
     ]
     return (
@@ -198,9 +203,9 @@ def decoding(table: pd.DataFrame, profile: pd.DataFrame) -> str:
             f"{best.layer}, with an AUC of {best.auc:.2f}."
         )
     return (
-        f"The AUC is {_CEILING} or more for {len(at_ceiling):,} of the {len(both):,} "
-        "combinations of feature and layer, over which the importance is "
-        f"{span(at_ceiling['importance'], '.2g')}."
+        f"Decoding is at ceiling (an AUC of {_CEILING} or more) in "
+        f"{_share(len(at_ceiling), len(both), 'test')} of a feature at a layer. Over "
+        f"those, the importance is {span(at_ceiling['importance'], '.2g')}."
     )
 
 

@@ -19,7 +19,7 @@ from ..hf import HFActivationExtractor
 from ..hf._repeats import repeats_handled
 from ._console import shows_progress
 from ._stimuli import rows_of
-from ._wording import listing, runs
+from ._wording import listing, named_layers, runs
 
 _N_DOMINANT = 5
 # In a smaller layer, five ordinary units can hold half of the variance.
@@ -172,7 +172,7 @@ def warn_of_dominant_units(name: str, responses: dict[Any, Any]) -> None:
             shares[layer] = largest / variances.sum()
     if shares:
         warn(
-            f"In layer {runs(shares)} of {name}, five units hold over half of the "
+            f"In {named_layers(shares)} of {name}, five units hold over half of the "
             f"variance (up to {max(shares.values()):.0%}), so the distances there "
             "describe little else. Use --standardize to weigh all units alike."
         )

@@ -178,7 +178,9 @@ class _Study:
             self._show("hierarchy_profile", "Nesting of the clusters", display, finding)
 
     def _maps(self) -> None:
-        ranked = self.profile.dropna(subset="importance").sort_values("importance")
+        features = self.data.features.loc[:, self.data.features.nunique() > 1]
+        profile = self.profile[self.profile["feature"].isin(features.columns)]
+        ranked = profile.dropna(subset="importance").sort_values("importance")
         leading = ranked.groupby("layer").tail(3)
         # The layer whose third feature matters most is where all three should show.
         layer = leading.drop_duplicates("layer")["layer"].tolist()[-1]
@@ -190,14 +192,13 @@ class _Study:
         name = "mds_embedding"
         self.results.add_table(name, embedding)
 
-        features = self.data.features
         display = plot.MDSDisplay(embedding, features[marked]).plot(layers=[layer])
         finding = findings.map_of_layer(embedding[embedding["layer"] == layer], marked)
         self._show(name, f"A map of layer {layer}", display, finding)
         if len(spread) > 1:
-            marked = peaks(self.profile).index[:3].tolist()
+            marked = peaks(profile).index[:3].tolist()
             embedding = embedding[embedding["layer"].isin(spread)]
-            finding = findings.maps(embedding, self.profile, marked)
+            finding = findings.maps(embedding, profile, marked)
             display = plot.MDSDisplay(embedding, features[marked]).plot()
             self._show("mds_layers", "Maps across the layers", display, finding, name)
 

@@ -30,6 +30,12 @@ def runs(layers: Iterable[Any]) -> str:
     return listing(parts)
 
 
+def named_layers(layers: Iterable[Any]) -> str:
+    """As in "layer 5" and "layers 1-4"."""
+    layers = list(dict.fromkeys(layers))
+    return f"layer{'s' * (len(layers) > 1)} {runs(layers)}"
+
+
 def span(values: Any, spec: str = ".2f") -> str:
     """As in "0.35 to 0.87", or one number if both ends read alike."""
     return " to ".join(

@@ -9,6 +9,8 @@ from .blocks import blocks
 from .jackknife import Jackknife, covariance
 from .pairs import Pairs
 
+TINY = np.finfo(float).tiny
+
 
 def _estimable(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
     """Orthonormal contrasts of the `terms`' coefficients that the pairs determine."""
@@ -56,28 +58,26 @@ def pvalues(
         contrasts = _estimable(jackknife, terms)
         if not fitted[terms].any() or not contrasts.size:
             continue
-        block = errors[terms][:, terms]
-        if pairs.design.interactions:
-            estimate, block = beta[terms] @ contrasts, contrasts.T @ block @ contrasts
-            result[k] = _hotelling(estimate, block, n_cases)
-        else:
-            total = contrasts @ contrasts.sum(axis=0)  # the sum, as far as it is known
-            if (variance := total @ block @ total) > 0:
-                statistic = total @ beta[terms] / np.sqrt(variance)
-                result[k] = special.stdtr(n_cases - 1, -statistic)
+        directions = _directions(jackknife, terms) @ contrasts @ contrasts.T
+        variances = np.vecdot(directions @ errors[terms][:, terms], directions)
+        statistics = directions @ beta[terms] / np.sqrt(np.maximum(variances, TINY))
+        # Where two cases carry a feature, their difference is most of the error.
+        degrees = 1 if jackknife.n_carriers(terms) == 2 else n_cases - 1
+        tail = special.stdtr(degrees, -statistics.max())
+        result[k] = min(1, len(directions) * tail)
     return result
 
 
-def _hotelling(estimate: np.ndarray, errors: np.ndarray, n_cases: int) -> float:
-    """The p-value of the joint test that all of `estimate` is 0."""
-    size = len(estimate)
-    scale = np.sqrt(errors.diagonal())
-    if n_cases <= size or not scale.all():
-        return 1.0
-    inverse = np.linalg.pinv(errors / np.outer(scale, scale), hermitian=True)
-    wald = (estimate / scale) @ inverse @ (estimate / scale)
-    statistic = wald * (n_cases - size) / (size * (n_cases - 1))
-    return special.fdtrc(size, n_cases - size, statistic)
+def _directions(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
+    """The sums of the `terms`' coefficients that are positive if they matter.
+
+    In a PSD matrix, a feature with any effect has a positive diagonal entry. With
+    products, its mean contribution to t is often the more precise, so both are tried.
+    """
+    squares = terms <= len(jackknife.design.features)
+    if squares.all():
+        return np.ones((1, len(terms)))
+    return np.array([squares, jackknife.gram[0, terms] / jackknife.gram[0, 0]])
 
 
 def false_discovery(pvalues: np.ndarray) -> np.ndarray:

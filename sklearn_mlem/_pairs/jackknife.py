@@ -71,6 +71,13 @@ class Jackknife:
         small = self.n_cases * self.gram.size <= MAX_KEPT_SIZE
         return self._kept_grams if small else self._compute_grams()
 
+    def n_carriers(self, terms: np.ndarray) -> int:
+        """How many cases are off the commonest value of a feature of the `terms`."""
+        features = self.design.features
+        squares = terms[terms <= len(features)]
+        off = np.logical_or.reduce([features[k - 1].uncommon for k in squares])
+        return int(off.sum()) if self.groups is None else len(set(self.groups[off]))
+
     def sums(self, pairs: Pairs, with_squares: bool = False) -> np.ndarray:
         """Σ zt over the pairs that each case is in; Σ t² follows if asked for."""
         sums = pairs.stimulus_cross

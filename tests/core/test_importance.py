@@ -124,6 +124,16 @@ def test_a_level_of_one_stimulus_is_not_significant_however_far_it_lies():
     assert result.pvalues_[1] > 0.1
 
 
+@pytest.mark.parametrize("dtype", [bool, float])
+def test_a_level_of_two_stimuli_has_one_degree_of_freedom(dtype):
+    X, y = oracle.make_data(kinds=["binary"])
+    X["rare"] = (np.arange(40) < 2).astype(dtype)
+    y[:2] += 5
+    beta, errors = oracle.jackknife(oracle.differences(X), pdist(y) ** 2, np.arange(40))
+    expected = stats.t.sf(beta / np.sqrt(errors.diagonal()), [39, 1])
+    assert_allclose(analyse(X, y).pvalues_, expected)
+
+
 def test_masked_pairs_take_no_part_in_the_test():
     X, y = oracle.make_data()
     kept = np.random.default_rng(0).random(780) > 0.3

@@ -75,12 +75,22 @@ def test_importance_and_test_cover_every_term_of_a_feature(kinds):
     linear["intercept_"] = model.intercept_
     z_train = oracle.with_products(oracle.differences(X.iloc[train]))
     z = oracle.with_products(oracle.differences(X.iloc[test], X.iloc[train]))
-    beta, errors = oracle.jackknife(
-        oracle.with_products(oracle.differences(X)), pdist(y) ** 2, np.arange(40)
-    )
+    z_all = oracle.with_products(oracle.differences(X))
+    beta, errors = oracle.jackknife(z_all, pdist(y) ** 2, np.arange(40))
     for f, terms in enumerate([[0, 3, 4], [1, 3, 5], [2, 4, 5]]):
         expected = oracle.importance(linear, z_train, z, pdist(y[test]) ** 2, terms)
         assert result.importances_[f, 0] == pytest.approx(expected, abs=1e-4)
-        wald = beta[terms] @ np.linalg.solve(errors[np.ix_(terms, terms)], beta[terms])
-        expected = stats.f.sf(wald * 37 / (3 * 39), 3, 37)
+        # The diagonal entry, and the mean contribution to the target.
+        directions = np.array([np.eye(6)[f], np.isin(range(6), terms) * z_all.mean(0)])
+        spread = np.sqrt(np.diag(directions @ errors @ directions.T))
+        expected = min(1, 2 * stats.t.sf(max(directions @ beta / spread), 39))
         assert result.pvalues_[f] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("code", [np.logical_and, np.logical_xor])
+def test_features_that_act_only_together_are_found(code):
+    rng = np.random.default_rng(0)
+    X = rng.random((120, 3)) < 0.5
+    y = code(X[:, :1], X[:, 1:2]) + rng.normal(size=(120, 20))
+    analysis = ConditionalPermutationImportance(MLEMRegressor(interactions=True))
+    assert (analysis.fit(X, y).pvalues_ < 0.01).tolist() == [True, True, False]

@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -31,13 +31,14 @@ def _strip(text: str) -> str:
     return text.strip().strip(_INVISIBLE).strip()
 
 
-def _cell(value: Any) -> str:
+def clean_cell(value: Any) -> str:
+    """A value as text, without the spaces around it."""
     # macOS may store an accent apart from its letter, which tokenizers would see.
     return "" if value is None else unicodedata.normalize("NFC", _strip(str(value)))
 
 
 def _rows(numbered: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
-    rows = (Row(number, list(map(_cell, values))) for number, values in numbered)
+    rows = (Row(number, list(map(clean_cell, values))) for number, values in numbered)
     return [row for row in rows if any(row.cells)]
 
 
@@ -52,9 +53,11 @@ def _decode(path: Path, encoding: str) -> str:
         raise ValueError(
             f"{path} cannot be decoded as {encoding!r} ({error}). {remedy}"
         ) from None
-    if "\0" in text:
+    if (position := text.find("\0")) >= 0:
+        line = 1 + text.count("\n", 0, position)
         raise ValueError(
-            f"{path} is not {encoding!r} text: it has null bytes. {remedy}"
+            f"{path}, line {line}: there is a null character. If it is a stray one, "
+            f"delete it. If not, the file is not {encoding!r} text. {remedy}"
         )
     return text.removeprefix("\ufeff")
 
@@ -184,19 +187,22 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
 
 
 def _sheet_rows(path: Path, page: Any, formulas: Any) -> list[Row]:
-    grid = [list(row) for row in page.iter_rows(values_only=True)]
-    for row in formulas.iter_rows():
-        for cell in (cell for cell in row if cell.data_type == "f"):
-            saved = page.cell(cell.row, cell.column)
-            if saved.value is None and saved.data_type == "n":
-                raise ValueError(
-                    f"{path}: cell {cell.coordinate} of sheet {page.title!r} has a "
-                    "formula whose result was never saved. Open the workbook in a "
-                    "spreadsheet program and save it, or store the cell as text."
-                )
+    # iter_rows would make every cell up to the last formatted one, however far away.
+    grid: defaultdict[int, dict[int, Any]] = defaultdict(dict)
+    for (row, column), cell in formulas._cells.items():
+        saved = page.cell(row, column)
+        if saved.value is not None:
+            grid[row][column] = saved.value
+        elif cell.data_type == "f" and saved.data_type == "n":
+            raise ValueError(
+                f"{path}: cell {cell.coordinate} of sheet {page.title!r} has a "
+                "formula whose result was never saved. Open the workbook in a "
+                "spreadsheet program and save it, or store the cell as text."
+            )
     # A cell that is merged down its column shows one value for all those rows.
     for merged in page.merged_cells.ranges:
-        if merged.min_col == merged.max_col:
-            for row in grid[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
-    return _rows(enumerate(grid, start=1))
+        if (column := merged.min_col) == merged.max_col:
+            for row in range(merged.min_row + 1, merged.max_row + 1):
+                grid[row][column] = grid[merged.min_row].get(column)
+    width = max((column for cells in grid.values() for column in cells), default=0)
+    return _rows((row, map(grid[row].get, range(1, width + 1))) for row in sorted(grid))

@@ -1,12 +1,13 @@
 """Read minimal pairs, from BLiMP or from a user's table."""
 
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
-from ._formats import read_records
-from ._table import JSON_LINES, read_table
+from ._formats import clean_cell, read_records
+from ._table import JSON_LINES, read_table, warn_of_unseen
 
 _SENTENCES = ("sentence_good", "sentence_bad")
 
@@ -91,7 +92,7 @@ def read_pairs(
     pairs : DataFrame of shape (n_pairs, n_columns)
         ``sentence_good`` and ``sentence_bad``, spelled so whatever their case in
         the file, and the other columns. In a table those are text, and missing
-        where the cell is empty.
+        where the cell is empty. Sentences lose the spaces around them.
 
     Examples
     --------
@@ -106,17 +107,31 @@ def read_pairs(
     """
     path = Path(path).expanduser()
     if path.is_dir():
-        return load_blimp(path, encoding=encoding)
+        return _clean_blimp(path, encoding)
     table = read_table(path, encoding=encoding, sheet=sheet, expected=_SENTENCES)
     if path.suffix.lower() in JSON_LINES and {"UID", *_SENTENCES} <= set(table.columns):
-        return load_blimp(path, encoding=encoding)
+        return _clean_blimp(path, encoding)
     remedy = "A table of minimal pairs needs 'sentence_good' and 'sentence_bad'."
     renamed = {table.require(name, remedy): name for name in _SENTENCES}
+    for column in renamed:
+        warn_of_unseen(table.texts(column), partial(table.locate, column))
     return pd.DataFrame(
         {
-            renamed.get(column, column): (
-                table.texts(column) if column in renamed else [c or None for c in cells]
-            )
+            renamed.get(column, column): [cell or None for cell in cells]
             for column, cells in table.columns.items()
         }
     )
+
+
+def _clean_blimp(path: Path, encoding: str) -> pd.DataFrame:
+    """BLiMP's table, with its sentences and conditions read as those of any other."""
+    pairs = load_blimp(path, encoding=encoding)
+    for column in pairs.columns.intersection([*_SENTENCES, "UID", "linguistics_term"]):
+        pairs[column] = pairs[column].map(clean_cell, na_action="ignore")
+    for column in _SENTENCES:
+        warn_of_unseen(pairs[column], partial(_locate_pair, path, column))
+    return pairs
+
+
+def _locate_pair(path: Path, column: str, index: int) -> str:
+    return f"{path}, column {column!r}, pair {index + 1}"

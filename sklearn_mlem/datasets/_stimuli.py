@@ -1,8 +1,8 @@
 """Read a user's table of stimuli."""
 
-import re
 import warnings
 from collections.abc import Hashable, Sequence
+from functools import partial
 from os import PathLike
 
 import numpy as np
@@ -11,13 +11,11 @@ from sklearn.utils import Bunch
 
 from .._validation import InputWarning
 from ._columns import read_feature, uses_decimal_commas
-from ._table import Table, name_key, read_table
+from ._table import Table, name_key, read_table, warn_of_unseen
 
 _TEXT = "sentence"
 _LENGTH = "length"
 MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
-# Control characters other than tabs and line breaks, and look-alike spaces.
-_UNSEEN = re.compile("[\0-\b\x0e-\x1f\xa0\xad\u200b\u202f\u2060\ufeff]")
 
 Names = str | Sequence[str] | None
 
@@ -172,7 +170,7 @@ def select_stimuli(
         labels = _groups(table, group, text, missing, group in named, decimal_comma)
     if text is not None:
         _warn_of_repeats(table, text, labels)
-        _warn_of_unseen(table, text)
+        warn_of_unseen(table.columns[text], partial(table.locate, text))
     return Bunch(
         sentences=sentences,
         features=pd.DataFrame(columns),
@@ -261,17 +259,3 @@ def _warn_of_repeats(table: Table, column: str, groups: np.ndarray | None) -> No
             InputWarning,
             stacklevel=4,
         )
-
-
-def _warn_of_unseen(table: Table, column: str) -> None:
-    """A no-break space may be meant, as in French, so the text is left as it is."""
-    for index, sentence in enumerate(table.columns[column]):
-        if found := _UNSEEN.search(sentence):
-            warnings.warn(
-                f"{table.locate(column, index)}: the text has the invisible character "
-                f"{found[0]!r}, which can change its tokens. Unless you meant it, "
-                "replace it throughout the column.",
-                InputWarning,
-                stacklevel=4,
-            )
-            return

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from statistics import median_high
 
+from .._validation import warn
 from . import _formats as formats
 from ._formats import Row
 
@@ -18,6 +19,8 @@ _PARQUET = (".parquet", ".pq")
 # What pandas, readr and Arrow call a column that had no name.
 _UNNAMED = re.compile(r"(Unnamed: [\d.]+|\.\.\.\d+|__index_level_\d+__)?")
 _ROWS_TO_SEARCH = 100
+# Control characters other than tabs and line breaks, and look-alike spaces.
+_UNSEEN = re.compile("[\0-\b\x0e-\x1f\xa0\xad\u200b\u202f\u2060\ufeff]")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -54,6 +57,18 @@ class Table:
                 "in, or delete the row."
             )
         return cells
+
+
+def warn_of_unseen(texts: Iterable[str], locate: Callable[[int], str]) -> None:
+    """A no-break space may be meant, as in French, so the text is left as it is."""
+    for index, text in enumerate(texts):
+        if found := _UNSEEN.search(text):
+            warn(
+                f"{locate(index)}: the text has the invisible character {found[0]!r}, "
+                "which can change its tokens. Unless you meant it, replace it "
+                "throughout the column."
+            )
+            return
 
 
 def spelling_key(text: str) -> str:

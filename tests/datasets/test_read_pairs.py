@@ -54,3 +54,18 @@ def test_table_faults(tmp_path, content, message):
     (tmp_path / "pairs.csv").write_text(content)
     with pytest.raises(ValueError, match=message):
         read_pairs(tmp_path / "pairs.csv")
+
+
+@pytest.mark.parametrize("blimp", [False, True])
+def test_sentences_are_cleaned_alike_in_every_format(tmp_path, blimp):
+    def read(good):
+        pair = PAIR | {"sentence_good": good, "UID": "be "}
+        path = tmp_path / ("a.jsonl" if blimp else "a.csv")
+        table = pd.DataFrame([pair]).to_csv(index=False)
+        path.write_text(json.dumps(pair) if blimp else table, encoding="utf-8")
+        return read_pairs(path).iloc[0][["sentence_good", "UID"]].tolist()
+
+    assert read(" Zoe\u0301 is. ") == ["Zoé is.", "be"]
+    place = "pair 1" if blimp else "row 2"
+    with pytest.warns(UserWarning, match=f"'sentence_good', {place}.*invisible"):
+        assert read("I\xa0am.")[0] == "I\xa0am."

@@ -369,3 +369,31 @@ def test_broken_files(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(ValueError, match=message):
         read_stimuli(tmp_path / name)
+
+
+def test_a_stray_null_character_is_located(read):
+    with pytest.raises(ValueError, match="line 3: there is a null character"):
+        read(CLEAN.replace("None,", "None\0,"))
+
+
+def test_a_formatted_cell_at_the_end_of_the_sheet_is_not_walked_to(tmp_path):
+    book = Workbook()
+    for row in ROWS:
+        book.active.append(row)
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(tmp_path / "book.xlsx")
+    assert_clean(read_stimuli(tmp_path / "book.xlsx"))
+
+
+def test_rows_and_parts_of_columns(read):
+    data = read(
+        "A title\nSentence,Item,n,Note\n\na,1,sg,x\nb,2,pl,y",
+        groups="item",
+        ignore="note",
+    )
+    assert data.rows == [4, 5]
+    assert data.columns == {
+        "text": ["Sentence"],
+        "groups": ["Item"],
+        "ignored": ["Note"],
+    }

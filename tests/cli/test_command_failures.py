@@ -1,0 +1,191 @@
+"""Expected failures take one line, come early, and cost no earlier result."""
+
+import errno
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sklearn_mlem import HFActivationExtractor
+from sklearn_mlem.cli import _profile, _results, main
+
+OWN = "profile stimuli.csv --responses y.npy"
+
+
+def assert_refused(result, message, status=1):
+    [line] = result.err.splitlines()
+    assert line.startswith("sklearn-mlem: error: ")
+    assert message in line
+    assert result.status == status
+
+
+def contents(folder="mlem-results"):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def raises(error):
+    def fail(*args, **kwargs):
+        raise error
+
+    return fail
+
+
+@pytest.fixture
+def no_long_work(monkeypatch):
+    fail = raises(AssertionError("the long work began"))
+    monkeypatch.setattr(_profile, "layer_profile", fail)
+    monkeypatch.setattr(HFActivationExtractor, "transform_layers", fail)
+
+
+@pytest.mark.parametrize("command", ["", "profile", "study", "pairs"])
+def test_help(run, command):
+    status, out, _ = run(f"{command} --help")
+    assert (status, out.split()[:2]) == (0, ["usage:", "sklearn-mlem"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required: COMMAND"),
+        (f"{OWN} --model gpt2", "--model does not apply with --responses"),
+        (f"{OWN} --distances d.npy", "--distances does not apply with --responses"),
+        ("profile --distances d.npy --standardize", "--standardize does not apply"),
+        ("profile a.csv --dataset mixed_sentences", "not both"),
+        ("profile --model a --model a", "same model twice"),
+        ("profile --axis 2", "--axis needs --responses"),
+        ("profile --cv 1", "--cv: must be from 2"),
+        ("profile --n-jobs 0", "--n-jobs: must be a positive"),
+        ("profile --out=", "the path is empty"),
+        ("profile --features ,", "expected a name"),
+        ("profile --feature-group a,b", "expected NAME=COLUMN"),
+        ("study --paper --target rank", "--target does not apply with --paper"),
+    ],
+)
+def test_arguments_that_make_no_sense(run, line, message):
+    assert_refused(run(line), message, status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("profile absent.csv", "absent.csv: No such file"),
+        ("pairs absent.jsonl", "absent.jsonl: No such file"),
+        ("study stimuli.csv --responses absent.npy", "absent.npy: No such file"),
+        ("profile stimuli.csv", "Name the column of texts with --text-column."),
+        (f"{OWN} --features mood", "no column 'mood'"),
+        (f"{OWN} --ignore number person tense", "check --features and --ignore."),
+        (f"{OWN} --encoding utf-32", "encoding with --encoding:"),
+        (f"{OWN} --layers 3", "the layers of y.npy are 0-2"),
+        (f"{OWN} --layers 2-1", "--layers has '2-1'"),
+        (f"{OWN} --layers 0-99999999999", "--layers has '0-99999999999'"),
+        (f"{OWN} --metric eucledian", "--metric eucledian is not a distance"),
+        (f"{OWN} --cv 61", "--cv 61 folds cannot be filled"),
+        (f"{OWN} --axis 0", "responses to 3 stimuli, but stimuli.csv has 60"),
+        (f"{OWN} --feature-group g=mood", "--feature-group has 'mood'"),
+        (f"{OWN} --feature-group tense=number", "Rename the group"),
+        (f"{OWN} --out y.npy", "Cannot write to y.npy"),
+        (f"{OWN} --out y.npy/below", "Cannot write to y.npy"),
+        ("profile stimuli.csv --responses objects.npy", "pickles are never loaded"),
+        ("profile stimuli.csv --distances y.npy", "has shape (60, 3, 12)"),
+        ("profile constant.csv --responses y.npy", "No feature of constant.csv takes"),
+        ("profile wide.csv --responses y.npy", "limit is 300 features"),
+        ("profile --model no/such/model", "neither a folder nor a name"),
+    ],
+)
+def test_bad_input_is_refused_before_the_long_work(
+    run, responses, no_long_work, line, message
+):
+    np.save("objects.npy", np.array([{}] * 60))
+    Path("constant.csv").write_text("a,b\n" + "x,y\n" * 60)
+    header = ",".join(f"f{k}" for k in range(301))
+    np.savetxt("wide.csv", np.eye(60, 301), "%d", ",", header=header, comments="")
+    assert_refused(run(line), message)
+    assert not Path("mlem-results").exists()
+
+
+def test_every_model_is_checked_before_any_runs(
+    run, sentences, tiny_models, no_long_work
+):
+    line = "profile sentences.csv --model", tiny_models[0]
+    assert_refused(run(*line, "--model", "."), "has no config.json")
+    assert_refused(run(*line, "--layers", 4), "are 0-3")
+    assert_refused(run(*line, "--device", "abacus"), "--device abacus is not available")
+    sentences.loc[3, "sentence"] = "word " * 600
+    sentences.to_csv("sentences.csv", index=False)
+    result = run(*line)
+    assert_refused(result, "sentences.csv, row 5: the text has 602 tokens")
+    assert "--truncate" in result.err
+
+
+def test_no_network(run, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_refused(run("profile --model someone/absent"), "cannot be reached")
+
+
+def test_a_model_needs_the_extra(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert_refused(run("profile"), 'pip install "sklearn-mlem[hf]"')
+
+
+def test_the_input_is_never_replaced(run, responses):
+    Path("stimuli.csv").rename("profile.csv")
+    before = contents(".")
+    result = run("profile profile.csv --responses y.npy --out .")
+    assert_refused(result, "would replace the input")
+    assert contents(".") == before
+
+
+def test_a_folder_in_the_way_is_found_first(run, responses, no_long_work):
+    Path("mlem-results/profile.pdf").mkdir(parents=True)
+    assert_refused(run(OWN), "profile.pdf is a folder")
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), 1, "mlem-results: No space left"),
+        (MemoryError(), 1, "Out of memory"),
+        (KeyboardInterrupt(), 130, "interrupted"),
+    ],
+)
+def test_a_failure_while_writing_leaves_earlier_results(
+    run, figures, responses, monkeypatch, error, status, message
+):
+    assert run(OWN).status == 0
+    before, synced = contents(), []
+
+    def fail_on_the_last_file(descriptor):
+        synced.append(descriptor)
+        if len(synced) == len(before):
+            raise error
+
+    monkeypatch.setattr(_results, "fsync", fail_on_the_last_file)
+    result = run(f"{OWN} --layers 1")
+    [line] = result.err.splitlines()
+    assert (result.status, message in line) == (status, True)
+    assert contents() == before
+
+
+def test_ctrl_c_cannot_mix_two_runs(run, figures, responses, monkeypatch):
+    assert run(OWN).status == 0
+    before = contents()
+
+    def replace(source, target):
+        signal.raise_signal(signal.SIGINT)
+        os.replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    assert run(f"{OWN} --layers 1").status == 0
+    for name in ("profile.csv", "profile_settings.json"):
+        assert contents()[name] != before[name]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_traceback_on_request():
+    with pytest.raises(FileNotFoundError):
+        main(["profile", "absent.csv", "--traceback"])

@@ -1,0 +1,197 @@
+import hashlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from language_models import BERT, save, tiny
+from pandas.testing import assert_frame_equal
+from scipy.spatial.distance import pdist
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_mlem import HFActivationExtractor, MLEMRegressor
+from sklearn_mlem.analysis import layer_profile
+from sklearn_mlem.datasets import make_short_sentences
+
+OWN = "profile stimuli.csv --responses y.npy"
+
+
+def table():
+    return pd.read_csv("mlem-results/profile.csv")
+
+
+def settings():
+    return json.loads(Path("mlem-results/profile_settings.json").read_text())
+
+
+def test_bert_on_the_built_in_sentences(run):
+    status, out, _ = run("profile")
+    assert status == 0
+    importance = table().pivot(index="layer", columns="feature", values="importance")
+    assert importance.index.tolist() == list(range(1, 13))
+    assert (importance.idxmax(axis=1) == "clause_type").all()
+    assert importance["tense"].idxmax() in (5, 6)
+    assert importance["tense"].max() > 100 * importance["tense"][1]
+    assert out.split("peak importance")[1].splitlines()[1].split()[0] == "clause_type"
+    assert Path("mlem-results/profile.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("mlem-results/profile.pdf").read_bytes().startswith(b"%PDF")
+    [source] = settings()["sources"]
+    assert (source["model"], source["pooling"]) == (BERT, "cls")
+    assert len(source["revision"]) == 40
+    assert {"torch", "transformers", "scikit-learn"} < set(settings()["versions"])
+
+
+def test_recordings_need_no_torch(features, responses):
+    command = [sys.executable, "-X", "importtime", "-m", "sklearn_mlem", *OWN.split()]
+    done = subprocess.run(command, capture_output=True, check=True)
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert imported & {b"torch", b"transformers", b"pandas"} == {b"pandas"}
+    assert b"continuous: 1 to 3" in done.stdout
+    assert_frame_equal(table(), layer_profile(features, responses, random_state=0))
+
+
+@pytest.mark.parametrize(
+    ("options", "parameters"),
+    [
+        ("--cv 3 --random-state 7 --n-jobs 2", {"cv": 3, "random_state": 7}),
+        ("--marginal", {"conditional": False}),
+        ("--feature-group Both=Tense,person", {"feature_groups": {"Both": [1, 2]}}),
+        (
+            "--metric cosine --target linear --standardize",
+            {
+                "estimator": MLEMRegressor(
+                    metric="cosine",
+                    target="linear",
+                    response_transformer=StandardScaler(),
+                )
+            },
+        ),
+    ],
+)
+def test_options_reach_the_analysis(
+    run, figures, features, responses, options, parameters
+):
+    assert run(f"{OWN} {options}").status == 0
+    expected = layer_profile(features, responses, **{"random_state": 0} | parameters)
+    assert_frame_equal(table(), expected)
+
+
+def test_options_choose_the_columns(run, figures, features, responses):
+    texts = [" ".join(["word"] * (1 + k % 4)) + str(k) for k in range(60)]
+    items = np.arange(60) // 3
+    saved = features.assign(Text=texts, Item=items, note="é", person=features["person"])
+    saved.replace("past", "?").to_csv("stimuli.csv", sep=";", encoding="cp1252")
+    status, out, err = run(
+        f"{OWN} --encoding cp1252 --text-column text --groups item --ignore note "
+        "--categorical person --add-length --missing-values ?"
+    )
+    assert (status, err) == (0, "")
+    expected = features.replace("past", np.nan).astype({"person": str})
+    expected["length"] = 1 + np.arange(60) % 4
+    expected = layer_profile(expected, responses, groups=items, random_state=0)
+    assert_frame_equal(table(), expected)
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert {"Text the texts", "Item the groups", "note left out"} < set(lines)
+    n_missing = (features["tense"] == "past").sum()
+    assert (
+        f"tense categorical: present alone, so it has no weight ({n_missing} missing)"
+        in lines
+    )
+
+
+def test_built_in_sets_take_the_same_options(run, figures):
+    features = make_short_sentences().features[["verb_frequency", "subject_gender"]]
+    y = np.random.default_rng(0).normal(size=(520, 1, 4))
+    np.save("y.npy", y)
+    line = "--dataset short-sentences --features verb_frequency,subject_gender"
+    assert run(f"profile {line} --responses y.npy").status == 0
+    assert_frame_equal(table(), layer_profile(features, y, random_state=0))
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"), [("2 0", [0, 2]), ("0,1-2", [0, 1, 2]), ("-1", [2])]
+)
+def test_layers_keep_their_numbers(run, figures, features, responses, layers, expected):
+    assert run(f"{OWN} --layers {layers}").status == 0
+    chosen = {k: responses[:, k] for k in expected}
+    assert_frame_equal(table(), layer_profile(features, chosen, random_state=0))
+
+
+def test_other_forms_of_recordings(run, figures, features, responses):
+    expected = layer_profile(features, responses, random_state=0)
+    np.save("epochs.npy", responses.transpose(0, 2, 1))
+    np.save("rdms.npy", [pdist(responses[:, k]) for k in range(3)])
+    for source in ("--responses epochs.npy --axis 2", "--distances rdms.npy"):
+        assert run(f"profile stimuli.csv {source}").status == 0
+        assert_frame_equal(table(), expected)
+    regions = {"v1": responses[:, 0], "v2": responses[:, 1], "it": responses[:, 2, :5]}
+    np.savez("regions.npz", **regions)
+    assert run("profile stimuli.csv --responses regions.npz --layers it v1").status == 0
+    del regions["v2"]
+    assert_frame_equal(table(), layer_profile(features, regions, random_state=0))
+
+
+def test_settings_record_the_input_and_the_warnings(run, figures, responses):
+    responses[:, 0] = 1
+    np.save("y.npy", responses)
+    status, _, err = run(OWN)
+    record = settings()
+    assert status == 0
+    assert [
+        f"sklearn-mlem: warning: {w}" for w in record["warnings"]
+    ] == err.splitlines()
+    assert "constant in layer 0" in err
+    digest = hashlib.sha256(Path("stimuli.csv").read_bytes()).hexdigest()
+    assert (record["format_version"], record["file_sha256"]) == (1, digest)
+    assert record["arguments"]["responses"] == "y.npy"
+    assert record["files"] == ["profile.csv", "profile.png", "profile.pdf"]
+
+
+def test_dominant_units_are_reported_unless_standardized(run, figures, features):
+    y = np.random.default_rng(0).normal(size=(60, 3, 50))
+    y[:, 1, :5] *= 10
+    np.save("y.npy", y)
+    assert "In layer 1 of y.npy, five units hold over half" in run(OWN).err
+    assert run(f"{OWN} --standardize").err == ""
+
+
+def test_models_are_compared_in_one_table(run, figures, sentences, tiny_models):
+    encoder, decoder = tiny_models[0], str(save(tiny("llama"), "decoder"))
+    line = "profile sentences.csv --model", encoder, "--model", decoder
+    status, _, err = run(*line)
+    assert status == 0
+    assert f"cls for {encoder} and last for decoder" in err
+    assert [ax.get_title() for ax in figures[0].axes][1] == "decoder"
+    for model, rows in table().groupby("model"):
+        y = HFActivationExtractor(model).transform_layers(sentences["sentence"])
+        expected = layer_profile(
+            sentences.iloc[:, :2], y[:, 1:], labels=[1, 2, 3], random_state=0
+        )
+        rows = rows.drop(columns="model").reset_index(drop=True)
+        assert_frame_equal(rows, expected, rtol=1e-4)
+    assert "pooling" not in run(*line, "--pooling", "mean").err
+
+
+def test_the_cache_is_on_unless_refused(run, figures, sentences, tiny_models):
+    line = "profile sentences.csv --layers 3 --model", tiny_models[0]
+    assert run(*line, "--no-cache").status == 0
+    trained = table()
+    assert not Path("cache").exists()
+    assert run(*line, "--untrained", "--random-state", 5).status == 0
+    assert any(Path("cache").iterdir())
+    assert settings()["sources"][0]["model"].endswith("(untrained)")
+    assert not np.allclose(table()["weight"], trained["weight"], atol=0)
+
+
+def test_repeated_sentences_warn_once_unless_grouped(
+    run, figures, sentences, tiny_models
+):
+    pd.concat([sentences, sentences[:1]]).to_csv("sentences.csv", index=False)
+    line = "profile sentences.csv --model", tiny_models[0]
+    [warning] = run(*line).err.splitlines()
+    assert "row 42" in warning
+    assert warning.endswith("with --groups.")
+    assert run(*line, "--groups", "sentence").err == ""

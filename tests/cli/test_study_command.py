@@ -1,0 +1,154 @@
+import csv
+from base64 import b64decode
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pandas.testing import assert_frame_equal
+from scipy.spatial.distance import pdist
+
+from sklearn_mlem import HFActivationExtractor, MLEMRegressorCV, analysis
+
+OWN = "study stimuli.csv --responses y.npy"
+
+
+class Page(HTMLParser):
+    """The report's tags, its text, and the caption of each figure under its title."""
+
+    def __init__(self):
+        super().__init__()
+        self.tags, self.text, self.captions = [], "", {}
+        self.feed(Path("mlem-results/report.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+        if data.strip() and self.tags[-1][0] == "figcaption":
+            self.captions[self.tags[-2][1]["alt"]] = data
+
+
+def read(name):
+    return pd.read_csv(f"mlem-results/{name}.csv")
+
+
+def test_tables_are_the_librarys_and_captions_follow_them(
+    run, figures, features, responses
+):
+    status, _, err = run(OWN)
+    assert (status, err) == (0, "")
+    for name in (
+        "layer_profile",
+        "importance_intervals",
+        "decoding_profile",
+        "hierarchy_profile",
+        "unit_profile",
+        "top_units_curve",
+        "rsa_profile",
+        "rsa_scores",
+    ):
+        expected = getattr(analysis, name)(features, responses, random_state=0)
+        assert_frame_equal(read(name), expected, obj=name)
+
+    page = Page()
+    assert len(page.captions) == len(figures) == 13
+    best = read("layer_profile").nlargest(1, "importance").iloc[0]
+    peak = f"is number ({best.importance:.2g} at layer {best.layer}), followed by tense"
+    size = len(read("unit_clusters").query("layer == 2 and cluster == 0"))
+    for title, words in {
+        "The leading features": peak,
+        "A map of layer 2": "all 60 stimuli",
+        "Maps across the layers": "tense changes most",
+        "Units against the whole layer": "beats its median unit in all 3 layers",
+        "The best d units": "inside each training fold",
+        "Clusters of units in one layer": f"Layer 2 has 2 clusters, led by number ({size}",
+        "Clusters across the layers": "tense (layer 2)",
+        "Decoding": "in 4 of 9 tests",
+        "RSA, one feature at a time": "Taken alone, number",
+        "Correlations of the pair differences": "No correlation exceeds 0.5",
+    }.items():
+        assert words in page.captions[title]
+
+
+def test_the_page_stands_alone_and_names_stay_text(run, features, responses):
+    names = ["=1+1", "<b>x</b>", "$a_b$", "_hidden", "a/b", "score"]
+    extra = np.random.default_rng(2).choice(["-1", "<i>"], (60, 3))
+    hostile = pd.DataFrame(np.c_[features, extra], columns=names)
+    hostile.to_csv("<u>.csv", index=False)
+    np.savez("y.npz", **{"@layer": responses[:, 2]})
+    assert run("study <u>.csv --responses y.npz --categorical all").status == 0
+
+    page = Page()
+    assert all(name in page.text for name in [*names, "<i>", "<u>.csv"])
+    assert not {"b", "i", "u", "script", "link"} & {tag for tag, _ in page.tags}
+    images = {path.read_bytes() for path in Path("mlem-results").glob("*.png")}
+    sources = [
+        a["src"].split("data:image/png;base64,")[1] for t, a in page.tags if "src" in a
+    ]
+    assert set(map(b64decode, sources)) == images
+    anchors = {f"#{a['id']}" for _, a in page.tags if "id" in a}
+    assert {a["href"] for _, a in page.tags if "href" in a} == anchors
+
+    cells = set()
+    for path in Path("mlem-results").glob("*.csv"):
+        with path.open(encoding="utf-8") as file:
+            cells.update(cell for row in csv.reader(file) for cell in row)
+    assert {"'=1+1", "'@layer", "<b>x</b>", "score (feature)"} < cells
+    live = [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
+    assert live
+    assert all(float(cell) <= 0 for cell in live)
+
+
+def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_models):
+    first, second = tiny_models
+    options = "--paper --pooling mean --layers 1 3 --model", first, "--model", second
+    assert run("study sentences.csv " + options[0], *options[1:]).status == 0
+
+    def responses(model, **params):
+        extractor = HFActivationExtractor(model, pooling="mean", **params)
+        return extractor.transform_layers(sentences["sentence"], [1, 3])
+
+    features, shared = sentences.iloc[:, :2], {"labels": [1, 3], "random_state": 0}
+    paper = shared | {"estimator": MLEMRegressorCV(target="minmax", random_state=0)}
+    profiles = [
+        analysis.layer_profile(features, y, **paper)
+        for y in (responses(first), responses(second), responses(first, untrained=True))
+    ]
+    curve = analysis.top_units_curve(
+        features, responses(first), ranking="all", **shared
+    )
+    assert_frame_equal(read("layer_profile"), profiles[0], rtol=1e-4)
+    assert_frame_equal(read("untrained_profile"), profiles[2], rtol=1e-4)
+    assert_frame_equal(read("top_units_curve"), curve, rtol=1e-4)
+    mean = (profiles[0]["importance"] + profiles[1]["importance"]) / 2
+    np.testing.assert_allclose(read("model_average")["importance"], mean, rtol=1e-4)
+    page = Page()
+    assert "this section uses the squared Euclidean distance" in page.text
+    assert "optimistic" in page.captions["The best d units"]
+    assert page.captions["The mean over the models"].startswith("Over 2 models")
+
+
+def test_what_cannot_be_done_is_said_and_the_rest_is_kept(run, figures, responses):
+    distances = pdist(responses[:, 2])
+    distances[0] = np.nan
+    np.save("rdm.npy", distances)
+    status, _, err = run("study stimuli.csv --distances rdm.npy")
+    assert status == 0
+    [warning] = err.splitlines()
+    assert "leaves out the maps" in warning
+    page = Page()
+    assert "leaves out the maps" in page.text
+    assert "Distances have no units" in page.text
+    assert {"The leading features", "The fit of each method"} < set(page.captions)
+    assert not Path("mlem-results/unit_profile.csv").exists()
+
+
+def test_noise_gets_no_finding(run, figures, features):
+    np.save("y.npy", np.random.default_rng(0).normal(size=(60, 2, 3)))
+    assert run(OWN).status == 0
+    captions = Page().captions
+    assert captions["The leading features"].startswith("No feature is significant")
+    assert captions["Maps across the layers"].startswith("None of the marked features")
+    assert captions["Decoding"].startswith("No feature is decoded at ceiling")

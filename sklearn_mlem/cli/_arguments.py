@@ -3,6 +3,7 @@
 import csv
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -114,7 +115,7 @@ def _jobs(text: str) -> int:
 def _path(text: str) -> Path:
     if not text:  # an unset shell variable, which Path would take for "."
         raise ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    return Path(expanduser(text))
 
 
 _LIST: dict[str, Any] = {"type": _names, "nargs": "+", "action": "extend"}

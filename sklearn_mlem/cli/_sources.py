@@ -4,6 +4,7 @@ import re
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ Source = Model | Recordings
 def model_options(name: str, args: Namespace) -> dict[str, Any]:
     """The parameters that every estimator around a model takes."""
     model, _, revision = name.partition("@")
-    if Path(name).expanduser().is_dir():
+    if Path(expanduser(name)).is_dir():
         model, revision = name, ""
     return {
         "model": model,

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from math import isqrt
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 from zipfile import BadZipFile
 from zlib import error as ZlibError
@@ -40,7 +41,7 @@ def read_responses(path: str | PathLike[str]) -> np.ndarray | dict[str, np.ndarr
     >>> {region: y.shape for region, y in responses.items()}
     {'v1': (20, 8), 'it': (20, 5)}
     """
-    arrays = _load(Path(path).expanduser())
+    arrays = _load(Path(expanduser(path)))
     for name, array in arrays.items():
         if array.ndim == 3 and len(arrays) == 1:
             return array
@@ -93,7 +94,7 @@ def read_distances(
     >>> {name: len(matrix) for name, matrix in distances.items()}
     {'model': 5, 'sessions[0]': 5, 'sessions[1]': 5}
     """
-    arrays = _load(Path(path).expanduser())
+    arrays = _load(Path(expanduser(path)))
     matrices: dict[Hashable, DistanceMatrix] = {}
     for name, array in arrays.items():
         stack = _stack_shape(array, n_stimuli, f"{path}: {name!r}")

@@ -2,6 +2,7 @@
 
 from functools import partial
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 
 import pandas as pd
@@ -45,7 +46,7 @@ def load_blimp(path: str | PathLike[str], *, encoding: str = "utf-8") -> pd.Data
       sentence_good sentence_bad UID
     0         I am.        I is.  be
     """
-    path = Path(path).expanduser()
+    path = Path(expanduser(path))
     files = [path]
     if path.is_dir():
         files = [
@@ -105,7 +106,7 @@ def read_pairs(
       sentence_good sentence_bad verb
     0         I am.        I is.   be
     """
-    path = Path(path).expanduser()
+    path = Path(expanduser(path))
     if path.is_dir():
         return _clean_blimp(path, encoding)
     table = read_table(path, encoding=encoding, sheet=sheet, expected=_SENTENCES)

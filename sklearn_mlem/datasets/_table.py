@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 from statistics import median_high
 
@@ -88,7 +89,7 @@ def read_table(
     expected: Sequence[str],
 ) -> Table:
     """Read a table. The names in `expected` help to find its sheet and header."""
-    path = Path(path).expanduser()
+    path = Path(expanduser(path))
     suffix = path.suffix.lower()
     if path.is_dir() or suffix not in _DELIMITED + _WORKBOOKS + JSON_LINES + _PARQUET:
         raise ValueError(

@@ -72,6 +72,7 @@ def test_arguments_that_make_no_sense(run, line, message):
     ("line", "message"),
     [
         ("profile absent.csv", "absent.csv: No such file"),
+        ("profile ~$stimuli.xlsx", "~$stimuli.xlsx: No such file"),
         ("pairs absent.jsonl", "absent.jsonl: No such file"),
         ("study stimuli.csv --responses absent.npy", "absent.npy: No such file"),
         ("profile stimuli.csv", "Name the column of texts with --text-column."),

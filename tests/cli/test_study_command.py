@@ -63,7 +63,7 @@ def test_tables_are_the_librarys_and_captions_follow_them(
         "Maps across the layers": "tense changes most",
         "Units against the whole layer": "beats its median unit in all 3 layers",
         "The best d units": "inside each training fold",
-        "Clusters of units in one layer": f"Layer 2 has 2 clusters, led by number ({size}",
+        "Clusters of units in one layer": f"2 clusters, led by number ({size} units)",
         "Clusters across the layers": "tense (layer 2)",
         "Decoding": "in 4 of 9 tests",
         "RSA, one feature at a time": "Taken alone, number",

@@ -129,6 +129,10 @@ def noise_ceiling(
     that subjects share their geometry: weights that differ between subjects can score
     above them. Only the pairs that every subject has are used.
 
+    The bounds are over all pairs. A held-out score is lower, even for the true model,
+    because each test fold has a mean distance of its own. With few stimuli in a fold,
+    compare the bounds with ``MLEMRegressor().fit(X, y).score(X, y)``.
+
     Parameters
     ----------
     subjects : list or mapping of length n_subjects

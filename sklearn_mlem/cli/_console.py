@@ -21,6 +21,10 @@ _OPTIONS = {
     r"feature_groups=\{.*\}": "--feature-group",
     r"Drop it, or give its distances in feature_distances": "Drop it with --ignore",
     r"give a column the category dtype, .*": "name a column in --categorical.",
+    # matplotlib warns of each character.
+    r"^Glyph \d+ .* missing from font.*": (
+        "The figures' font lacks some characters. Set font.family in a matplotlibrc."
+    ),
     r"pass DistanceMatrix\(y\)": "give it to --distances",
 }
 

@@ -1,7 +1,6 @@
 """Tables, figures and settings, held in memory and then written all at once."""
 
 import hashlib
-import io
 import json
 import platform
 import re
@@ -16,12 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-import matplotlib
-import matplotlib.pyplot as plt
 import pandas as pd
 
 from .. import __version__
 from .._validation import warn
+from ..plot._save import draw_off_screen, render
 from ._wording import listing
 
 FORMAT_VERSION = 1
@@ -45,7 +43,7 @@ class Results:
         self.files: dict[str, bytes] = {}
         self._names = re.compile(names)
         self._check()
-        matplotlib.use("agg")
+        draw_off_screen()
 
     def _earlier(self) -> list[Path]:
         found = sorted(self.folder.iterdir()) if self.folder.is_dir() else []
@@ -77,13 +75,8 @@ class Results:
 
     def add_figure(self, name: str, figure: Any) -> None:
         """Keep a figure as PNG and PDF, and close it."""
-        # Publishers refuse matplotlib's default, Type 3 fonts.
-        with matplotlib.rc_context({"pdf.fonttype": 42}):
-            for kind, metadata in ("png", {}), ("pdf", {"CreationDate": None}):
-                image = io.BytesIO()
-                figure.savefig(image, format=kind, dpi=150, metadata=metadata)
-                self.files[f"{name}.{kind}"] = image.getvalue()
-        plt.close(figure)
+        for kind, image in render(figure).items():
+            self.files[f"{name}.{kind}"] = image
 
     def settings(self, warned: list[str], **facts: Any) -> dict[str, Any]:
         """All that it takes to run the command again."""

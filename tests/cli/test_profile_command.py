@@ -195,3 +195,12 @@ def test_repeated_sentences_warn_once_unless_grouped(
     assert "row 42" in warning
     assert warning.endswith("with --groups.")
     assert run(*line, "--groups", "sentence").err == ""
+
+
+def test_characters_that_the_font_lacks_warn_once(run, features, responses):
+    features.rename(columns={"number": "単数複数"}).to_csv("stimuli.csv", index=False)
+    status, out, err = run(OWN)
+    [warning] = err.splitlines()
+    assert (status, "font lacks some characters" in warning) == (0, True)
+    assert "単数複数" in out
+    assert table()["feature"][0] == "単数複数"

@@ -1,6 +1,7 @@
 """Agreement in a masked language model, read at the one word that differs."""
 
 import re
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,9 @@ def masked_agreement(
         tokens = tokenize(checkpoint, texts)
 
     n = len(pairs)
-    status, queries = [], []
+    status = []
+    # Pairs that are the same but for the masked word share a forward pass.
+    frames: dict[tuple[tuple[int, ...], int], list[int]] = {}
     for row in range(n):
         good, bad = tokens[row], tokens[n + row]
         spans = _differing_word(texts[row], texts[n + row])
@@ -91,13 +94,20 @@ def masked_agreement(
         else:
             status.append("kept")
             masked = mask(good, [at], tokenizer.mask_token_id)
-            queries.append(Query(masked, [at, at], [good.ids[at], bad.ids[at]]))
+            frames.setdefault((masked.ids, at), []).extend([row, n + row])
 
-    logp = np.full((n, 2), np.nan)
-    if queries:
-        values = answer(runtime, "masked", queries, 2 * len(queries), verbose)
-        logp[np.array(status) == "kept"] = values.reshape(-1, 2)
-    return with_scores(pairs, logp[:, 0], logp[:, 1]).assign(status=status)
+    logp = np.full(2 * n, np.nan)
+    queries = (
+        Query(
+            tokens[rows[0]]._replace(ids=ids),
+            [at] * len(rows),
+            [tokens[row].ids[at] for row in rows],
+        )
+        for (ids, at), rows in frames.items()
+    )
+    if kept := list(chain.from_iterable(frames.values())):
+        logp[kept] = answer(runtime, "masked", queries, len(kept), verbose)
+    return with_scores(pairs, logp[:n], logp[n:]).assign(status=status)
 
 
 def _differing_word(good: str, bad: str) -> tuple[Span, Span] | None:

@@ -1,5 +1,6 @@
 """What the estimators around a Hugging Face model have in common."""
 
+import copy
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -85,8 +86,7 @@ class ModelEstimator(TextEstimator):
 
     def __sklearn_clone__(self) -> Self:
         # clone would copy the weights of a loaded model.
-        bare = object.__new__(type(self))
-        vars(bare).update(vars(self), model=None)
+        bare = copy.copy(self).set_params(model=None)
         return BaseEstimator.__sklearn_clone__(bare).set_params(model=self.model)
 
     def __sklearn_tags__(self) -> Tags:

@@ -78,7 +78,7 @@ def answer(
     queries = iter(queries)
     with tqdm(desc="Scoring", total=total, unit="token", disable=not verbose) as bar:
         while chunk := list(islice(queries, _QUERIES_AT_ONCE)):
-            done = {}
+            done: dict[int, torch.Tensor] = {}
             lengths = [len(query.tokens.ids) for query in chunk]
             for batch in batches(lengths, batch_size, device.type, cost):
                 values = _read(runtime, network, [chunk[i] for i in batch])
@@ -96,8 +96,10 @@ def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
     )
     if runtime.checkpoint.family == "decoder":
         inputs["use_cache"] = False
-    rows = [row for row, query in enumerate(queries) for _ in query.positions]
-    positions = [position for query in queries for position in query.positions]
+    places = [(row, at) for row, query in enumerate(queries) for at in query.positions]
+    # Several targets may be read at one place, which is projected once.
+    distinct, place = torch.tensor(places).unique(dim=0, return_inverse=True)
+    rows, positions = distinct.T
     targets = [target for query in queries for target in query.targets]
     narrowed = False
 
@@ -114,7 +116,7 @@ def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
     with projection.register_forward_pre_hook(narrow):
         logits = network(**inputs, return_dict=True).logits
     logits = (logits[0] if narrowed else logits[rows, positions]).float()
-    values = (logits[range(len(targets)), targets] - logits.logsumexp(dim=1)).cpu()
+    values = (logits[place, targets] - logits.logsumexp(dim=1)[place]).cpu()
     check_finite(values, runtime.checkpoint)
     return values
 

@@ -7,6 +7,7 @@ that makes folds, an MLEM that is scored in someone else's folds, or the extract
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import zip_longest
 from reprlib import repr as brief
 from typing import Any
 
@@ -22,8 +23,6 @@ _REMEDY = (
     "passing the texts as groups"
 )
 _handled = ContextVar("handled", default=False)
-# The folds of a search are scored by clones, which share nothing but the texts.
-_last_reported: int | None = None
 
 
 @contextmanager
@@ -45,7 +44,7 @@ def text_rows(y: Any) -> list[Row]:
         texts, spans = read_stimuli(y)
     except (IndexError, TypeError, ValueError):
         return []
-    return list(zip(texts, spans or [None] * len(texts), strict=True))
+    return list(zip_longest(texts, spans or ()))
 
 
 def check_repeats(y: Any, groups: np.ndarray | None, warn: Warn) -> None:
@@ -70,18 +69,14 @@ def check_repeats(y: Any, groups: np.ndarray | None, warn: Warn) -> None:
 
 def check_held_out(training: Sequence[Row], y: Any, warn: Warn) -> None:
     """Warn if y, not being the training set, shares a text with it."""
-    global _last_reported
     if not training or _handled.get():
         return
-    seen, rows = frozenset(training), text_rows(y)
-    leaks = [text for text, span in rows if (text, span) in seen]
+    seen, rows = set(training), text_rows(y)
     # A fold may hold the same texts as the rest, but not as many times.
-    if not leaks or (len(rows) == len(training) and seen == set(rows)):
-        return
-    if (dataset := hash(seen.union(rows))) != _last_reported:
-        _last_reported = dataset
+    is_training = len(rows) == len(training) and seen == set(rows)
+    if not is_training and not seen.isdisjoint(rows):
+        # The message never varies, so that Python folds those of a search into one.
         warn(
-            f"Repeated texts: {len(leaks)} of those being scored, such as "
-            f"{brief(leaks[0])}, were also in the training set. {_REMEDY}, with "
-            "cv=GroupKFold(5, shuffle=True)."
+            "Repeated texts: some of those being scored were also in the training "
+            f"set. {_REMEDY}, with cv=GroupKFold(5, shuffle=True)."
         )

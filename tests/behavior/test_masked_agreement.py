@@ -4,7 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from language_models import BERT, GPT2, ROBERTA, plain, tiny, tokenizer
+from language_models import (
+    BERT,
+    GPT2,
+    ROBERTA,
+    batches_run,
+    n_texts,
+    plain,
+    tiny,
+    tokenizer,
+)
 
 from sklearn_mlem.behavior import masked_agreement, pair_accuracy
 from sklearn_mlem.datasets import make_agreement_pairs
@@ -35,12 +44,16 @@ def test_both_forms_are_read_at_one_mask(name, verbs, determiners):
     pairs = table(
         ("The boy near the cars laughs.", "The boy near the cars laugh."),
         ("This dog sleeps", "These dog sleeps"),
+        ("The boy near the cars laugh.", "The boy near the cars laughs."),
     )
     expected = [
         at_the_mask(name, "The boy near the cars {}.", verbs),
         at_the_mask(name, "{} dog sleeps.", determiners),
     ]
-    scored = masked_agreement(name, pairs)
+    expected.append(expected[0][::-1])
+    with batches_run() as batches:
+        scored = masked_agreement(name, pairs)
+    assert n_texts(batches) == 2
     np.testing.assert_allclose(scored[SCORES], expected, atol=1e-3)
     assert scored["correct"].tolist() == [good > bad for good, bad in expected]
 

@@ -118,7 +118,7 @@ def test_a_model_with_hooks_is_refused(tmp_path):
     extractor = HFActivationExtractor(model, cache=tmp_path)
     extractor.transform(TEXTS)
     network.embeddings.register_forward_hook(lambda module, args, output: output * 0)
-    with pytest.raises(ValueError, match="has forward hooks.*cache=False"):
+    with pytest.raises(ValueError, match=r"has forward hooks.*cache=False"):
         extractor.transform(TEXTS)
 
 

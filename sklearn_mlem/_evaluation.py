@@ -17,7 +17,7 @@ from ._pairs.blocks import thread_map
 from ._pairs.design import Design, digest
 from ._pairs.jackknife import Jackknife
 from ._pairs.moments import Moments
-from ._pairs.pairs import Pairs, between_groups
+from ._pairs.pairs import Pairs
 from ._problem import Problem
 from ._regressor import BaseMLEM
 from ._validation import (
@@ -246,7 +246,7 @@ class Evaluation:
         rows, codes = pairs.design.stimuli, None
         if self.codes is not None:
             codes = self.codes[test]
-        held_out = between_groups(pairs.moments, rows, codes)
+        held_out = pairs.between(pairs.moments(rows), rows, codes)
         check_usable(held_out.n_pairs, f"Test fold {k}")
         design = pairs.design  # only an imputer reads the training pairs again
         if self.imputer is not None:

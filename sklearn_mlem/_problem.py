@@ -15,7 +15,7 @@ from ._encoding import (
 )
 from ._pairs.design import Design, digest
 from ._pairs.moments import Moments
-from ._pairs.pairs import Pairs, Split, between_groups
+from ._pairs.pairs import Pairs, Split
 from ._validation import Responses, as_rows, check_rows, is_constant
 
 
@@ -93,7 +93,7 @@ class Problem:
                 training, held_out = pairs.fitting_moments(train), pairs.moments(test)
             else:
                 pairs, (training, held_out) = self.pairs, shared[k]
-            held_out = between_groups(pairs.moments, test, groups, held_out)
+            held_out = pairs.between(held_out, test, groups)
             check_usable(training.n_pairs, f"Training fold {k}")
             check_usable(held_out.n_pairs, f"Test fold {k}")
             yield Fold(training, held_out, train, test, pairs)

@@ -24,12 +24,14 @@ def blocks(n_rows: int, width: int) -> list[slice]:
     return [slice(k, min(k + step, n_rows)) for k in range(0, n_rows, step)]
 
 
-def tiles(n_stimuli: int, depth: int, width: int = 1) -> Iterator[tuple[slice, slice]]:
-    """Squares that cover the upper triangle of a matrix of pairs.
+def tile_side(depth: int, width: int) -> int:
+    """The stimuli along a tile, if a pair takes `depth` numbers and each `width`."""
+    return max(1, min(int((BLOCK_SIZE / depth) ** 0.5), 8 * BLOCK_SIZE // width))
 
-    A pair takes `depth` numbers, and a stimulus `width`.
-    """
-    side = max(1, min(int((BLOCK_SIZE / depth) ** 0.5), 8 * BLOCK_SIZE // width))
+
+def tiles(n_stimuli: int, depth: int, width: int = 1) -> Iterator[tuple[slice, slice]]:
+    """Squares that cover the upper triangle of a matrix of pairs."""
+    side = tile_side(depth, width)
     edges = [slice(k, min(k + side, n_stimuli)) for k in range(0, n_stimuli, side)]
     return ((a, b) for k, a in enumerate(edges) for b in edges[k:])
 

@@ -85,6 +85,11 @@ class Design:
             return self._gram(rows, weights)
         return self.remember(digest(rows), lambda: self._gram(rows, None))
 
+    def gram_inside(self, groups: Sequence[np.ndarray]) -> np.ndarray:
+        """Σ zzᵀ over the pairs inside these groups of stimuli."""
+        grams = (self.gram(rows) for rows in groups if len(rows) > 1)
+        return sum(grams, np.zeros((self.n_terms, self.n_terms)))
+
     def _gram(self, rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         gram = np.zeros((self.n_terms, self.n_terms))
         for a, b in tiles(len(rows), self.n_terms):

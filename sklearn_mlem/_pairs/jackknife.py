@@ -27,9 +27,7 @@ class Jackknife:
         self.groups = groups
         self.members = None if groups is None else members(groups, design.stimuli)
         self.n_cases = len(self.members or design.stimuli)
-        self.gram = design.gram(design.stimuli) - sum(
-            design.gram(rows) for rows in self.members or [] if len(rows) > 1
-        )
+        self.gram = design.gram(design.stimuli) - design.gram_inside(self.members or [])
         diagonal = self.gram.diagonal()
         self.scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
         self._scales = np.outer(self.scale, self.scale)
@@ -58,8 +56,7 @@ class Jackknife:
             for block, parts in design.stimulus_grams(np.concatenate(groups)):
                 np.add.at(grams, owner[block], parts)
             for gram, rows in zip(grams, groups, strict=True):
-                if len(rows) > 1:
-                    gram -= 2 * design.gram(rows)
+                gram -= 2 * design.gram_inside([rows])
             yield cases, grams
 
     @cached_property
@@ -86,11 +83,7 @@ class Jackknife:
         if self.members is None:
             return sums
         totals = np.array([sums[rows].sum(axis=0) for rows in self.members])
-        for total, rows in zip(totals, self.members, strict=True):
-            if len(rows) > 1:
-                inside = pairs.moments(rows)
-                total -= 2 * np.append(inside.cross, inside.square)[: len(total)]
-        return totals
+        return totals - 2 * pairs.inside(self.members)[:, : sums.shape[1]]
 
     def least_squares(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
         """β = G⁺b, and how it moves without each case that has a usable pair."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .blocks import Result, thread_map, tiles
+from .blocks import Result, thread_map, tile_side, tiles
 from .design import Design
 from .distances import Distances
 from .moments import Moments
@@ -13,25 +13,15 @@ from .targets import Target
 
 Split = tuple[np.ndarray, np.ndarray]
 
+# Groups up to this size share a tile, which is cheaper than a call for each.
+MAX_PACKED_STIMULI = 64
+
 
 def members(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     """The stimuli of each group that occurs in `rows`."""
     ordered = rows[np.argsort(groups[rows], kind="stable")]
-    return np.split(ordered, 1 + np.flatnonzero(np.diff(groups[ordered])))
-
-
-def between_groups(
-    moments: Callable[[np.ndarray], Moments],
-    rows: np.ndarray,
-    groups: np.ndarray | None,
-    total: Moments | None = None,
-) -> Moments:
-    """The `moments` of `rows`, if not known as `total`, less those of each group."""
-    total = moments(rows) if total is None else total
-    for group in [] if groups is None else members(groups, rows):
-        if len(group) > 1:
-            total = total - moments(group)
-    return total
+    starts = np.flatnonzero(np.diff(groups[ordered], prepend=-1))
+    return np.split(ordered, starts)[1:]
 
 
 def _is_partition(rows: np.ndarray, splits: Sequence[Split], n_stimuli: int) -> bool:
@@ -118,6 +108,34 @@ class Pairs:
 
         total = np.sum(list(self._map_tiles(sums, rows)), axis=0)
         return Moments(self.design.gram(rows, weights), total[:-1], total[-1])
+
+    def inside(self, groups: Sequence[np.ndarray]) -> np.ndarray:
+        """Σ zt, then Σ t², over the pairs inside each of these groups of stimuli."""
+        sums = np.zeros((len(groups), self.design.n_terms + 1))
+        sizes = np.array([len(rows) for rows in groups])
+        limit = min(MAX_PACKED_STIMULI, tile_side(1, 2 * self.distances.width))
+        for k in np.flatnonzero(sizes > limit):
+            moments = self.moments(groups[k])
+            sums[k] = np.append(moments.cross, moments.square)
+        small = np.flatnonzero((sizes > 1) & (sizes <= limit))
+        for pack in members(sizes[small].cumsum() // limit, np.arange(len(small))):
+            rows = np.concatenate([groups[k] for k in small[pack]])
+            owner = np.repeat(small[pack], sizes[small[pack]])
+            a, b = np.nonzero(np.triu(owner[:, None] == owner, 1))
+            t = np.nan_to_num(self.target.apply(self.distances.tile(rows, rows)[a, b]))
+            products = np.vstack([self.design.z(rows[a], rows[b]), t]) * t
+            np.add.at(sums, owner[a], products.T)
+        return sums
+
+    def between(
+        self, total: Moments, rows: np.ndarray, groups: np.ndarray | None
+    ) -> Moments:
+        """The moments of `rows`, which are `total`, less those inside each group."""
+        if groups is None:
+            return total
+        parts = members(groups, rows)
+        sums = self.inside(parts).sum(axis=0)
+        return total - Moments(self.design.gram_inside(parts), sums[:-1], sums[-1])
 
     def split(
         self, rows: np.ndarray, splits: Sequence[Split]

@@ -3,11 +3,27 @@
 The squared Euclidean distance is a sum over units, and they all share Σ zzᵀ.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .blocks import blocks
 from .closed_form import ClosedFormPairs
 from .moments import Moments
+from .pairs import members
+
+
+def between_groups(
+    moments: Callable[[np.ndarray], Moments],
+    rows: np.ndarray,
+    groups: np.ndarray | None,
+) -> Moments:
+    """The `moments` of `rows`, less those of each group."""
+    total = moments(rows)
+    for group in [] if groups is None else members(groups, rows):
+        if len(group) > 1:
+            total = total - moments(group)
+    return total
 
 
 def unit_moments(pairs: ClosedFormPairs, rows: np.ndarray) -> Moments:

@@ -14,7 +14,6 @@ from .._pairs.blocks import tiles
 from .._pairs.design import Design
 from .._pairs.limits import check_ranks
 from .._pairs.moments import Moments
-from .._pairs.pairs import between_groups
 from .._pairs.targets import mid_ranks
 from .._problem import Fold
 from .._regressor import ALPHAS
@@ -215,7 +214,7 @@ def _inner_scores(
     for (train, test), (_, held_out) in zip(
         fold.pairs.split(rows, splits), splits, strict=True
     ):
-        test = between_groups(fold.pairs.moments, held_out, codes, test)
+        test = fold.pairs.between(test, held_out, codes)
         usable = train.n_pairs > 0 and test.n_pairs > 0
         yield (
             test.correlation(_ridge_path(train, n_features))

@@ -12,9 +12,8 @@ from .._evaluation import Evaluation, over_folds
 from .._folds import RandomState
 from .._pairs.closed_form import ClosedFormPairs
 from .._pairs.moments import Moments
-from .._pairs.pairs import between_groups
 from .._pairs.permutation import exact_importances
-from .._pairs.units import running_moments, unit_moments
+from .._pairs.units import between_groups, running_moments, unit_moments
 from .._problem import Fold
 from .._regressor import MLEMRegressor
 from .._validation import check_option

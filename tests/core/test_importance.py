@@ -25,7 +25,7 @@ from sklearn_mlem import (
     MLEMRegressorCV,
     PairwiseFeatureTransformer,
 )
-from sklearn_mlem._pairs import blocks, factored, jackknife
+from sklearn_mlem._pairs import blocks, factored, jackknife, pairs
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 
@@ -153,6 +153,16 @@ def test_tiles_blocks_and_basis_change_nothing(dense_levels, groups, monkeypatch
     monkeypatch.setattr(jackknife, "MAX_KEPT_SIZE", 0)
     assert_same(analyse(X, y, groups=groups), expected)
     assert_same(analyse(X, DistanceMatrix(pdist(y)), groups=groups), expected)
+
+
+@pytest.mark.parametrize("limit", [1, 4])
+def test_packing_small_groups_changes_nothing(limit, monkeypatch):
+    X, y = oracle.make_data(missing=0.1)
+    y = DistanceMatrix(np.where(np.arange(780) % 5, pdist(y), np.nan))
+    groups = np.random.default_rng(0).integers(12, size=40)
+    expected = analyse(X, y, groups=groups)
+    monkeypatch.setattr(pairs, "MAX_PACKED_STIMULI", limit)
+    assert_same(analyse(X, y, groups=groups), expected)
 
 
 def test_feature_groups_come_first_and_test_their_sum():

@@ -1,0 +1,90 @@
+"""
+What does a vision model see in a shape?
+========================================
+
+An MLEM needs only a table of features and a response to each stimulus, so it is not
+tied to text. We draw simple shapes, and follow their features through DINOv2, a
+vision transformer that was trained without labels.
+"""
+
+# %%
+# The stimuli
+# -----------
+# Shape and colour are categories. Size and position are numbers, so their differences
+# are graded. "control" is a coin toss that leaves no trace in the image.
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+import transformers
+from PIL import Image, ImageDraw
+
+from sklearn_mlem.analysis import layer_profile
+from sklearn_mlem.plot import ProfileDisplay
+
+rng = np.random.default_rng(0)
+n = 200
+sides = {"triangle": 3, "square": 4, "disc": 60}
+features = pd.DataFrame(
+    {
+        "shape": rng.choice(list(sides), n),
+        "colour": rng.choice(["tomato", "royalblue", "gold"], n),
+        "size": rng.uniform(14, 30, n),
+        "position": rng.uniform(31, 81, n),
+        "control": rng.choice(["heads", "tails"], n),
+    }
+)
+
+
+def draw(stimulus):
+    image = Image.new("RGB", (112, 112), "dimgrey")
+    circle = (stimulus.position, 56, stimulus.size)
+    ImageDraw.Draw(image).regular_polygon(
+        circle, sides[stimulus.shape], fill=stimulus.colour
+    )
+    return np.asarray(image)
+
+
+images = np.stack([draw(stimulus) for stimulus in features.itertuples()])
+fig, axes = plt.subplots(2, 8, figsize=(8, 2.1), layout="constrained")
+for ax, image in zip(axes.flat, images, strict=False):
+    ax.imshow(image)
+    ax.set_axis_off()
+
+# %%
+# The responses
+# -------------
+# We run the model with plain ``transformers``, and keep the class token of each layer.
+
+transformers.logging.disable_progress_bar()
+model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+# The mean and the standard deviation of each channel, as in the model's training.
+pixels = (images / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+batches = torch.tensor(pixels, dtype=torch.float32).permute(0, 3, 1, 2).split(20)
+
+
+@torch.no_grad()
+def class_tokens(batch):
+    layers = model(batch, output_hidden_states=True).hidden_states[1:]
+    return torch.stack([states[:, 0] for states in layers], dim=1).numpy()
+
+
+responses = np.concatenate([class_tokens(batch) for batch in batches])
+print("Images, layers and units:", responses.shape)
+
+# %%
+# The profile
+# -----------
+
+profile = layer_profile(features, responses, labels=range(1, 13), random_state=0)
+ProfileDisplay(profile).plot(top=None, log=False, title="DINOv2's class token")
+plt.show()
+# sphinx_gallery_thumbnail_number = 2
+
+# %%
+# The early layers sort the images by colour and the late ones by shape. Size and
+# position count for little, and the control for nothing. (An importance can exceed 1:
+# with its main feature permuted, a model does worse than predicting the mean.)
+
+profile.groupby("feature")["importance"].max().sort_values(ascending=False).round(3)

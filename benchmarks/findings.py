@@ -7,8 +7,6 @@ STIMULI.csv holds the authors' 522 short sentences (github.com/LouisJalouzot/MLE
 """
 
 import argparse
-import time
-from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -64,7 +62,8 @@ def profiles(X, y):
     importances = by_layer(profile)
     top = importances.max(axis=1).nlargest(4).index
     show("Importance of the top four features, by their peak", importances.loc[top])
-    show("Leading feature", Counter(importances.idxmax()))
+    leaders = {layer: importances[layer].nlargest(4).index for layer in LAYERS}
+    show("The top four of each layer", pd.DataFrame(leaders).T)
     pvalues = by_layer(profile, "pvalue_fdr").loc[top]
     show("Their FDR-adjusted p-values", pvalues)
     aucs = by_layer(analysis.decoding_profile(X[top], y, **OPTIONS), "auc")
@@ -111,9 +110,7 @@ def checkpoints(data, models):
 
 def units(X, y, profile):
     """Figures 4, 5, D.1 and E.1: single units, their clusters and the best ones."""
-    start = time.perf_counter()
     table = analysis.unit_profile(X, y, **OPTIONS)
-    show("Seconds for all single-unit models", f"{time.perf_counter() - start:.1f}")
     layers = table.groupby("layer")
     rows = {
         "whole layer": profile.groupby("layer")["score"].first(),
@@ -163,7 +160,8 @@ def large_set(data, order):
     profile = profiles(X, y)
     site = by_layer(profile).loc["attachment_site"]
     show("Importance of attachment site", site)
-    show("Layer 6 over layer 3", f"{site[6] / site[3]:.3g}")
+    if site[3] > 0:
+        show("Layer 6 over layer 3", f"{site[6] / site[3]:.3g}")
     hierarchy(X, y, order)
 
 

@@ -15,6 +15,7 @@ from huggingface_hub import errors as hub_errors
 
 # These number their positions from just after the padding token's id.
 _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet", "longformer"}
+_TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
 _HEADS = {
     "causal": ("decoder", "openai-community/gpt2", "CAUSAL_LM"),
     "masked": ("encoder", "google-bert/bert-base-uncased", "MASKED_LM"),
@@ -191,8 +192,10 @@ def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoin
         config = transformers.AutoConfig.from_pretrained(name, **options)
     if not hasattr(config.get_text_config(), "vocab_size"):
         raise not_a_text_model(name)
-    with loading(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+    tokenizer = None
+    if commit or any(_TOKENIZER_FILE.search(file) for file, _, _ in files):
+        with loading(name):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or (
         # Without its files, transformers makes up a tokenizer that knows no words.
         len(tokenizer) <= len(tokenizer.all_special_ids) + 1

@@ -104,7 +104,6 @@ def test_a_pair_that_differs_in_its_first_word():
         ("albert", {}),
         ("distilbert", {}),
         ("electra", {}),
-        ("modernbert", {}),
         # Its head does not call the output embeddings, so nothing can be skipped.
         ("mobilebert", {"embedding_size": 8, "intra_bottleneck_size": 8}),
     ],

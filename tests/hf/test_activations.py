@@ -109,7 +109,7 @@ def test_gpt2_end_of_text_in_a_text_is_not_padding(pooling):
 HEADS = {"num_key_value_heads": 2, "head_dim": 8}
 SETTINGS = {
     **dict.fromkeys(["gemma", "gemma2", "llama", "mistral", "qwen2", "qwen3"], HEADS),
-    **{name: {"decoder_layers": 1} for name in ("bart", "mbart")},
+    **{name: {"encoder_layers": 3, "decoder_layers": 1} for name in ("bart", "mbart")},
     **{name: {"num_decoder_layers": 1} for name in ("mt5", "t5")},
     "gpt_neo": {"attention_types": [[["global"], 3]], "num_layers": 3},
     "albert": {"embedding_size": 8},

@@ -110,7 +110,7 @@ def test_an_incomplete_folder(tmp_path):
     network, tokenizer = tiny()
     refused("has no config.json")
     network.save_pretrained(tmp_path)
-    refused("has no tokenizer|cannot be loaded")
+    refused("has no tokenizer")
     tokenizer.save_pretrained(tmp_path)
     edit_config(tmp_path, num_hidden_layers=4)
     refused(r"such as encoder\.layer\.3.* would be random")

@@ -145,6 +145,7 @@ def short_sentences(data, models):
     """All that the paper finds on its short sentences."""
     X, y = data.features, activations(data)
     profile = profiles(X, y)
+    show("p-values of person", by_layer(profile, "pvalue_fdr").loc["subject_person"])
     paper = analysis.layer_profile(X, y, estimator=PAPER, **OPTIONS)
     show("Importances with the paper's target and alpha", by_layer(paper).loc[LEADING])
     show("Their p-values", by_layer(paper, "pvalue_fdr").loc[LEADING])

@@ -251,7 +251,7 @@ class PairwiseFeatureTransformer(  # type: ignore[call-arg]
             values = (_numbers(column, name) - self.data_min_[f]) / self.data_range_[f]
             return Continuous(values), None
         try:
-            codes, uniques = pd.factorize(column.array)
+            codes, uniques = column.array.factorize()
         except TypeError as error:
             raise TypeError(
                 f"Each value of the feature {name!r} must be a string, a boolean or a "

@@ -72,7 +72,7 @@ class ConditionalPermutationImportance(
         The estimator, refitted on all stimuli.
     n_features_in_ : int
         The number of columns of ``X``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_columns,)
         Their names, if they were all strings.
 
     Examples

@@ -114,7 +114,7 @@ class Pairs:
         sums = np.zeros((len(groups), self.design.n_terms + 1))
         sizes = np.array([len(rows) for rows in groups])
         limit = min(MAX_PACKED_STIMULI, tile_side(1, 2 * self.distances.width))
-        for k in np.flatnonzero(sizes > limit):
+        for k in np.flatnonzero(sizes > limit).tolist():
             moments = self.moments(groups[k])
             sums[k] = np.append(moments.cross, moments.square)
         small = np.flatnonzero((sizes > 1) & (sizes <= limit))

@@ -25,7 +25,8 @@ def test_matches_cvxpy_on_explicit_pairs(kinds):
     delta, t = oracle.differences(X), pdist(y) ** 2
     matrix, intercept = cp.Variable((3, 3), PSD=True), cp.Variable()
     predicted = intercept + cp.sum(cp.multiply(delta @ matrix, delta), axis=1)
-    loss = cp.sum_squares(t - predicted) + 5 * cp.sum_squares(matrix)
+    # cvxpy 1.6 gets the sum of squares of a bare PSD variable wrong.
+    loss = cp.sum_squares(t - predicted) + 5 * cp.sum_squares(np.eye(3) @ matrix)
     cp.Problem(cp.Minimize(loss / len(t))).solve(solver=cp.CLARABEL)
 
     model = MLEMRegressor(5, interactions=True).fit(X, y)

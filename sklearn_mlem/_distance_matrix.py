@@ -33,8 +33,8 @@ class DistanceMatrix:
         that holds one matrix, bring their labels with them.
     labels : array-like of shape (n_stimuli,), default=None
         A distinct name for each stimulus. Rows pair with those of ``X`` by
-        position, and it is an error if the index of ``X`` has the labels in another
-        order.
+        position, and it is an error if the index or a column of ``X`` has the labels
+        in another order.
 
     Attributes
     ----------
@@ -52,13 +52,16 @@ class DistanceMatrix:
     """
 
     def __init__(self, data: ArrayLike, labels: ArrayLike | None = None) -> None:
-        data, own_labels = _unpack(data)
+        data, own_names = _unpack(data)
         self._square = _as_square(data)
         self._square.flags.writeable = False
-        self.labels = _check_labels(own_labels if labels is None else labels, len(self))
         # A fold remembers where it came from, so that its order can be checked too.
-        self._source_labels = self.labels
         self._source_rows = np.arange(len(self))
+        self._source_names = [
+            _check_labels(names, len(self))
+            for names in (own_names if labels is None else [labels])
+        ]
+        self.labels = next(iter(self._source_names), None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -120,23 +123,26 @@ def _plain(value: Any) -> Any:
     return value.to_numpy() if isinstance(value, DistanceMatrix) else value
 
 
-def _unpack(data: Any) -> tuple[Any, Any]:
-    """The numbers of a labelled container, and its labels."""
+def _unpack(data: Any) -> tuple[Any, list[Any]]:
+    """The numbers of a labelled container, and each way that it names its stimuli."""
     if isinstance(data, DistanceMatrix):
-        return data.to_numpy(), data.labels
+        names = [source[data._source_rows] for source in data._source_names]
+        return data.to_numpy(), names
     if hasattr(data, "pattern_descriptors"):  # rsatoolbox, which may sort conditions
-        names = [
+        return data.dissimilarities, [
             values
             for key, values in data.pattern_descriptors.items()
-            if key != "index" and len(set(values)) == len(values)
+            if key != "index" and len(set(map(str, values))) == len(values)
+            if np.ndim(values) == 1
         ]
-        return data.dissimilarities, names[0] if names else None
+    if hasattr(data, "columns") and hasattr(data, "to_pandas"):
+        data = data.to_pandas()
     if isinstance(data, pd.DataFrame):
         if data.index.is_unique and set(data.columns) == set(data.index):
             data = data[data.index]
         axes = [a for a in data.axes if not a.equals(pd.RangeIndex(len(a)))]
-        return data.to_numpy(na_value=np.nan), axes[0] if axes else None
-    return data.detach().cpu().double() if hasattr(data, "detach") else data, None
+        return data.to_numpy(na_value=np.nan), axes[:1]
+    return data.detach().cpu().double() if hasattr(data, "detach") else data, []
 
 
 def _as_square(data: Any) -> np.ndarray:
@@ -192,9 +198,7 @@ def _symmetrise(data: np.ndarray) -> np.ndarray:
     return square
 
 
-def _check_labels(labels: Any, n_stimuli: int) -> pd.Index | None:
-    if labels is None:
-        return None
+def _check_labels(labels: Any, n_stimuli: int) -> pd.Index:
     labels = pd.Index(list(labels))
     if len(labels) != n_stimuli:
         raise ValueError(f"Got {len(labels)} labels for {n_stimuli} stimuli.")

@@ -21,6 +21,7 @@ from ._pairs.distances import (
 from ._pairs.factored import make_design
 from ._pairs.features import Categorical, Feature, Lookup
 from ._pairs.limits import MAX_FEATURES, MAX_INTERACTING_FEATURES, check_limit
+from ._pairs.moments import Moments
 from ._pairs.pairs import Pairs
 from ._pairs.targets import LEARNED_TARGETS, TARGETS, learn_target
 from ._validation import (
@@ -77,6 +78,17 @@ class FeatureEncoder:
         """The design of other stimuli."""
         return make_design(self.features(table), self.interactions)
 
+    def warn_of_penalty(self, moments: Moments, alpha: float) -> None:
+        """Warn of a matrix whose entries are so small that alpha decides its weight."""
+        for f, matrix in self.matrices.items():
+            evidence = moments.n_pairs * moments.covariance[1 + f, 1 + f]
+            if 0 < evidence < 4 * min(alpha, 1) and np.nanmax(matrix.to_numpy()) < 1:
+                warn(
+                    f"The entries of feature_distances[{self.names[f]!r}] are so small "
+                    "that alpha shrinks its weight and its importance. Scale the "
+                    "matrix up, or set alpha=0."
+                )
+
     def _check_size(self, n_stimuli: int, n_features: int) -> None:
         # What grows is the jackknife: a matrix of terms by terms for each stimulus.
         size = n_stimuli * n_features**2
@@ -117,11 +129,14 @@ class FeatureEncoder:
             if isinstance(feature, Lookup):
                 continue
             if isinstance(feature, Categorical):
-                if feature.n_levels == len(table):
+                if feature.n_levels > 0.95 * len(table):
+                    every = (
+                        "every" if feature.n_levels == len(table) else "nearly every"
+                    )
                     warn(
-                        f"The feature {name!r} is distinct for every stimulus, like an "
-                        "identifier, so it explains no distance. Drop it, or give its "
-                        "distances in feature_distances."
+                        f"The feature {name!r} is distinct for {every} stimulus, like "
+                        "an identifier, so it explains no distance. Drop it, or give "
+                        "its distances in feature_distances."
                     )
                 continue
             scale = np.prod([scale for _, scale in scalings(table, name)])
@@ -250,12 +265,25 @@ def warn_about_responses(responses: Responses, target: str) -> None:
                 "y has negative distances, which target='squared' makes positive. Use "
                 "target='linear' for distances that are already squared."
             )
-    elif responses.shape == (len(responses),) * 2:
-        tolerance = 1e-5 * float(abs(responses[0]).max())
-        if (abs(responses.diagonal()) <= tolerance).all() and np.allclose(
-            responses, responses.T, atol=tolerance, rtol=0
-        ):
-            warn(
-                "y is square and symmetric with a zero diagonal, but is read as "
-                "responses. If it holds distances, pass DistanceMatrix(y)."
-            )
+    elif _holds_distances(responses):
+        warn(
+            "y is square and symmetric with a zero diagonal, or some rows of such a "
+            "matrix, but is read as responses. If it holds distances, pass "
+            "DistanceMatrix(y)."
+        )
+
+
+def _holds_distances(y: np.ndarray) -> bool:
+    if y.ndim == 1 or y.shape[1] < len(y):
+        return False
+    first = y[:32].astype(float)
+    # A splitter leaves the rows of a fold, whose zeros still show their columns.
+    is_square = y.shape[1] == len(y)
+    columns = np.arange(len(first)) if is_square else abs(first).argmin(axis=1)
+    corner = first[:, columns]
+    tolerance = 1e-5 * abs(corner).max()
+    return bool(
+        len(set(columns)) == len(first)
+        and abs(corner.diagonal()).max() < tolerance
+        and abs(corner - corner.T).max() < tolerance
+    )

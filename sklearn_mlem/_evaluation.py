@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
+from ._distance_matrix import DistanceMatrix
 from ._encoding import check_usable, take
 from ._folds import RandomState, draw_seed, encode_groups, make_splits
 from ._pairs import inference, permutation
@@ -18,7 +19,7 @@ from ._pairs.design import Design, digest
 from ._pairs.jackknife import Jackknife
 from ._pairs.moments import Moments
 from ._pairs.pairs import Pairs
-from ._problem import Problem
+from ._problem import Problem, check_varies
 from ._regressor import BaseMLEM
 from ._validation import (
     as_numpy,
@@ -69,18 +70,24 @@ class Result:
 
     def confounds(self) -> list[str]:
         """A warning for each set of features that cannot be told apart."""
-        messages = []
-        jackknife = Jackknife.of(self.pairs.design, self.groups)
-        for sets in inference.confounded(jackknife, self.term_sets):
-            names = [self.names[k] for k in sets]
-            relation = "identical" if len(sets) == 2 else "linearly dependent"
-            messages.append(
-                f"The features {names} have {relation} pair differences, so none of "
-                "them can matter, or be significant, given the rest. That does not "
-                "mean that they are not encoded. Test them as a group, with "
-                f"feature_groups={{'name': {names}}}, or drop one."
-            )
-        return messages
+        return confounds(self.pairs.design, self.groups, self.term_sets, self.names)
+
+
+def confounds(
+    design: Design, groups: np.ndarray | None, term_sets: list[np.ndarray], names: list
+) -> list[str]:
+    """A warning for each set of features that cannot be told apart."""
+    messages = []
+    for sets in inference.confounded(Jackknife.of(design, groups), term_sets):
+        found = [names[k] for k in sets]
+        relation = "identical" if len(sets) == 2 else "linearly dependent"
+        messages.append(
+            f"The features {found} have {relation} pair differences, so none of "
+            "them can matter, or be significant, given the rest. That does not "
+            "mean that they are not encoded. Test them as a group, with "
+            f"feature_groups={{'name': {found}}}, or drop one."
+        )
+    return messages
 
 
 def over_folds(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -214,6 +221,10 @@ class Evaluation:
         y = as_rows(y)
         check_rows(self.table, y)
         check_repeats(y, self.codes, warn)
+        if isinstance(y, DistanceMatrix) or (
+            isinstance(y, np.ndarray) and y.dtype.kind in "biuf"
+        ):
+            check_varies(y)  # a search would bury this among its failed fits
         # First, so that errors count rows as the user does, and warnings come once.
         with repeats_handled():
             estimator = fit_clone(self.estimator, self.X, y, self.groups)

@@ -55,6 +55,11 @@ def make_splits(cv: Any, table: pd.DataFrame, groups: Any, seed: int) -> list[Sp
     codes = encode_groups(groups, table.index)
     if cv is None or isinstance(cv, Integral):
         splits = _shuffled(cv, len(rows), codes, seed).split(rows, groups=codes)
+    elif "Stratified" in type(cv).__name__:
+        raise ValueError(
+            f"{type(cv).__name__} needs classes, and responses have none. To stratify "
+            "by a feature, pass cv=list(splitter.split(X, X[feature]))."
+        )
     else:
         splits = check_cv(cv).split(table, groups=groups)
     result = [(rows[train], rows[test]) for train, test in splits]

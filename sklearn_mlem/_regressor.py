@@ -80,6 +80,7 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         moments = pairs.fitting_moments(problem.rows)
         self._beta = solve(moments, pairs.design.terms, alpha, self.fit_intercept)
         self._gram = moments.gram
+        problem.stimuli.encoder.warn_of_penalty(moments, alpha)
         self.metric_matrix_ = metric_matrix(self._beta, pairs.design.terms)
         self.coef_ = self.metric_matrix_.diagonal().copy()
         self.intercept_ = float(self._beta[0])
@@ -452,9 +453,14 @@ class MLEMRegressorCV(BaseMLEM):
         table, design = problem.stimuli.table, problem.stimuli.design
         codes = encode_groups(groups, table.index)
         inner = None if groups is None else np.asarray(groups)[rows]
-        splits = make_splits(
-            self.cv, table.iloc[rows], inner, draw_seed(self.random_state)
-        )
+        seed = draw_seed(self.random_state)
+        try:
+            splits = make_splits(self.cv, table.iloc[rows], inner, seed)
+        except ValueError as error:
+            if len(rows) == len(table):
+                raise
+            message = f"MLEMRegressorCV cannot split a training fold again. {error}"
+            raise ValueError(message) from error
         splits = [(rows[train], rows[test]) for train, test in splits]
         scores = []
         for fold in problem.folds(rows, splits, codes):

@@ -32,6 +32,10 @@ class InputWarning(UserWarning):
     """The input is usable, but probably not what was meant."""
 
 
+class LengthError(ValueError):
+    """X and y are not of the same stimuli."""
+
+
 def warn(message: str) -> None:
     """Warn about the input."""
     if not _QUIET.get():
@@ -66,7 +70,9 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
 
 
 def as_numpy(data: Any) -> Any:
-    """Unwrap a torch tensor, without importing torch. Anything else passes."""
+    """Unwrap torch tensors, without importing torch. Anything else passes."""
+    if isinstance(data, list | tuple) and data and hasattr(data[0], "detach"):
+        return [as_numpy(item) for item in data]
     if not hasattr(data, "detach"):
         return data
     data = data.detach().cpu()
@@ -178,21 +184,33 @@ def check_rows(table: pd.DataFrame, y: Any) -> None:
     n_rows = len(y) if isinstance(y, Sequence) else getattr(y, "shape", [len(table)])[0]
     if n_rows != len(table):
         condensed = n_rows == len(table) * (len(table) - 1) // 2
-        raise ValueError(
+        raise LengthError(
             f"X and y have inconsistent numbers of samples: {len(table)} and {n_rows} "
             "stimuli. Both need one row for each stimulus."
             + (" If y holds distances, wrap it in DistanceMatrix." if condensed else "")
         )
-    index = table.index
     if isinstance(y, pd.Series | pd.DataFrame):
-        check_order(index, y.index, y.index)
-    elif isinstance(y, DistanceMatrix) and y.labels is not None:
-        if np.array_equal(index, y._source_rows):  # a fold of a default index
-            assert y._source_labels is not None
-            source = y._source_labels
-            check_order(pd.RangeIndex(len(source)), source, source)
-        else:
-            check_order(index, y.labels, y._source_labels)
+        _check_names(table, y.index, y.index)
+    elif isinstance(y, DistanceMatrix):
+        named = [(names[y._source_rows], names) for names in y._source_names]
+        positional = np.array_equal(table.index, y._source_rows)
+        for labels, names in named:
+            if positional and pd.api.types.is_numeric_dtype(names):
+                # A fold of a default index, which is checked as a whole.
+                check_order(pd.RangeIndex(len(names)), names, names)
+            else:
+                _check_names(table, labels, names)
+
+
+def _check_names(table: pd.DataFrame, labels: pd.Index, known: pd.Index) -> None:
+    """Refuse a table whose index, or a column of names, is not in the order of y."""
+    if not pd.api.types.is_numeric_dtype(table.index) and table.index.equals(labels):
+        return
+    check_order(table.index, labels, known)
+    if not pd.api.types.is_numeric_dtype(known):
+        for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
+            if column.isin(known).all() and column.is_unique:
+                check_order(pd.Index(column), labels, known, other=f"X[{name!r}]")
 
 
 def check_order(
@@ -214,6 +232,19 @@ def check_order(
                 f"{theirs.tolist()[row]!r} in {name}. Put them in one order, as "
                 "X.loc[labels] does, or drop the labels to pair the rows by position."
             )
+    elif shared.mean() > 0.5 and _cut_from_other_orders(ours, theirs):
+        warn(
+            f"The integer labels of {other} and of {name} overlap in another order, "
+            "but their rows are paired by position. Put them in one order, or drop "
+            "the labels."
+        )
+
+
+def _cut_from_other_orders(*indexes: pd.Index) -> bool:
+    """Whether two indexes look like one fold of tables that were ordered otherwise."""
+    if any(index.equals(pd.RangeIndex(len(index))) for index in indexes):
+        return False
+    return not np.array_equal(*(index.argsort() for index in indexes))
 
 
 def check_enough(n_stimuli: int, minimum: int = MIN_STIMULI, task: str = "fit") -> None:

@@ -45,6 +45,10 @@ def prepare(estimator: Any, seed: int) -> Any:
 def seeded(estimator: Any, seed: int) -> Any:
     """A clone in which every `random_state` that was None is `seed`."""
     estimator = clone(estimator)
+    for value in estimator.get_params().values():
+        splitter = hasattr(value, "get_n_splits")  # which `clone` has copied
+        if splitter and getattr(value, "random_state", 0) is None:
+            value.random_state = seed
     unset = [
         name
         for name, value in estimator.get_params().items()

@@ -116,6 +116,9 @@ class Euclidean(Distances):
         y -= origin
         lifted[:, -2] = 1
         lifted[:, -1] = np.vecdot(y, y)
+        if self._normalises:  # parallel responses differ by rounding alone
+            same = lifted[:, -1] < 1e-28
+            y[same] = lifted[same, -1] = 0
         return lifted
 
     def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
@@ -148,8 +151,10 @@ def learn_metric(y: np.ndarray, metric: Metric) -> dict[str, Any]:
         n_stimuli, n_units = y.shape
         if n_stimuli > n_units:
             covariance = np.atleast_2d(np.cov(y, rowvar=False))
-            if np.linalg.matrix_rank(covariance, hermitian=True) == n_units:
-                return {"VI": np.linalg.inv(covariance)}
+            spread = np.sqrt(covariance.diagonal())  # units may be volts and tesla
+            scales = np.outer(spread, spread)
+            if spread.all() and np.linalg.matrix_rank(covariance / scales) == n_units:
+                return {"VI": np.linalg.inv(covariance / scales) / scales}
         raise ValueError(
             f"metric='mahalanobis' needs an invertible covariance, which {n_stimuli} "
             f"stimuli do not give for these {n_units} units. Reduce the units first, "

@@ -4,7 +4,6 @@
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -19,12 +18,6 @@ class Categorical:
     @property
     def present(self) -> np.ndarray:
         return self.codes >= 0
-
-    @cached_property
-    def uncommon(self) -> np.ndarray:
-        """The stimuli that have a value, other than the commonest."""
-        counts = np.bincount(self.codes[self.present], minlength=1)
-        return self.present & (self.codes != counts.argmax())
 
     def differences(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         a, b = self.codes[i], self.codes[j]
@@ -54,12 +47,6 @@ class Continuous:
     @property
     def present(self) -> np.ndarray:
         return ~np.isnan(self.values)
-
-    @cached_property
-    def uncommon(self) -> np.ndarray:
-        """The stimuli that have a value, other than the commonest."""
-        values, codes = np.unique(self.values, return_inverse=True)
-        return Categorical(np.where(self.present, codes, -1), len(values)).uncommon
 
     def differences(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return np.fmax(np.abs(self.values[i] - self.values[j]), 0.0)

@@ -9,8 +9,6 @@ from .blocks import blocks
 from .jackknife import Jackknife, covariance
 from .pairs import Pairs
 
-TINY = np.finfo(float).tiny
-
 
 def _estimable(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
     """Orthonormal contrasts of the `terms`' coefficients that the pairs determine."""
@@ -59,13 +57,31 @@ def pvalues(
         if not fitted[terms].any() or not contrasts.size:
             continue
         directions = _directions(jackknife, terms) @ contrasts @ contrasts.T
-        variances = np.vecdot(directions @ errors[terms][:, terms], directions)
-        statistics = directions @ beta[terms] / np.sqrt(np.maximum(variances, TINY))
-        # Where two cases carry a feature, their difference is most of the error.
-        degrees = 1 if jackknife.n_carriers(terms) == 2 else n_cases - 1
-        tail = special.stdtr(degrees, -statistics.max())
-        result[k] = min(1, len(directions) * tail)
+        tails = [
+            _tail(jackknife, direction, beta, errors, n_cases)
+            for direction in directions @ np.eye(len(beta))[terms]
+        ]
+        result[k] = min(1, len(tails) * min(tails))
     return result
+
+
+def _tail(
+    jackknife: Jackknife,
+    contrast: np.ndarray,
+    beta: np.ndarray,
+    errors: np.ndarray,
+    n_cases: int,
+) -> float:
+    """The one-sided p-value of `contrast` · β."""
+    if not (variance := contrast @ errors @ contrast) > 0:
+        return 1.0
+    statistic, degrees = contrast @ beta / np.sqrt(variance), n_cases - 1
+    if jackknife.rests_on(contrast, 1):
+        # One case has no spread. This is the t of an estimate that is 0 without it.
+        statistic = min(statistic, n_cases / degrees)
+    elif jackknife.rests_on(contrast, 2):
+        degrees = 1  # the difference between the two is most of the error
+    return special.stdtr(degrees, -statistic)
 
 
 def _directions(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:

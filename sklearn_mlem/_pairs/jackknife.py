@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from .pairs import Pairs, members
 MAX_KEPT_SIZE = 2**24
 # An eigenvalue of the standardised G below this is zero.
 TOLERANCE = 1e-10
+# A case with this share of what is known of a coefficient may be indispensable.
+HEAVY = 0.25
 
 
 class Jackknife:
@@ -37,6 +40,7 @@ class Jackknife:
         self.null = vectors[:, ~kept]
         vectors = vectors[:, kept]
         self.inverse = (vectors / values[kept]) @ vectors.T / self._scales
+        self._heavy: dict[int, np.ndarray] = {}  # the R of the cases of high leverage
 
     @classmethod
     def of(cls, design: Design, groups: np.ndarray | None) -> "Jackknife":
@@ -68,13 +72,6 @@ class Jackknife:
         small = self.n_cases * self.gram.size <= MAX_KEPT_SIZE
         return self._kept_grams if small else self._compute_grams()
 
-    def n_carriers(self, terms: np.ndarray) -> int:
-        """How many cases are off the commonest value of a feature of the `terms`."""
-        features = self.design.features
-        squares = terms[terms <= len(features)]
-        off = np.logical_or.reduce([features[k - 1].uncommon for k in squares])
-        return int(off.sum()) if self.groups is None else len(set(self.groups[off]))
-
     def sums(self, pairs: Pairs, with_squares: bool = False) -> np.ndarray:
         """Σ zt over the pairs that each case is in; Σ t² follows if asked for."""
         sums = pairs.stimulus_cross
@@ -92,15 +89,37 @@ class Jackknife:
         shifts = []
         for cases, grams in self.grams():
             # (G - R)(β + shift) = b - T, so (G - R) shift = Rβ - T.
-            shift = self._solve(grams, apply(grams, beta) - sums[cases], beta)
-            shifts.append(shift[grams[:, 0, 0] > 0])
+            rhs = apply(grams, beta) - sums[cases]
+            # trace(G⁺R) bounds the eigenvalues of G⁺R, which lie between 0 and 1.
+            leverage = grams.reshape(len(grams), -1) @ self.inverse.ravel()
+            shifts.append(self._solve(grams, leverage, rhs, beta)[grams[:, 0, 0] > 0])
+            for k in np.flatnonzero(leverage > HEAVY).tolist():
+                self._heavy[cases.start + k] = grams[k].copy()
         return beta, np.concatenate(shifts)
 
+    def rests_on(self, contrast: np.ndarray, n_cases: int) -> bool:
+        """Whether some `n_cases` cases hold all that determines `contrast` · β.
+
+        It reads what `least_squares` noted.
+        """
+        v = self.inverse @ contrast
+        shares = {k: v @ gram @ v / (v @ contrast) for k, gram in self._heavy.items()}
+        standard = contrast / self.scale / np.linalg.norm(contrast / self.scale)
+        for cases in combinations([k for k in shares if shares[k] > HEAVY], n_cases):
+            if sum(shares[k] for k in cases) < 0.75:
+                continue
+            parts = [self.members[k] if self.members else np.array([k]) for k in cases]
+            shared = self.design.gram_inside([np.concatenate(parts)])
+            left = self.gram - sum(self._heavy[k] for k in cases)
+            left += shared - self.design.gram_inside(parts)
+            values, vectors = np.linalg.eigh(left / self._scales)
+            if (abs(standard @ vectors[:, values < TOLERANCE]) > 1e-6).any():
+                return True
+        return False
+
     def _solve(
-        self, grams: np.ndarray, rhs: np.ndarray, beta: np.ndarray
+        self, grams: np.ndarray, leverage: np.ndarray, rhs: np.ndarray, beta: np.ndarray
     ) -> np.ndarray:
-        # trace(G⁺R) bounds the eigenvalues of G⁺R, which lie between 0 and 1.
-        leverage = grams.reshape(len(grams), -1) @ self.inverse.ravel()
         if leverage.max() < 0.05:
             # The series (G - R)⁺ = Σ (G⁺R)ᵏ G⁺ is exact within a few products.
             shift = rhs @ self.inverse

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from .._distance_matrix import DistanceMatrix
 from .._pairs.blocks import share_cores
 from .._problem import ConstantResponsesError
-from .._validation import as_numpy, warn
+from .._validation import LengthError, as_numpy, as_rows, warn
 
 Result = TypeVar("Result")
 
@@ -34,14 +34,14 @@ def split_layers(responses: Any, axis: int = 1, labels: Any = None) -> dict[Any,
                 f"labels must hold a distinct name for each of the {len(layers)} "
                 f"layers; got {len(keys)} names, {len(set(keys))} of them distinct."
             )
-    return dict(zip(keys, layers, strict=True))
+    return dict(zip(keys, map(as_rows, layers), strict=True))
 
 
 def _unstack(responses: Any, axis: int) -> list[Any]:
     if hasattr(responses, "pattern_descriptors"):  # a stack from rsatoolbox
         return [DistanceMatrix(responses[k]) for k in range(len(responses))]
     if isinstance(responses, list | tuple) and responses:
-        if isinstance(responses[0], DistanceMatrix):
+        if isinstance(as_rows(responses[0]), DistanceMatrix):
             return list(responses)
         if np.ndim(as_numpy(responses[0])) == 2:
             if len({np.shape(item) for item in responses}) > 1:
@@ -70,6 +70,11 @@ def _run(function: Callable[[Any], Result], label: str, y: Any) -> Result | None
         return function(y)
     except ConstantResponsesError:
         return None
+    except LengthError as error:
+        hint = " For a list of layers, or layers on another axis, set axis." * bool(
+            label
+        )
+        raise ValueError(f"{label}{error}{hint}") from error
     except ValueError as error:
         raise ValueError(f"{label}{error}") from error
 

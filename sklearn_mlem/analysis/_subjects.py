@@ -1,15 +1,17 @@
 """Several subjects who saw the same stimuli."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.spatial.distance import is_valid_y
 
 from .._distance_matrix import DistanceMatrix
-from .._encoding import ResponseEncoder, check_usable
+from .._encoding import ResponseEncoder, check_usable, warn_about_responses
 from .._evaluation import Evaluation, over_folds
 from .._folds import RandomState, encode_groups
 from .._pairs.blocks import tiles
@@ -17,7 +19,7 @@ from .._pairs.inference import false_discovery, sign_flips
 from .._pairs.moments import term_covariance
 from .._problem import check_varies
 from .._regressor import BaseMLEM
-from .._validation import as_numpy, as_rows, check_count, check_order, warn
+from .._validation import as_numpy, check_count, check_order, warn
 from .._wrappers import final_mlem
 from ._layers import map_layers, split_layers, stack_layers
 
@@ -195,28 +197,43 @@ def _by_layer(subjects: Any, axis: int, labels: Any) -> dict[Any, dict[Any, Any]
 
 
 def _check_same_stimuli(subjects: dict[Any, Any]) -> None:
-    first, known = next(iter(subjects)), None
+    first = next(iter(subjects))
+    known: list[pd.Index] = []
     for name, y in subjects.items():
         if len(y) != len(subjects[first]):
             raise ValueError(
                 f"Subjects must have the same stimuli, but subject {first!r} has "
                 f"{len(subjects[first])} and subject {name!r} has {len(y)}."
             )
-        labels = y.index if isinstance(y, pd.Series | pd.DataFrame) else None
-        labels = y.labels if isinstance(y, DistanceMatrix) else labels
-        if labels is not None:
-            known = labels if known is None else known
-            check_order(known, labels, labels, f"subject {name!r}", "another subject")
+        names = [y.index] if isinstance(y, pd.Series | pd.DataFrame) else []
+        if isinstance(y, DistanceMatrix):
+            names = [source[y._source_rows] for source in y._source_names]
+        known = known or names
+        for theirs, ours in zip(known, names, strict=False):
+            check_order(theirs, ours, ours, f"subject {name!r}", "another subject")
+
+
+@contextmanager
+def _naming(subject: Any) -> Iterator[None]:
+    """Make an error say whose responses it is about."""
+    try:
+        yield
+    except ValueError as error:
+        error.args = (f"For subject {subject!r}: {error}",)
+        raise
 
 
 def _importances(
     evaluation: Evaluation, subjects: dict[Any, Any]
 ) -> tuple[pd.DataFrame, np.ndarray, list[str]]:
     """One layer's table, each subject's importances, and any warnings."""
-    (_, y), *others = subjects.items()
-    result = evaluation.run(y)
+    (name, y), *others = subjects.items()
+    with _naming(name):
+        result = evaluation.run(y)
     folds = [(result.importances, result.scores)]
-    folds += [evaluation.cross_validate(y) for _, y in others]
+    for name, y in others:
+        with _naming(name):
+            folds.append(evaluation.cross_validate(y))
     importances, scores = (over_folds(np.array(v))[0] for v in zip(*folds, strict=True))
     columns = {
         "feature": result.names,
@@ -229,12 +246,18 @@ def _importances(
 
 def _ceiling(mlem: BaseMLEM, groups: Any, subjects: dict[Any, Any]) -> pd.DataFrame:
     sources = []
-    for y in subjects.values():
-        y = as_rows(y)
+    for name, y in subjects.items():
         rows = np.arange(len(y))
         encoder = ResponseEncoder(mlem.metric, mlem.target, mlem.response_transformer)
-        responses = encoder.fit(y, rows)
+        with _naming(name):
+            responses = encoder.fit(y, rows)
         check_varies(responses)
+        warn_about_responses(responses, mlem.target)
+        if len(responses.shape) == 1 and is_valid_y(responses):
+            warn(
+                f"Each subject's y is read as one unit's responses to {len(y)} "
+                "stimuli. If it holds distances, pass DistanceMatrix(y)."
+            )
         sources.append((encoder.distances(responses), encoder.target))
     codes = (
         rows if groups is None else encode_groups(np.asarray(groups), pd.Index(rows))

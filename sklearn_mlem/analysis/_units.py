@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._evaluation import Evaluation, over_folds
+from .._evaluation import Evaluation, confounds, over_folds
 from .._folds import RandomState
 from .._pairs.closed_form import ClosedFormPairs
 from .._pairs.moments import Moments
@@ -16,7 +16,7 @@ from .._pairs.permutation import exact_importances
 from .._pairs.units import between_groups, running_moments, unit_moments
 from .._problem import Fold
 from .._regressor import MLEMRegressor
-from .._validation import check_option
+from .._validation import check_option, warn
 from ._layers import map_layers, split_layers, stack_layers
 
 _RESERVED = ("layer", "unit", "score", "outlier")
@@ -78,6 +78,11 @@ def unit_profile(
         raise ValueError(
             f"The result has a column {clash[0]!r} of its own. Rename that feature."
         )
+    assert evaluation.stimuli is not None
+    design, columns = evaluation.stimuli.design, evaluation.columns
+    term_sets = design.term_sets(columns.values())
+    for message in confounds(design, evaluation.codes, term_sets, list(columns)):
+        warn(message)
     function = partial(_unit_table, evaluation)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     units = stack_layers(tables, ["unit"])

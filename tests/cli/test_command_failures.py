@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -122,9 +123,10 @@ def test_every_model_is_checked_before_any_runs(
 
 
 def test_no_network(run, monkeypatch):
-    from huggingface_hub import constants
+    import huggingface_hub
 
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    offline = partial(huggingface_hub.hf_hub_download, local_files_only=True)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     assert_refused(run("profile --model someone/absent"), "cannot be reached")
 
 
@@ -172,7 +174,10 @@ def test_a_failure_while_writing_leaves_earlier_results(
     assert contents() == before
 
 
-def test_ctrl_c_cannot_mix_two_runs(run, figures, responses, monkeypatch):
+def test_ctrl_c_cannot_mix_two_runs(run, figures, responses, monkeypatch, request):
+    # A shell starts a background job with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, inherited))
     assert run(OWN).status == 0
     before = contents()
 

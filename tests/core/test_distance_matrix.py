@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import oracle
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist, squareform
@@ -18,6 +19,7 @@ from sklearn_mlem import (
     MLEMRegressor,
     PairwiseFeatureTransformer,
 )
+from sklearn_mlem.analysis import layer_profile, noise_ceiling
 
 X, Y = oracle.make_data(kinds=["binary", "levels", "continuous"])
 NAMES = [f"s{k}" for k in range(1, 41)]
@@ -33,6 +35,7 @@ NAMES = [f"s{k}" for k in range(1, 41)]
         lambda d: squareform(d)[None],
         lambda d: pd.DataFrame(squareform(d), NAMES, NAMES),
         lambda d: pd.DataFrame(squareform(d), NAMES, NAMES)[sorted(NAMES)],
+        lambda d: pl.DataFrame(squareform(d), schema=NAMES),
         DistanceMatrix,
     ],
 )
@@ -46,12 +49,24 @@ def test_accepted_forms(form):
 def test_rsatoolbox_brings_its_labels():
     rdms = SimpleNamespace(
         dissimilarities=pdist(Y)[None],
-        pattern_descriptors={"index": range(40), "conds": sorted(NAMES)},
+        pattern_descriptors={
+            "index": range(40),
+            "file": [f"{name}.png" for name in sorted(NAMES)],
+            "conds": sorted(NAMES),
+        },
     )
-    assert DistanceMatrix(rdms).labels.tolist() == sorted(NAMES)
+    assert DistanceMatrix(rdms).labels[1] == "s10.png"
     assert_allclose(MLEMRegressor().fit(X, rdms).coef_, MLEMRegressor().fit(X, Y).coef_)
     with pytest.raises(ValueError, match="same names in another order"):
         MLEMRegressor().fit(X.set_axis(NAMES), rdms)
+    model = MLEMRegressor(feature_distances={"name": DistanceMatrix(pdist(Y), NAMES)})
+    with pytest.raises(ValueError, match=r"'s2' in X\['name'\] and 's10' in y"):
+        model.fit(X.assign(name=NAMES), rdms)
+    with pytest.raises(ValueError, match="same names in another order"):
+        noise_ceiling(
+            [{"V1": rdms}, {"V1": pd.DataFrame(Y, DistanceMatrix(rdms).labels[::-1])}]
+        )
+    assert layer_profile(X, [rdms, rdms])["layer"].tolist() == [0, 0, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +122,11 @@ def test_cross_val_predict_is_refused():
 def test_a_plain_square_of_distances_warns():
     with pytest.warns(UserWarning, match=r"DistanceMatrix\(y\)"):
         MLEMRegressor().fit(X, squareform(pdist(Y)))
+    with pytest.warns(UserWarning, match=r"DistanceMatrix\(y\)"):
+        ms.cross_val_score(MLEMRegressor(), X, squareform(pdist(Y)))
+    for plain in (pdist(Y), squareform(pdist(Y))):
+        with pytest.warns(UserWarning, match=r"DistanceMatrix\(y\)"):
+            noise_ceiling([plain, plain])
     with pytest.raises(ValueError, match="wrap it in DistanceMatrix"):
         MLEMRegressor().fit(X, pdist(Y))
 

@@ -128,6 +128,15 @@ def test_a_feature_with_a_label_per_stimulus_predicts_new_stimuli():
     assert_allclose(model.predict(X[30:]), y[30:], atol=1e-4)
 
 
+def test_tiny_feature_distances_warn_that_alpha_decides():
+    X, y = oracle.make_data(kinds=["binary"])
+    tiny = {0: DistanceMatrix([0.05], ["l0", "l1"])}
+    with pytest.warns(UserWarning, match="alpha shrinks"):
+        MLEMRegressor(feature_distances=tiny).fit(X, y)
+    score = MLEMRegressor(0, feature_distances=tiny).fit(X, y).score(X, y)
+    assert score == pytest.approx(MLEMRegressor(0).fit(X, y).score(X, y))
+
+
 @pytest.mark.parametrize(
     ("matrix", "error", "message"),
     [

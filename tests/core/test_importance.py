@@ -13,7 +13,13 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn import config_context
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    StratifiedKFold,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -132,6 +138,24 @@ def test_a_level_of_two_stimuli_has_one_degree_of_freedom(dtype):
     beta, errors = oracle.jackknife(oracle.differences(X), pdist(y) ** 2, np.arange(40))
     expected = stats.t.sf(beta / np.sqrt(errors.diagonal()), [39, 1])
     assert_allclose(analyse(X, y).pvalues_, expected)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(40) // 2], ids=["plain", "grouped"])
+def test_a_copy_of_a_real_feature_that_one_or_two_stimuli_break(groups):
+    X, y = oracle.make_data(kinds=["binary"])
+    real = (X["binary0"] == "l0").to_numpy()
+    cases = np.arange(40) if groups is None else groups
+    for broken, degrees in [([0], None), ([0, 2], 1), ([0, 2, 4], cases.max())]:
+        X["copy"] = real ^ np.isin(range(40), broken)
+        moved = y + 1.5 * X[["copy"]].to_numpy()
+        z, t = oracle.differences(X), pdist(moved) ** 2
+        beta, errors = oracle.jackknife(z, t, cases)
+        statistic = beta[1] / np.sqrt(errors[1, 1])
+        pvalue = analyse(X, moved, groups=groups).pvalues_[1]
+        if degrees is None:
+            assert pvalue > 0.15
+        else:
+            assert pvalue == pytest.approx(stats.t.sf(statistic, degrees))
 
 
 def test_masked_pairs_take_no_part_in_the_test():
@@ -288,8 +312,13 @@ def test_a_fold_of_equal_distances_scores_nan_and_the_others_count():
 
 @pytest.mark.parametrize(
     "params",
-    [{}, {"n_permutations": 3}, {"estimator": MLEMRegressorCV(target="linear")}],
-    ids=["exact", "drawn", "nested"],
+    [
+        {},
+        {"n_permutations": 3},
+        {"estimator": MLEMRegressorCV(target="linear")},
+        {"estimator": MLEMRegressorCV(cv=KFold(2, shuffle=True))},
+    ],
+    ids=["exact", "drawn", "nested", "unseeded splitter"],
 )
 def test_a_seed_fixes_the_result_for_any_n_jobs(params):
     X, y = oracle.make_data()
@@ -314,6 +343,8 @@ def test_a_seed_fixes_the_result_for_any_n_jobs(params):
         ({"feature_groups": [[0, 1]]}, TypeError, "must map a name"),
         ({"n_permutations": 0}, ValueError, "n_permutations must be"),
         ({"imputer": Ridge(), "conditional": False}, ValueError, "conditional=True"),
+        ({"cv": StratifiedKFold()}, ValueError, "To stratify by a feature"),
+        ({"estimator": MLEMRegressorCV(cv=30)}, ValueError, "a training fold again"),
         ({"cv": 41}, ValueError, "cannot be filled"),
         ({"cv": 40}, ValueError, "2 for a usable pair"),
         ({"groups": np.arange(40) % 3}, ValueError, "holds a single group"),

@@ -23,6 +23,7 @@ from sklearn_mlem import (
     MLEMRegressorCV,
     PairwiseFeatureTransformer,
 )
+from sklearn_mlem._validation import as_numpy
 from sklearn_mlem.analysis import layer_profile
 
 X, Y = oracle.make_data(kinds=["levels", "binary", "continuous"], missing=0.1)
@@ -86,6 +87,7 @@ RESPONSE_FORMS = {
     "half": lambda y: torch.tensor(y).half(),
     "bfloat16": lambda y: torch.tensor(y).bfloat16(),
     "gradients": lambda y: torch.tensor(y, requires_grad=True),
+    "rows with gradients": lambda y: list(torch.tensor(y, requires_grad=True)),
 }
 
 
@@ -103,7 +105,7 @@ def test_forms_of_features(form, estimator):
 def test_forms_of_responses(form, metric):
     y, model = RESPONSE_FORMS[form](Y.copy()), MLEMRegressor(metric=metric)
     assert_allclose(analyse(X, y, model), analyse(X, Y, model), atol=1e-10)
-    assert (np.array(y.tolist() if torch.is_tensor(y) else y) == Y).all()
+    assert (np.array(as_numpy(y)) == Y).all()
 
 
 def test_a_tensor_of_features():
@@ -148,6 +150,27 @@ def test_labels_in_another_order_are_refused(labelled):
         cross_val_score(MLEMRegressor(), features, y, cv=FOLDS, error_score="raise")
 
 
+def test_integer_labels_in_another_order_are_noticed_inside_folds():
+    shuffled = pd.DataFrame(Y).sample(frac=1, random_state=0)
+    with pytest.warns(UserWarning, match="overlap in another order"):
+        cross_val_score(MLEMRegressor(), X, shuffled, cv=FOLDS)
+    # A filtered table beside fresh responses is in order.
+    cross_val_score(MLEMRegressor(), X[2:], pd.DataFrame(Y[2:]), cv=FOLDS)
+
+
+def test_parallel_responses_have_equal_cosine_distances():
+    y = np.outer(Y[:, 0] / 7, [0.3, 1.1, 2.9])
+    for target in ("squared", "linear"):
+        model = MLEMRegressor(metric="cosine", target=target).fit(X, y)
+        assert np.isnan(model.score(X, y))
+
+
+def test_mahalanobis_over_volts_and_tesla():
+    model = MLEMRegressor(metric="mahalanobis")
+    expected = model.fit(X, Y).coef_
+    assert_allclose(model.fit(X, Y * np.repeat([1e-13, 1e-5], 3)).coef_, expected)
+
+
 def test_columns_in_another_order_are_aligned():
     model = MLEMRegressor().fit(X, Y)
     assert model.score(X[X.columns[::-1]], Y) == model.score(X, Y)
@@ -184,6 +207,7 @@ def test_a_feature_that_is_constant_inside_a_fold(values):
     ("column", "message"),
     [
         (NAMES, "'odd' is distinct for every stimulus"),
+        ([*NAMES[1:], None], "'odd' is distinct for (nearly )?every stimulus"),
         (range(1, 41), "'odd' only counts the rows"),
         ([1, 2, "n/a", 4] * 10, "'odd' mixes numbers with text .*row 2"),
     ],

@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import GroupKFold, KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 
 from sklearn_mlem import (
     ConditionalPermutationImportance,
@@ -71,11 +71,14 @@ def test_forms_of_layers(responses, params):
     )
 
 
-def test_constant_layers_give_nan_and_one_warning():
+@pytest.mark.parametrize(
+    "estimator", [None, GridSearchCV(MLEMRegressor(), {"alpha": [1]}, cv=2)]
+)
+def test_constant_layers_give_nan_and_one_warning(estimator):
     layers = LAYERS[:, :4].copy()
     layers[:, [0, 2]] = 1
     with pytest.warns(UserWarning, match="constant in layer 0, 2") as caught:
-        profile = analysis.layer_profile(X, layers, cv=FOLDS)
+        profile = analysis.layer_profile(X, layers, estimator=estimator, cv=FOLDS)
     assert len(caught) == 1
     constant = profile["layer"].isin([0, 2])
     assert profile[constant].iloc[:, 2:].isna().all(axis=None)
@@ -85,6 +88,8 @@ def test_constant_layers_give_nan_and_one_warning():
 def test_an_error_names_its_layer():
     with pytest.raises(ValueError, match="In layer 'bad': y contains NaN"):
         analysis.layer_profile(X, {"good": Y, "bad": Y * np.nan})
+    with pytest.raises(ValueError, match=r"For a list of layers.*set axis"):
+        analysis.layer_profile(X, [Y, Y])
 
 
 def test_work_on_the_features_is_done_once(monkeypatch):
@@ -135,6 +140,11 @@ def test_unit_profile_is_one_mlem_per_unit(groups):
         assert_allclose(found, expected.importances_mean_, atol=1e-9)
     threshold = units["score"].quantile(0.75) + 1.5 * stats.iqr(units["score"])
     assert units["outlier"].tolist() == (units["score"] > threshold).tolist()
+
+
+def test_unit_profile_names_twin_features():
+    with pytest.warns(UserWarning, match="'binary0', 'twin'"):
+        analysis.unit_profile(X.assign(twin=X["binary0"]), Y)
 
 
 def test_a_dead_unit_is_nan_and_no_outlier():
@@ -202,6 +212,7 @@ def test_group_profile_takes_distance_matrices():
     ("subjects", "message"),
     [
         ([Y], "at least 2 subjects"),
+        ([Y, Y * np.nan], "For subject 1: y contains NaN"),
         ([Y, Y[1:]], "subject 1 has 39"),
         ([LAYERS, LAYERS[:, :11]], "has the layer 11"),
         ([pd.DataFrame(Y), pd.DataFrame(Y)[::-1]], "another order"),

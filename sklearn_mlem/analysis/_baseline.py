@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .._distance_matrix import DistanceMatrix
 from .._encoding import ResponseEncoder, warn_about_responses
 from .._evaluation import Evaluation
 from .._folds import RandomState
 from .._pairs.distances import Distances
 from .._problem import Stimuli, check_varies
 from .._regressor import BaseMLEM
-from .._validation import as_numpy
 
 
 def plain_evaluation(
@@ -27,11 +25,6 @@ def plain_evaluation(
             f"got {estimator!r}. To tune alpha, use MLEMRegressorCV."
         )
     return evaluation, evaluation.stimuli
-
-
-def as_y(y: Any) -> Any:
-    """One layer's y, as something whose rows can be counted and taken."""
-    return DistanceMatrix(y) if hasattr(y, "pattern_descriptors") else as_numpy(y)
 
 
 def neural_distances(mlem: BaseMLEM, y: Any) -> Distances:

@@ -20,7 +20,7 @@ from .._pairs.limits import check_limit
 from .._problem import Stimuli, check_varies
 from .._regressor import ALPHAS
 from .._validation import check_rows
-from ._baseline import as_y, plain_evaluation
+from ._baseline import plain_evaluation
 from ._layers import map_layers, split_layers, stack_layers
 
 _MAX_TARGETS = 50_000_000  # stimuli times levels, for one feature
@@ -121,7 +121,6 @@ def _decode_layer(evaluation: Evaluation, stimuli: Stimuli, y: Any) -> pd.DataFr
 
 def _fold_responses(evaluation: Evaluation, y: Any) -> Iterator[np.ndarray]:
     """All responses, as the transformer of each training set leaves them."""
-    y = as_y(y)
     if isinstance(y, DistanceMatrix):
         raise ValueError("Decoding needs responses, but y is a DistanceMatrix.")
     check_rows(evaluation.table, y)

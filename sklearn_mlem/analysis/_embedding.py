@@ -17,7 +17,7 @@ from .._problem import ConstantResponsesError
 from .._regressor import BaseMLEM
 from .._validation import check_count
 from .._wrappers import final_mlem, prepare
-from ._baseline import as_y, neural_distances, subsample
+from ._baseline import neural_distances, subsample
 from ._layers import map_layers, split_layers, stack_layers
 
 _MAX_STIMULI = 10_000
@@ -71,7 +71,7 @@ def mds_embedding(
     (50, 6)
     """
     check_count("max_stimuli", max_stimuli, 3)
-    layers = {k: as_y(y) for k, y in split_layers(responses, axis, labels).items()}
+    layers = split_layers(responses, axis, labels)
     n_stimuli, *others = dict.fromkeys(map(len, layers.values()))
     if others or n_stimuli < 3:
         raise ValueError(

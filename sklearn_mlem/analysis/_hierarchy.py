@@ -16,7 +16,7 @@ from .._pairs.distances import Distances
 from .._pairs.features import Categorical
 from .._pairs.pairs import members
 from .._validation import check_count, check_rows, find_column
-from ._baseline import as_y, neural_distances, plain_evaluation, subsample
+from ._baseline import neural_distances, plain_evaluation, subsample
 from ._layers import map_layers, split_layers, stack_layers
 
 
@@ -129,7 +129,7 @@ def _layer_table(
     rows: np.ndarray,
     y: Any,
 ) -> pd.DataFrame:
-    check_rows(evaluation.table, y := as_y(y))
+    check_rows(evaluation.table, y)
     if order is None:
         importances, _ = over_folds(evaluation.cross_validate(y)[0])
         ranked = pd.Series(importances, evaluation.columns)[list(codes)]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.decomposition import PCA
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge, RidgeClassifierCV, RidgeCV
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
@@ -100,13 +100,15 @@ def test_groups_choose_the_penalty_on_whole_groups():
 def test_estimator_lends_its_feature_kinds_and_response_transformer():
     data = make_mlem(90, 2, 20, n_levels=3, noise=2, random_state=0)
     codes = data.features.apply(lambda column: column.cat.codes)
+    # Not PCA: on whitened units, scikit-learn 1.6's RidgeClassifierCV is inexact.
+    kernel = Nystroem(n_components=12, random_state=0)
     estimator = make_pipeline(
         PairwiseFeatureTransformer(categorical_features="all"),
-        MLEMRegressor(response_transformer=PCA(4)),
+        MLEMRegressor(response_transformer=kernel),
     )
     table = decoding_profile(codes, data.responses, estimator=estimator, cv=folds(90))
     for name, auc in zip(codes, table["auc"], strict=True):
-        slow = slow_aucs(data.features[name], data.responses, folds(90), PCA(4))
+        slow = slow_aucs(data.features[name], data.responses, folds(90), kernel)
         assert auc == pytest.approx(np.mean(slow))
 
 

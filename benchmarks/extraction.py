@@ -1,12 +1,13 @@
 """Time HFActivationExtractor beside a plain padded loop, on BERT and on the CPU.
 
-Run: python benchmarks/extraction.py (a few minutes). It fails if a ratio is missed.
+Run: python benchmarks/extraction.py (8 minutes, or 20 on a CPU without instructions
+for bfloat16). It fails if a ratio is missed.
 """
 
 import resource
 import sys
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import torch
@@ -42,9 +43,9 @@ def padded_loop(model, tokenizer, texts):
 
 
 def timed(function, *args):
-    start = perf_counter()
+    start = process_time()
     result = function(*args)
-    return result, perf_counter() - start
+    return result, process_time() - start
 
 
 def peak_megabytes():
@@ -64,6 +65,8 @@ def precision(extractor):
 
 
 def main():
+    # On a busy machine, threads wait for each other and the clock is no measure.
+    torch.set_num_threads(1)
     texts = make_texts()
     extractor = HFActivationExtractor(MODEL, layer=5, device="cpu")
     # Every timing starts with the weights in memory.
@@ -95,7 +98,7 @@ def main():
         ("all layers, warm cache", warm, 50),
         ("all layers, bfloat16", bfloat16, 0),
     ]
-    print(f"{len(texts)} texts, {torch.get_num_threads()} threads")
+    print(f"{len(texts)} texts, CPU time on one thread")
     for name, seconds, _ in rows:
         print(f"{name:24}{seconds:8.2f} s{baseline / seconds:8.1f} times faster")
     print(

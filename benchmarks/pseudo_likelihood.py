@@ -1,11 +1,11 @@
 """Time SentenceScorer beside one forward pass per token, on BERT and on the CPU.
 
-Run: python benchmarks/pseudo_likelihood.py (about a minute). It fails if the scorer
+Run: python benchmarks/pseudo_likelihood.py (under 2 minutes). It fails if the scorer
 is less than 3 times faster.
 """
 
 import sys
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import torch
@@ -30,6 +30,8 @@ def one_pass_per_token(model, tokenizer, text):
 
 
 def main():
+    # On a busy machine, threads wait for each other and the clock is no measure.
+    torch.set_num_threads(1)
     sentences = make_agreement_pairs()["sentence_good"].drop_duplicates()
     texts = sentences.sample(40, random_state=0).tolist()
     model = transformers.AutoModelForMaskedLM.from_pretrained(MODEL)
@@ -37,16 +39,16 @@ def main():
     scorer = SentenceScorer((model, tokenizer), "pll")
     scorer.score_samples(["Warm up."])
 
-    start = perf_counter()
+    start = process_time()
     scores = scorer.score_samples(texts)
-    batched = perf_counter() - start
-    start = perf_counter()
+    batched = process_time() - start
+    start = process_time()
     expected = [one_pass_per_token(model, tokenizer, text) for text in texts]
-    baseline = perf_counter() - start
+    baseline = process_time() - start
     np.testing.assert_allclose(scores, expected, atol=1e-3)
 
     n_tokens = sum(len(tokenizer.tokenize(text)) for text in texts)
-    print(f"{len(texts)} texts, {n_tokens} tokens, {torch.get_num_threads()} threads")
+    print(f"{len(texts)} texts, {n_tokens} tokens, CPU time on one thread")
     print(f"one pass per token {baseline:8.2f} s")
     print(f"SentenceScorer     {batched:8.2f} s{baseline / batched:8.1f} times faster")
     if baseline < 3 * batched:

@@ -44,7 +44,8 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         A torch device. "auto" is the first of CUDA, MPS and the CPU that is there,
         or the device that a loaded model is on.
     dtype : {"float32", "bfloat16", "float16"}, default="float32"
-        The precision of the model. The result is always float32.
+        The precision of the model. The result is always float32. The other two
+        are slower on a CPU that has no instructions for them.
     batch_size : int or "auto", default="auto"
         The most texts in a batch. Batches are also limited in tokens, and "auto"
         sets no other limit.

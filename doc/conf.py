@@ -33,5 +33,6 @@ sphinx_gallery_conf = {
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
-html_theme_options = {"navbar_align": "left"}
+# Without a second sidebar, a full line of code fits.
+html_theme_options = {"navbar_align": "left", "secondary_sidebar_items": []}
 html_sidebars = {"getting_started": [], "contributing": []}

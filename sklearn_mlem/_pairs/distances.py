@@ -113,8 +113,8 @@ class Euclidean(Distances):
         lifted = np.empty((len(rows), self.width + 2))
         y = lifted[:, :-2]
         y[:] = self._read(rows)
-        y -= origin
-        lifted[:, -2] = 1
+        lifted[:, -2:] = 1
+        lifted -= np.append(origin, [0, 0])  # whole rows, which is faster than y alone
         lifted[:, -1] = np.vecdot(y, y)
         if self._normalises:  # parallel responses differ by rounding alone
             same = lifted[:, -1] < 1e-28

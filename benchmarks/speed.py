@@ -69,6 +69,7 @@ def rsatoolbox_fit(X, y) -> object:
     from rsatoolbox import model, rdm
 
     z, t = explicit_pairs(X, y)
+    z /= len(z)  # its solver has an absolute tolerance, and never ends on large sums
     weighted = model.ModelWeighted("features", rdm.RDMs(z.T))
     return model.fitter.fit_regress_nn(weighted, rdm.RDMs(t[None]), method="corr")
 

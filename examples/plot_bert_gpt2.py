@@ -41,7 +41,7 @@ for (label, extractor), marker in zip(models.items(), "os", strict=True):
 ax.set(xlabel="Layer", ylabel="Share of the variance", ylim=(0, 1), xticks=range(1, 13))
 ax.set_title("The five most variable of 768 units")
 ax.spines[["top", "right"]].set_visible(False)
-_ = ax.legend(frameon=False)
+_ = ax.legend(frameon=False, loc="center right")
 
 # %%
 # From layer 3 on, five units hold about 90% or more of GPT-2's variance, so its raw

@@ -80,7 +80,10 @@ def test_a_pipeline_decodes_tense(routing):
     extractor = HFActivationExtractor(MINI, layer=2, pooling="mean")
     pipeline = make_pipeline(extractor, RidgeClassifier())
     with sklearn.config_context(enable_metadata_routing=routing):
-        scores = cross_val_score(pipeline, texts, tense, cv=StratifiedKFold(2))
+        # With routing, scikit-learn 1.6.0 needs params.
+        scores = cross_val_score(
+            pipeline, texts, tense, cv=StratifiedKFold(2), params={}
+        )
     assert scores.mean() > 0.8
 
 
@@ -98,7 +101,10 @@ def test_containers_and_pandas_output():
     series = pd.Series(TEXTS, index=["b", "a"])
     for texts in (tuple(TEXTS), np.array(TEXTS), series, series.to_frame()):
         np.testing.assert_array_equal(extractor.transform(texts), expected)
-    table = clone(extractor.set_output(transform="pandas")).fit_transform(series)
+    # scikit-learn 1.6 keeps the index of a frame, but not of a Series.
+    table = clone(extractor.set_output(transform="pandas")).fit_transform(
+        series.to_frame()
+    )
     assert list(table.index) == ["b", "a"]
     assert list(table.columns[:2]) == ["unit0", "unit1"]
     np.testing.assert_array_equal(table, expected)

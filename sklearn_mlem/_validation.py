@@ -69,6 +69,12 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
         raise ValueError(f"{name} must be an integer from {minimum} up; got {value!r}.")
 
 
+def check_confidence(confidence: Any) -> None:
+    """Refuse a level of confidence that is not strictly between 0 and 1."""
+    if not isinstance(confidence, Real) or not 0 < float(confidence) < 1:
+        raise ValueError(f"confidence must lie between 0 and 1; got {confidence!r}.")
+
+
 def as_numpy(data: Any) -> Any:
     """Unwrap torch tensors, without importing torch. Anything else passes."""
     if isinstance(data, list | tuple) and data and hasattr(data[0], "detach"):

@@ -70,13 +70,11 @@ def _run(function: Callable[[Any], Result], label: str, y: Any) -> Result | None
         return function(y)
     except ConstantResponsesError:
         return None
-    except LengthError as error:
-        hint = " For a list of layers, or layers on another axis, set axis." * bool(
-            label
-        )
-        raise ValueError(f"{label}{error}{hint}") from error
     except ValueError as error:
-        raise ValueError(f"{label}{error}") from error
+        message = f"{label}{error}"
+        if label and isinstance(error, LengthError):
+            message += " For a list of layers, or layers on another axis, set axis."
+        raise ValueError(message) from error
 
 
 def map_layers(

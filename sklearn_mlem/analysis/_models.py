@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from tqdm.auto import tqdm
 
 from .._evaluation import Evaluation
 from .._folds import RandomState
-from .._validation import check_rows
+from .._validation import check_confidence, check_rows
 from ..hf import HFActivationExtractor
 from ._profile import layer_profile
 from ._tables import check_table, check_unique
@@ -140,8 +139,7 @@ def average_models(profile: pd.DataFrame, *, confidence: float = 0.95) -> pd.Dat
     keys = ["model", "layer", "feature"]
     check_table(profile, "profile", [*keys, "importance", "score"], "model_profile")
     check_unique(profile, "profile", keys)
-    if not isinstance(confidence, Real) or not 0 < float(confidence) < 1:
-        raise ValueError(f"confidence must lie between 0 and 1; got {confidence!r}.")
+    check_confidence(confidence)
     if (n_models := profile["model"].nunique()) < 2:
         raise ValueError(f"It takes at least 2 models; got {n_models}.")
     cells = profile.groupby(keys[1:], sort=False, observed=True)

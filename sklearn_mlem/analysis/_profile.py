@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ from .._evaluation import Evaluation, over_folds
 from .._folds import RandomState
 from .._pairs.inference import false_discovery
 from .._pairs.intervals import intervals
-from .._validation import warn
+from .._validation import check_confidence, warn
 from ._layers import map_layers, split_layers, stack_layers
 
 
@@ -148,8 +147,7 @@ def importance_intervals(
     >>> (table["ci_low"] > 0).tolist()
     [True, False]
     """
-    if not isinstance(confidence, Real) or not 0 < confidence < 1:
-        raise ValueError(f"confidence must lie between 0 and 1; got {confidence!r}.")
+    check_confidence(confidence)
     layers = split_layers(responses, axis, labels)
     evaluation = Evaluation(
         estimator,

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import squareform
 
 from ._pairs.limits import check_square
+from .exceptions import InputError
 
 # Float32 rounding, relative to the largest distance.
 _TOLERANCE = 1e-5
@@ -149,7 +150,7 @@ def _as_square(data: Any) -> np.ndarray:
     mask = np.ma.getmask(data)
     data = np.asarray(data)
     if data.dtype.kind == "c":
-        raise ValueError("A DistanceMatrix cannot hold complex numbers.")
+        raise InputError("A DistanceMatrix cannot hold complex numbers.")
     if mask.any():
         data = np.where(mask, np.nan, data)
     if data.ndim > 1 and len(data) == 1 and data.shape != (1, 1):
@@ -157,20 +158,20 @@ def _as_square(data: Any) -> np.ndarray:
     if data.ndim == 1:
         n_stimuli = (1 + math.isqrt(1 + 8 * len(data))) // 2
         if (n_pairs := math.comb(n_stimuli, 2)) != len(data):
-            raise ValueError(
+            raise InputError(
                 f"A condensed DistanceMatrix has length n(n-1)/2; got {len(data)}. "
                 f"{n_stimuli} stimuli have {n_pairs} pairs, and {n_stimuli + 1} have "
                 f"{n_pairs + n_stimuli}. Mark a missing pair with NaN."
             )
     elif data.ndim != 2 or data.shape[0] != data.shape[1]:
-        raise ValueError(
+        raise InputError(
             "A DistanceMatrix takes one square matrix or one condensed vector; got "
             f"shape {data.shape}. For several matrices, make one from each."
         )
     check_square(n_stimuli if data.ndim == 1 else len(data), _REMEDY)
     data = data.astype(float, copy=False)
     if np.isinf(data).any():
-        raise ValueError(
+        raise InputError(
             "The distances contain infinity. Mark a missing pair with NaN."
         )
     return squareform(data) if data.ndim == 1 else _symmetrise(data)
@@ -180,7 +181,7 @@ def _symmetrise(data: np.ndarray) -> np.ndarray:
     tolerance = _TOLERANCE * np.fmax.reduce(abs(data), axis=None, initial=0)
     if (nonzero := abs(data.diagonal()) > tolerance).any():
         i = nonzero.argmax()
-        raise ValueError(
+        raise InputError(
             f"A DistanceMatrix has a zero diagonal, but entry ({i}, {i}) is "
             f"{data[i, i]:g}. If this is a similarity, convert it first, for example "
             "to 1 - r for a correlation."
@@ -188,7 +189,7 @@ def _symmetrise(data: np.ndarray) -> np.ndarray:
     differs = (abs(data - data.T) > tolerance) | (np.isnan(data) != np.isnan(data.T))
     if differs.any():
         i, j = np.unravel_index(differs.argmax(), differs.shape)
-        raise ValueError(
+        raise InputError(
             f"A DistanceMatrix is symmetric, but entry ({i}, {j}) is {data[i, j]:g} "
             f"and ({j}, {i}) is {data[j, i]:g}. Average it with its transpose, or pass "
             "its upper triangle as a condensed vector."
@@ -201,8 +202,8 @@ def _symmetrise(data: np.ndarray) -> np.ndarray:
 def _check_labels(labels: Any, n_stimuli: int) -> pd.Index:
     labels = pd.Index(list(labels))
     if len(labels) != n_stimuli:
-        raise ValueError(f"Got {len(labels)} labels for {n_stimuli} stimuli.")
+        raise InputError(f"Got {len(labels)} labels for {n_stimuli} stimuli.")
     if not labels.is_unique:
         repeated = labels[labels.duplicated()][0]
-        raise ValueError(f"The labels must be distinct, but {repeated!r} is repeated.")
+        raise InputError(f"The labels must be distinct, but {repeated!r} is repeated.")
     return labels

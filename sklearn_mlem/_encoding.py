@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from ._checks import check_option, warn
 from ._distance_matrix import DistanceMatrix
 from ._features import PairwiseFeatureTransformer, scalings
 from ._pairs.closed_form import make_pairs
@@ -24,15 +25,9 @@ from ._pairs.limits import MAX_FEATURES, MAX_INTERACTING_FEATURES, check_limit
 from ._pairs.moments import Moments
 from ._pairs.pairs import Pairs
 from ._pairs.targets import LEARNED_TARGETS, TARGETS, learn_target
-from ._validation import (
-    BOTH_FORMS,
-    Responses,
-    check_option,
-    check_responses,
-    find_column,
-    warn,
-)
-from .hf._repeats import Row, repeats_handled, text_rows
+from ._repeats import Row, text_rows
+from ._validation import BOTH_FORMS, Responses, check_responses, find_column
+from .exceptions import InputError
 
 # So many continuous features are more likely to be activations.
 _SUSPECT_FEATURES = 128
@@ -112,7 +107,7 @@ class FeatureEncoder:
             codes = labels.get_indexer(column.to_numpy(dtype=object))
             if (unknown := (codes < 0) & column.notna().to_numpy()).any():
                 row = unknown.argmax()
-                raise ValueError(
+                raise InputError(
                     f"The feature {name!r} has the value {column.tolist()[row]!r} in "
                     f"row {row}, which is not a label of its matrix in "
                     "feature_distances. A matrix without labels has 0, 1, 2 and so on."
@@ -155,7 +150,7 @@ def _check_matrix(key: Any, matrix: Any) -> DistanceMatrix:
             f"{type(matrix).__name__}."
         )
     if (matrix.to_numpy() < 0).any():
-        raise ValueError(
+        raise InputError(
             f"feature_distances[{key!r}] has negative entries, whose sign would be "
             "lost in Δ². Clip them at 0."
         )
@@ -200,8 +195,7 @@ class ResponseEncoder:
         if self.transformer is not None:
             training = self._transformer_input(y if whole else take(y, rows))
             self.texts = text_rows(training)
-            with repeats_handled():
-                self.transformer = clone(self.transformer).fit(training)
+            self.transformer = clone(self.transformer).fit(training)
         responses = self.transform(y)
         self.metric_params = {}
         if self.metric in ("seuclidean", "mahalanobis") and isinstance(
@@ -218,13 +212,12 @@ class ResponseEncoder:
     def transform(self, y: Any) -> Responses:
         """y as it enters the distances."""
         if self.transformer is not None:
-            with repeats_handled():
-                y = self.transformer.transform(self._transformer_input(y))
+            y = self.transformer.transform(self._transformer_input(y))
         return check_responses(y)
 
     def _transformer_input(self, y: Any) -> Any:
         if isinstance(y, DistanceMatrix):
-            raise ValueError(
+            raise InputError(
                 "response_transformer needs responses, but y is a DistanceMatrix."
             )
         if isinstance(y, list | pd.Series | np.ndarray) and np.ndim(y[:1]) == 1:
@@ -237,7 +230,7 @@ class ResponseEncoder:
         if isinstance(responses, DistanceMatrix):
             return Precomputed(responses.to_numpy())
         if self.metric == "precomputed":
-            raise ValueError(
+            raise InputError(
                 "For precomputed distances, pass DistanceMatrix(y) as y: a splitter "
                 "would cut only the rows of a plain array."
             )
@@ -251,7 +244,7 @@ class ResponseEncoder:
 def check_usable(n_pairs: float, what: str) -> None:
     """Refuse a set of stimuli whose pairs are all masked."""
     if n_pairs <= 0:
-        raise ValueError(
+        raise InputError(
             f"{what} has no usable pair: each is NaN in the DistanceMatrix, or lies "
             "inside a group. Use fewer folds, or mask fewer pairs."
         )

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
+from ._checks import check_count, check_option, held_warnings
 from ._distance_matrix import DistanceMatrix
 from ._encoding import check_usable, take
 from ._folds import RandomState, draw_seed, encode_groups, make_splits
@@ -21,19 +22,10 @@ from ._pairs.moments import Moments
 from ._pairs.pairs import Pairs
 from ._problem import Problem, check_varies
 from ._regressor import BaseMLEM
-from ._validation import (
-    as_numpy,
-    as_rows,
-    as_table,
-    check_count,
-    check_option,
-    check_rows,
-    find_column,
-    quiet,
-    warn,
-)
+from ._repeats import check_repeats
+from ._validation import as_numpy, as_rows, as_table, check_rows, find_column
 from ._wrappers import fit_clone, plain_parts, prepare, seeded, unwrap
-from .hf._repeats import check_repeats, repeats_handled
+from .exceptions import InputError
 
 
 @dataclass(frozen=True)
@@ -109,12 +101,12 @@ def group_features(names: list[str], feature_groups: Any) -> dict[Any, list[int]
         keys = keys if np.iterable(keys) and not isinstance(keys, str) else [keys]
         result[name] = sorted({find_column(names, k, "feature_groups") for k in keys})
         if not result[name]:
-            raise ValueError(f"feature_groups[{name!r}] has no column.")
+            raise InputError(f"feature_groups[{name!r}] has no column.")
     grouped = {f for columns in result.values() for f in columns}
     for f, name in enumerate(names):
         if f not in grouped:
             if name in result:
-                raise ValueError(
+                raise InputError(
                     f"The feature group {name!r} has the name of a column that is in "
                     "no group. Rename the group."
                 )
@@ -148,7 +140,7 @@ class Evaluation:
         if n_permutations is not None:
             check_count("n_permutations", n_permutations)
         if imputer is not None and not conditional:
-            raise ValueError("imputer is the conditional model; set conditional=True.")
+            raise InputError("imputer is the conditional model; set conditional=True.")
         self.seed = draw_seed(random_state)
         self.estimator = prepare(estimator, self.seed)
         self.conditional, self.feature_groups = conditional, feature_groups
@@ -200,7 +192,7 @@ class Evaluation:
     def problem(self, y: Any) -> Problem:
         """These responses, with the stimuli of a plain MLEM."""
         assert self.stimuli is not None
-        check_repeats(y, self.codes, warn)
+        check_repeats(y, self.codes)
         mlem = self.mlem
         if mlem.n_jobs is None and self.n_jobs is not None:
             mlem = clone(mlem).set_params(n_jobs=self.n_jobs)
@@ -220,21 +212,20 @@ class Evaluation:
     def _run_clones(self, y: Any) -> Result:
         y = as_rows(y)
         check_rows(self.table, y)
-        check_repeats(y, self.codes, warn)
+        check_repeats(y, self.codes)
         if isinstance(y, DistanceMatrix) or (
             isinstance(y, np.ndarray) and y.dtype.kind in "biuf"
         ):
             check_varies(y)  # a search would bury this among its failed fits
         # First, so that errors count rows as the user does, and warnings come once.
-        with repeats_handled():
-            estimator = fit_clone(self.estimator, self.X, y, self.groups)
+        estimator = fit_clone(self.estimator, self.X, y, self.groups)
         mlem, X = unwrap(estimator, self.X)
         columns = group_features(mlem._features.names, self.feature_groups)
         pairs = mlem._pairs(X, y)
         self._check_explicit(pairs.design)
 
         def fit(k: int) -> FoldFit:
-            with quiet(), repeats_handled():
+            with held_warnings():
                 return self._clone_fit(k, y, mlem)
 
         fits = thread_map(fit, range(len(self.splits)), self.n_jobs)
@@ -248,7 +239,7 @@ class Evaluation:
         estimator = fit_clone(self.estimator, X_train, y_train, groups)
         mlem, X_test = unwrap(estimator, take(self.X, test))
         if mlem._features.names != final._features.names:
-            raise ValueError(
+            raise InputError(
                 f"In fold {k} the MLEM gets the features {mlem._features.names}, but "
                 f"on all stimuli it gets {final._features.names}. Importances need "
                 "the same features in every fold."

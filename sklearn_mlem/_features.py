@@ -9,9 +9,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ._checks import check_option, warn
 from ._pairs.features import Categorical, Continuous, Feature
 from ._pairs.limits import check_explicit
-from ._validation import as_table, check_option, find_column, warn
+from ._validation import as_table, find_column
+from .exceptions import InputError
 
 _SCALING = "sklearn_mlem_scaling"
 
@@ -205,7 +207,7 @@ class PairwiseFeatureTransformer(  # type: ignore[call-arg]
         keys = list(keys)
         if keys and all(isinstance(key, bool | np.bool_) for key in keys):
             if len(keys) != self.n_features_in_:
-                raise ValueError(
+                raise InputError(
                     f"The mask categorical_features has length {len(keys)}, but X has "
                     f"{self.n_features_in_} columns."
                 )
@@ -243,7 +245,7 @@ class PairwiseFeatureTransformer(  # type: ignore[call-arg]
         """Feature f in arrays, and its levels: those of `fit`, then any new ones."""
         name = self._names[f]
         if self.missing == "error" and (missing := column.isna().to_numpy()).any():
-            raise ValueError(
+            raise InputError(
                 f"The feature {name!r} is missing (NaN) in row {missing.argmax()}, and "
                 "missing='error'. Fill it in, or use missing='ignore'."
             )
@@ -273,7 +275,7 @@ def _is_categorical(column: pd.Series, name: str) -> bool:
     if kind in ("mixed", "mixed-integer"):  # NaN and pd.NA together can confuse it
         kind = pd.api.types.infer_dtype(column.dropna())
     if kind == "complex" or kind in _TIMES:
-        raise ValueError(
+        raise InputError(
             f"The feature {name!r} has {kind} values. Convert it to real numbers, or "
             "list it in categorical_features."
         )
@@ -293,11 +295,11 @@ def _numbers(column: pd.Series, name: str) -> np.ndarray:
     try:
         values = column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        raise ValueError(
+        raise InputError(
             f"The feature {name!r} was continuous in fit, but is no longer: {error}."
         ) from None
     if (infinite := np.isinf(values)).any():
-        raise ValueError(
+        raise InputError(
             f"The feature {name!r} contains infinity in row {infinite.argmax()}. Use "
             "NaN for a missing value."
         )

@@ -8,8 +8,10 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import check_random_state
 
+from ._checks import check_count
 from ._pairs.pairs import Split
-from ._validation import MIN_STIMULI, as_numpy, check_count, check_order
+from ._validation import MIN_STIMULI, as_numpy, check_order
+from .exceptions import InputError
 
 RandomState = int | np.random.RandomState | None
 
@@ -34,7 +36,7 @@ def encode_groups(groups: Any, index: pd.Index) -> np.ndarray | None:
         as_numpy(groups), dtype=object if type(groups) is list else None
     )
     if values.shape != (len(index),):
-        raise ValueError(
+        raise InputError(
             f"groups must have one value for each of the {len(index)} stimuli; got "
             f"shape {values.shape}."
         )
@@ -42,7 +44,7 @@ def encode_groups(groups: Any, index: pd.Index) -> np.ndarray | None:
         check_order(index, groups.index, groups.index, "groups")
     codes, _ = pd.factorize(values, sort=True)
     if (codes < 0).any():
-        raise ValueError(f"groups is missing in row {codes.argmin()}. Give it a group.")
+        raise InputError(f"groups is missing in row {codes.argmin()}. Give it a group.")
     return codes
 
 
@@ -56,7 +58,7 @@ def make_splits(cv: Any, table: pd.DataFrame, groups: Any, seed: int) -> list[Sp
     if cv is None or isinstance(cv, Integral):
         splits = _shuffled(cv, len(rows), codes, seed).split(rows, groups=codes)
     elif "Stratified" in type(cv).__name__:
-        raise ValueError(
+        raise InputError(
             f"{type(cv).__name__} needs classes, and responses have none. To stratify "
             "by a feature, pass cv=list(splitter.split(X, X[feature]))."
         )
@@ -64,17 +66,17 @@ def make_splits(cv: Any, table: pd.DataFrame, groups: Any, seed: int) -> list[Sp
         splits = check_cv(cv).split(table, groups=groups)
     result = [(rows[train], rows[test]) for train, test in splits]
     if not result:
-        raise ValueError(
+        raise InputError(
             "cv gave no fold. A generator of splits can be used only once."
         )
     for k, (train, test) in enumerate(result):
         if len(train) < MIN_STIMULI or len(test) < 2:
-            raise ValueError(
+            raise InputError(
                 f"Fold {k} has {len(train)} training and {len(test)} test stimuli, but "
                 f"needs {MIN_STIMULI} to fit and 2 for a usable pair. Use fewer folds."
             )
         if codes is not None and np.ptp(codes[test]) == 0:
-            raise ValueError(
+            raise InputError(
                 f"Test fold {k} holds a single group, and pairs inside a group are not "
                 "scored. Put at least 2 groups in each test fold, as cv=None does."
             )
@@ -92,10 +94,10 @@ def _shuffled(cv: Any, n_stimuli: int, groups: np.ndarray | None, seed: int) -> 
             needed = f"{2 * MIN_STIMULI} stimuli" + " in 4 groups" * (
                 groups is not None
             )
-            raise ValueError(f"Cross-validation needs at least {needed}; got {size}.")
+            raise InputError(f"Cross-validation needs at least {needed}; got {size}.")
     check_count("cv", cv, 2)
     if cv > n_groups:
-        raise ValueError(
+        raise InputError(
             f"cv={cv} folds cannot be filled with {size}. Use fewer folds."
         )
     splitter = KFold if groups is None else GroupKFold

@@ -10,11 +10,12 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ._checks import warn
 from ._distance_matrix import DistanceMatrix
 from ._evaluation import Evaluation, over_folds
 from ._folds import RandomState
 from ._pairs.inference import false_discovery
-from ._validation import as_table, warn
+from ._validation import as_table
 from ._wrappers import unwrap
 
 

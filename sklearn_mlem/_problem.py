@@ -17,9 +17,10 @@ from ._pairs.design import Design, digest
 from ._pairs.moments import Moments
 from ._pairs.pairs import Pairs, Split
 from ._validation import Responses, as_rows, check_rows, is_constant
+from .exceptions import InputError
 
 
-class ConstantResponsesError(ValueError):
+class ConstantResponsesError(InputError):
     """No two stimuli are further apart than any others."""
 
 

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ._checks import check_option
 from ._distance_matrix import DistanceMatrix
 from ._encoding import FeatureEncoder, ResponseEncoder, as_matrix, check_usable
 from ._folds import RandomState, draw_seed, encode_groups, make_splits
@@ -23,16 +24,9 @@ from ._pairs.pairs import Pairs
 from ._pairs.predictor import ResponsePredictor
 from ._pairs.solvers import metric_matrix, solve
 from ._problem import Problem, Stimuli
-from ._validation import (
-    as_rows,
-    as_table,
-    check_enough,
-    check_option,
-    check_rows,
-    check_weights,
-    warn,
-)
-from .hf._repeats import check_held_out, check_repeats
+from ._repeats import check_held_out, check_repeats
+from ._validation import as_rows, as_table, check_enough, check_rows, check_weights
+from .exceptions import InputError
 
 ALPHAS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4)
 
@@ -112,14 +106,14 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         design = self._features.design(table)
         y = as_rows(y)
         check_rows(table, y)
-        check_held_out(self._responses.texts, y, warn)
+        check_held_out(self._responses.texts, y)
         responses = self._responses.transform(y)
         check_rows(table, responses)
         check_enough(len(table), 2, "score")
         if self._predictor is not None and not isinstance(responses, DistanceMatrix):
             n_units, expected = as_matrix(responses).shape[1], np.prod(self._unit_shape)
             if n_units != expected:
-                raise ValueError(
+                raise InputError(
                     f"y has {n_units} units, but had {expected:.0f} in fit."
                 )
         return self._responses.pairs(design, responses)
@@ -322,7 +316,7 @@ class MLEMRegressor(BaseMLEM):
 
     def _check_alphas(self) -> np.ndarray:
         if not isinstance(self.alpha, Real) or not 0 <= self.alpha < np.inf:
-            raise ValueError(f"alpha must be a number from 0 up; got {self.alpha!r}.")
+            raise InputError(f"alpha must be a number from 0 up; got {self.alpha!r}.")
         return np.array([self.alpha], dtype=float)
 
 
@@ -432,7 +426,7 @@ class MLEMRegressorCV(BaseMLEM):
             The fitted model.
         """
         stimuli = self._stimuli(X)
-        check_repeats(y, encode_groups(groups, stimuli.table.index), warn)
+        check_repeats(y, encode_groups(groups, stimuli.table.index))
         return self._fit(self._problem(stimuli, y), groups)
 
     def _fit(self, problem: Problem, groups: Any = None) -> Self:
@@ -460,7 +454,7 @@ class MLEMRegressorCV(BaseMLEM):
             if len(rows) == len(table):
                 raise
             message = f"MLEMRegressorCV cannot split a training fold again. {error}"
-            raise ValueError(message) from error
+            raise InputError(message) from error
         splits = [(rows[train], rows[test]) for train, test in splits]
         scores = []
         for fold in problem.folds(rows, splits, codes):
@@ -476,5 +470,5 @@ class MLEMRegressorCV(BaseMLEM):
         alphas = np.atleast_1d(self.alphas)
         valid = alphas.dtype.kind in "iuf" and alphas.ndim == 1 and alphas.size
         if not valid or not (np.isfinite(alphas) & (alphas >= 0)).all():
-            raise ValueError(f"alphas must be numbers from 0 up; got {self.alphas!r}.")
+            raise InputError(f"alphas must be numbers from 0 up; got {self.alphas!r}.")
         return alphas.astype(float)

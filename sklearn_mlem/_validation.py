@@ -1,9 +1,6 @@
 """Turn what users pass as X and y into a table and an array, or say what is wrong."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,8 +9,10 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+from ._checks import warn
 from ._distance_matrix import DistanceMatrix
 from ._pairs.blocks import blocks
+from .exceptions import InputError
 
 MIN_STIMULI = 4
 
@@ -23,56 +22,12 @@ BOTH_FORMS = (
     "MLEMRegressor(response_transformer=extractor).fit(features, sentences)."
 )
 
-_QUIET = ContextVar("quiet", default=False)
 
 Responses = np.ndarray | DistanceMatrix
 
 
-class InputWarning(UserWarning):
-    """The input is usable, but probably not what was meant."""
-
-
-class LengthError(ValueError):
+class LengthError(InputError):
     """X and y are not of the same stimuli."""
-
-
-def warn(message: str) -> None:
-    """Warn about the input."""
-    if not _QUIET.get():
-        warnings.warn(message, InputWarning, stacklevel=3)
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Silence `warn` in this thread alone, which `catch_warnings` cannot do."""
-    token = _QUIET.set(True)
-    try:
-        yield
-    finally:
-        _QUIET.reset(token)
-
-
-def check_option(name: str, value: Any, options: Sequence[Any]) -> None:
-    """Refuse a parameter that is not one of its `options`."""
-    if not isinstance(value, str | bool | np.bool_) or value not in options:
-        listed = ", ".join(map(repr, options))
-        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
-
-
-def check_count(name: str, value: Any, minimum: int = 1) -> None:
-    """Refuse a parameter that is not an integer of at least `minimum`."""
-    if (
-        not isinstance(value, Integral)
-        or isinstance(value, bool)
-        or int(value) < minimum
-    ):
-        raise ValueError(f"{name} must be an integer from {minimum} up; got {value!r}.")
-
-
-def check_confidence(confidence: Any) -> None:
-    """Refuse a level of confidence that is not strictly between 0 and 1."""
-    if not isinstance(confidence, Real) or not 0 < float(confidence) < 1:
-        raise ValueError(f"confidence must lie between 0 and 1; got {confidence!r}.")
 
 
 def as_numpy(data: Any) -> Any:
@@ -108,7 +63,7 @@ def as_table(X: Any) -> pd.DataFrame:
         # NumPy would turn the numbers of a mixed list into strings.
         array = np.asarray(as_numpy(X), dtype=object if isinstance(X, list) else None)
         if array.ndim == 1 and array.size and isinstance(array[0], str):
-            raise ValueError(
+            raise InputError(
                 "X must be a table with a column per feature; got one list of texts. "
                 + BOTH_FORMS
             )
@@ -117,12 +72,12 @@ def as_table(X: Any) -> pd.DataFrame:
         if np.ma.is_masked(X):
             table = table.mask(X.mask)
     if 0 in table.shape:
-        raise ValueError(
+        raise InputError(
             f"X has shape {table.shape}; it needs a stimulus and a feature."
         )
     if not table.columns.is_unique:
         repeated = table.columns[table.columns.duplicated()][0]
-        raise ValueError(f"X has two columns named {repeated!r}. Rename or drop one.")
+        raise InputError(f"X has two columns named {repeated!r}. Rename or drop one.")
     return table
 
 
@@ -132,7 +87,7 @@ def find_column(names: Sequence[str], key: Any, parameter: str) -> int:
         return int(key) % len(names)
     if isinstance(key, str) and key in names:
         return list(names).index(key)
-    raise ValueError(
+    raise InputError(
         f"{parameter} has the unknown column {key!r}. The columns are {list(names)}."
     )
 
@@ -147,15 +102,15 @@ def check_responses(y: Any) -> Responses:
         y = y.astype(float).filled(np.nan)
     y = np.asarray(as_numpy(y))
     if y.dtype.kind == "c":
-        raise ValueError("Complex data not supported. Use np.abs(y) or np.real(y).")
+        raise InputError("Complex data not supported. Use np.abs(y) or np.real(y).")
     if y.dtype.kind not in "biuf":
         missing = pd.isna(y)
         texts = (v for v in y[~missing] if not isinstance(v, Real | np.bool_))
         if (text := next(texts, None)) is not None:
-            raise ValueError(f"y must hold numbers; got {text!r}. {BOTH_FORMS}")
+            raise InputError(f"y must hold numbers; got {text!r}. {BOTH_FORMS}")
         y = np.where(missing, np.nan, y).astype(float)
     if y.ndim not in (1, 2) or y.size == 0:
-        raise ValueError(
+        raise InputError(
             f"y must have shape (n_stimuli,) or (n_stimuli, n_units); got {y.shape}. "
             "For several layers or time points, use analysis.layer_profile."
         )
@@ -163,7 +118,7 @@ def check_responses(y: Any) -> Responses:
         if not (finite := np.isfinite(y[block])).all():
             row, *unit = np.argwhere(~finite)[0]
             kind = "NaN" if np.isnan(y[block][row, *unit]) else "infinity"
-            raise ValueError(
+            raise InputError(
                 f"y contains {kind} in row {block.start + row}. Remove or impute that "
                 "stimulus or unit, or mask its pairs in a DistanceMatrix."
             )
@@ -184,7 +139,7 @@ def is_constant(y: Responses) -> bool:
 def check_rows(table: pd.DataFrame, y: Any) -> None:
     """Refuse a y whose rows are not those of the table, or too few of them."""
     if y is None:
-        raise ValueError("An MLEM requires y to be passed, but the target y is None.")
+        raise InputError("An MLEM requires y to be passed, but the target y is None.")
     if isinstance(y, str):
         raise TypeError("y must have a row for each stimulus; got one string.")
     n_rows = len(y) if isinstance(y, Sequence) else getattr(y, "shape", [len(table)])[0]
@@ -232,7 +187,7 @@ def check_order(
         wrong = shared & (ours.to_numpy(object) != theirs.to_numpy(object))
         if wrong.any():
             row = wrong.argmax()
-            raise ValueError(
+            raise InputError(
                 f"The labels of {other} and of {name} have the same names in another "
                 f"order: row {row} is {ours.tolist()[row]!r} in {other} and "
                 f"{theirs.tolist()[row]!r} in {name}. Put them in one order, as "
@@ -256,7 +211,7 @@ def _cut_from_other_orders(*indexes: pd.Index) -> bool:
 def check_enough(n_stimuli: int, minimum: int = MIN_STIMULI, task: str = "fit") -> None:
     """Refuse too few stimuli."""
     if n_stimuli < minimum:
-        raise ValueError(
+        raise InputError(
             f"It takes at least {minimum} stimuli to {task} an MLEM; got "
             f"n_samples={n_stimuli}."
         )
@@ -268,11 +223,11 @@ def check_weights(sample_weight: Any, n_stimuli: int) -> np.ndarray | None:
         return None
     weights = np.asarray(as_numpy(sample_weight), dtype=float)
     if weights.shape != (n_stimuli,):
-        raise ValueError(
+        raise InputError(
             f"sample_weight must have shape ({n_stimuli},); got {weights.shape}."
         )
     if not np.isfinite(weights).all() or weights.min() < 0 or (weights > 0).sum() < 2:
-        raise ValueError(
+        raise InputError(
             "sample_weight must be finite, not negative, and positive for at least "
             "two stimuli."
         )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
+from ..exceptions import InputError
 from .blocks import blocks
 
 Metric = str | Callable[..., float]
@@ -57,7 +58,7 @@ class AnyMetric(Distances):
         tile = np.where(i[:, None] == j, 0.0, tile)
         if not np.isfinite(tile).all():
             row, column = np.argwhere(~np.isfinite(tile))[0]
-            raise ValueError(
+            raise InputError(
                 f"metric={self.metric!r} is undefined between rows {i[row]} and "
                 f"{j[column]} of y. Remove one of them, or choose another metric."
             )
@@ -80,7 +81,7 @@ class Euclidean(Distances):
             y = self.y[block]
             flat = (y == (0 if self.metric == "cosine" else y[:, :1])).all(axis=1)
             if flat.any():
-                raise ValueError(
+                raise InputError(
                     f"Row {block.start + flat.argmax()} of y is "
                     f"{'all zeros' if self.metric == 'cosine' else 'constant'}, so its "
                     f"{self.metric} distance is undefined. Remove that stimulus, or "
@@ -155,7 +156,7 @@ def learn_metric(y: np.ndarray, metric: Metric) -> dict[str, Any]:
             scales = np.outer(spread, spread)
             if spread.all() and np.linalg.matrix_rank(covariance / scales) == n_units:
                 return {"VI": np.linalg.inv(covariance / scales) / scales}
-        raise ValueError(
+        raise InputError(
             f"metric='mahalanobis' needs an invertible covariance, which {n_stimuli} "
             f"stimuli do not give for these {n_units} units. Reduce the units first, "
             "for example with response_transformer=PCA(...)."

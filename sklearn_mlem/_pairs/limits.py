@@ -1,5 +1,7 @@
 """The sizes past which cost grows faster than the input, and is refused."""
 
+from ..exceptions import InputError
+
 MAX_FEATURES = 300
 MAX_INTERACTING_FEATURES = 30
 MAX_SQUARE_STIMULI = 25_000
@@ -12,7 +14,7 @@ def check_limit(
 ) -> None:
     """Refuse a `size` above `limit`, with the memory that it would take."""
     if size > limit:
-        raise ValueError(
+        raise InputError(
             f"The limit is {limit:,} {what}; got {size:,}, which would take about "
             f"{8 * n_numbers / 1e9:,.2f} GB. {remedy}"
         )

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning
 
+from ..exceptions import InputError
 from .moments import Moments
 
 _CVXPY_LOCK = threading.Lock()  # cvxpy builds problems through global state
@@ -105,7 +106,7 @@ def _semi_definite(
         message = f"The weights of interactions=True may be inaccurate. {remedy}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     elif status != cp.OPTIMAL:
-        raise ValueError(f"interactions=True has no solution ({status}). {remedy}")
+        raise InputError(f"interactions=True has no solution ({status}). {remedy}")
 
     # An interior-point solver ends near the cone's boundary, on either side of it.
     values, vectors = np.linalg.eigh(np.asarray(matrix.value))

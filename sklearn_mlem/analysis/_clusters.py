@@ -10,9 +10,10 @@ from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_samples
 
+from .._checks import check_count
 from .._folds import RandomState, draw_seed
 from .._pairs.limits import check_limit
-from .._validation import check_count
+from ..exceptions import InputError
 from ._layers import map_layers
 from ._tables import check_table, check_unique
 
@@ -73,7 +74,7 @@ def cluster_units(
     """
     check_table(units, "units", _UNIT_COLUMNS, "unit_profile")
     if clash := [name for name in _CLUSTER_COLUMNS[4:] if name in units]:
-        raise ValueError(
+        raise InputError(
             f"The result has a column {clash[0]!r} of its own. Rename that feature, or "
             "pass the table from unit_profile, and not from cluster_units."
         )
@@ -82,7 +83,7 @@ def cluster_units(
     for k in candidates or [n_clusters]:
         check_count("n_clusters", k, 2)
     if not isinstance(min_score, Real) or not 0 < float(min_score) < 1:
-        raise ValueError(f"min_score must lie between 0 and 1; got {min_score!r}.")
+        raise InputError(f"min_score must lie between 0 and 1; got {min_score!r}.")
 
     table = units.reset_index(drop=True)
     scores = table["score"].where(table["score"] >= min_score)
@@ -92,7 +93,7 @@ def cluster_units(
         for layer, rows in scores.dropna().groupby(table["layer"], sort=False)
     }
     if not layers:
-        raise ValueError(
+        raise InputError(
             f"No unit reaches min_score={min_score}; the best R² is "
             f"{table['score'].max():.2g}. There is nothing to cluster."
         )
@@ -153,7 +154,7 @@ def importances_of(table: pd.DataFrame, name: str) -> pd.DataFrame:
     importances = table.drop(columns=_CLUSTER_COLUMNS, errors="ignore")
     others = importances.select_dtypes(exclude="number").columns.tolist()
     if others or importances.columns.empty:
-        raise ValueError(
+        raise InputError(
             f"{name} must have a column of importances for each feature, and no "
             f"column that was added; got {others or table.columns.tolist()}."
         )
@@ -166,7 +167,7 @@ def cluster_means(clusters: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     check_unique(clusters, "clusters", ["layer", "unit"])
     kept = clusters[clusters["cluster"] != LEFT_OUT]
     if kept.empty:
-        raise ValueError("clusters holds only units that were left out.")
+        raise InputError("clusters holds only units that were left out.")
     keys = [pd.factorize(kept["layer"])[0], kept["cluster"].to_numpy()]
     summary = kept.groupby(keys).agg(
         layer=("layer", "first"),

@@ -20,6 +20,7 @@ from .._pairs.limits import check_limit
 from .._problem import Stimuli, check_varies
 from .._regressor import ALPHAS
 from .._validation import check_rows
+from ..exceptions import InputError
 from ._baseline import plain_evaluation
 from ._layers import map_layers, split_layers, stack_layers
 
@@ -122,7 +123,7 @@ def _decode_layer(evaluation: Evaluation, stimuli: Stimuli, y: Any) -> pd.DataFr
 def _fold_responses(evaluation: Evaluation, y: Any) -> Iterator[np.ndarray]:
     """All responses, as the transformer of each training set leaves them."""
     if isinstance(y, DistanceMatrix):
-        raise ValueError("Decoding needs responses, but y is a DistanceMatrix.")
+        raise InputError("Decoding needs responses, but y is a DistanceMatrix.")
     check_rows(evaluation.table, y)
     for train, _ in evaluation.splits:
         transformer = evaluation.mlem.response_transformer

@@ -11,12 +11,13 @@ from scipy.linalg import eigh, orthogonal_procrustes
 from scipy.spatial.distance import pdist, squareform
 from sklearn.manifold import smacof
 
+from .._checks import check_count
 from .._folds import RandomState, draw_seed
 from .._pairs.limits import check_limit
 from .._problem import ConstantResponsesError
 from .._regressor import BaseMLEM
-from .._validation import check_count
 from .._wrappers import final_mlem, prepare
+from ..exceptions import InputError
 from ._baseline import neural_distances, subsample
 from ._layers import map_layers, split_layers, stack_layers
 
@@ -74,7 +75,7 @@ def mds_embedding(
     layers = split_layers(responses, axis, labels)
     n_stimuli, *others = dict.fromkeys(map(len, layers.values()))
     if others or n_stimuli < 3:
-        raise ValueError(
+        raise InputError(
             "All layers must hold the same stimuli, and at least 3; got "
             f"{' and '.join(map(str, [n_stimuli, *others]))}."
         )
@@ -96,7 +97,7 @@ def _embed(mlem: BaseMLEM, rows: np.ndarray, y: Any) -> pd.DataFrame:
     tile = neural_distances(mlem, y).tile(rows, rows)
     if np.isnan(tile).any():
         i, j = rows[np.argwhere(np.isnan(tile))[0]]
-        raise ValueError(
+        raise InputError(
             f"A map needs every distance, but that of rows {i} and {j} is NaN."
         )
     distances = np.maximum(squareform(tile, checks=False), 0)

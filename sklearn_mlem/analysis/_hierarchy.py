@@ -9,13 +9,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
+from .._checks import check_count
 from .._evaluation import Evaluation, over_folds
 from .._folds import RandomState
 from .._pairs.blocks import blocks
 from .._pairs.distances import Distances
 from .._pairs.features import Categorical
 from .._pairs.pairs import members
-from .._validation import check_count, check_rows, find_column
+from .._validation import check_rows, find_column
+from ..exceptions import InputError
 from ._baseline import neural_distances, plain_evaluation, subsample
 from ._layers import map_layers, split_layers, stack_layers
 
@@ -97,7 +99,7 @@ def hierarchy_profile(
         if isinstance(feature, Categorical)
     }
     if not codes:
-        raise ValueError(f"No feature is categorical. {_DECLARE}")
+        raise InputError(f"No feature is categorical. {_DECLARE}")
     chosen = None if order is None else _check_order(order, names, codes)
     rows = subsample(len(stimuli.table), max_stimuli, evaluation.seed)
     function = partial(_layer_table, evaluation, codes, chosen, depth, rows)
@@ -115,9 +117,9 @@ def _check_order(order: Any, names: list[str], codes: dict) -> list[str]:
     keys = [order] if isinstance(order, str) or not np.iterable(order) else order
     chosen = [names[find_column(names, key, "order")] for key in keys]
     if not chosen or len(set(chosen)) < len(chosen):
-        raise ValueError(f"order must list distinct features; got {order!r}.")
+        raise InputError(f"order must list distinct features; got {order!r}.")
     if continuous := [name for name in chosen if name not in codes]:
-        raise ValueError(f"The feature {continuous[0]!r} is continuous. {_DECLARE}")
+        raise InputError(f"The feature {continuous[0]!r} is continuous. {_DECLARE}")
     return chosen
 
 

@@ -10,10 +10,12 @@ import pandas as pd
 from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
+from .._checks import warn
 from .._distance_matrix import DistanceMatrix
 from .._pairs.blocks import share_cores
 from .._problem import ConstantResponsesError
-from .._validation import LengthError, as_numpy, as_rows, warn
+from .._validation import LengthError, as_numpy, as_rows
+from ..exceptions import InputError
 
 Result = TypeVar("Result")
 
@@ -26,11 +28,11 @@ def split_layers(responses: Any, axis: int = 1, labels: Any = None) -> dict[Any,
         layers = _unstack(as_numpy(responses), axis)
         keys = list(range(len(layers)))
     if not layers:
-        raise ValueError("responses has no layer.")
+        raise InputError("responses has no layer.")
     if labels is not None:
         keys = pd.Index(labels, tupleize_cols=False).tolist()
         if len(keys) != len(layers) or len(set(keys)) != len(keys):
-            raise ValueError(
+            raise InputError(
                 f"labels must hold a distinct name for each of the {len(layers)} "
                 f"layers; got {len(keys)} names, {len(set(keys))} of them distinct."
             )
@@ -45,7 +47,7 @@ def _unstack(responses: Any, axis: int) -> list[Any]:
             return list(responses)
         if np.ndim(as_numpy(responses[0])) == 2:
             if len({np.shape(item) for item in responses}) > 1:
-                raise ValueError(
+                raise InputError(
                     "The arrays in responses have different shapes. Give layers of "
                     "different sizes as a mapping, {label: y}."
                 )
@@ -54,12 +56,12 @@ def _unstack(responses: Any, axis: int) -> list[Any]:
     if n_axes < 3:
         return [responses]
     if n_axes > 3:
-        raise ValueError(
+        raise InputError(
             "responses must have shape (n_stimuli, n_layers, n_units); got "
             f"{responses.shape}. Flatten the axes of the units into one."
         )
     if not isinstance(axis, Integral) or not -3 <= axis < 3:
-        raise ValueError(
+        raise InputError(
             f"axis must be one of the three axes of responses; got {axis!r}."
         )
     return list(np.moveaxis(np.asanyarray(responses), axis, 0))
@@ -74,7 +76,7 @@ def _run(function: Callable[[Any], Result], label: str, y: Any) -> Result | None
         message = f"{label}{error}"
         if label and isinstance(error, LengthError):
             message += " For a list of layers, or layers on another axis, set axis."
-        raise ValueError(message) from error
+        raise InputError(message) from error
 
 
 def map_layers(

@@ -11,9 +11,11 @@ from scipy import stats
 from sklearn.base import clone
 from tqdm.auto import tqdm
 
+from .._checks import check_fraction
 from .._evaluation import Evaluation
 from .._folds import RandomState
-from .._validation import check_confidence, check_rows
+from .._validation import check_rows
+from ..exceptions import InputError
 from ..hf import HFActivationExtractor
 from ._profile import layer_profile
 from ._tables import check_table, check_unique
@@ -76,7 +78,7 @@ def model_profile(
     """
     extractors = _extractors(models)
     if layers is not None and (np.ndim(layers) != 1 or not len(layers)):
-        raise ValueError(f"layers must be a list of layers; got {layers!r}.")
+        raise InputError(f"layers must be a list of layers; got {layers!r}.")
     options: dict[str, Any] = {
         "conditional": conditional,
         "feature_groups": feature_groups,
@@ -139,13 +141,13 @@ def average_models(profile: pd.DataFrame, *, confidence: float = 0.95) -> pd.Dat
     keys = ["model", "layer", "feature"]
     check_table(profile, "profile", [*keys, "importance", "score"], "model_profile")
     check_unique(profile, "profile", keys)
-    check_confidence(confidence)
+    check_fraction("confidence", confidence)
     if (n_models := profile["model"].nunique()) < 2:
-        raise ValueError(f"It takes at least 2 models; got {n_models}.")
+        raise InputError(f"It takes at least 2 models; got {n_models}.")
     cells = profile.groupby(keys[1:], sort=False, observed=True)
     if len(rare := cells.size().loc[lambda sizes: sizes < n_models]):
         layer, feature = rare.index.tolist()[0]
-        raise ValueError(
+        raise InputError(
             f"Only {rare.iloc[0]} of the {n_models} models have layer {layer!r} with "
             f"the feature {feature!r}. Average models of one depth, or keep the rows "
             "that all share."
@@ -164,7 +166,7 @@ def _extractors(models: Any) -> dict[Any, HFActivationExtractor]:
     if not isinstance(models, Mapping | list | tuple):
         raise TypeError(f"models must be a list or a mapping; got {models!r}.")
     if not models:
-        raise ValueError("models is empty.")
+        raise InputError("models is empty.")
     extractors = [
         clone(model)
         if isinstance(model, HFActivationExtractor)
@@ -173,7 +175,7 @@ def _extractors(models: Any) -> dict[Any, HFActivationExtractor]:
     ]
     labels = list(models if isinstance(models, Mapping) else map(_label, extractors))
     if len(set(labels)) < len(labels):
-        raise ValueError(
+        raise InputError(
             f"Two models have the label {max(labels, key=labels.count)!r}. Name them "
             "with a mapping, {label: model}."
         )
@@ -202,6 +204,6 @@ def _layers(extractor: HFActivationExtractor, layers: Any, label: Any) -> list[i
     try:
         return list(dict.fromkeys(every[layer] for layer in layers))
     except (IndexError, TypeError):
-        raise ValueError(
+        raise InputError(
             f"The model {label!r} has the layers 0 to {every[-1]}; got {layers!r}."
         ) from None

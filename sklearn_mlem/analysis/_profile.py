@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._checks import check_fraction, warn
 from .._evaluation import Evaluation, over_folds
 from .._folds import RandomState
 from .._pairs.inference import false_discovery
 from .._pairs.intervals import intervals
-from .._validation import check_confidence, warn
 from ._layers import map_layers, split_layers, stack_layers
 
 
@@ -147,7 +147,7 @@ def importance_intervals(
     >>> (table["ci_low"] > 0).tolist()
     [True, False]
     """
-    check_confidence(confidence)
+    check_fraction("confidence", confidence)
     layers = split_layers(responses, axis, labels)
     evaluation = Evaluation(
         estimator,

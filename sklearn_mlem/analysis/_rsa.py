@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._checks import check_option
 from .._evaluation import Evaluation, over_folds
 from .._folds import RandomState, make_splits
 from .._pairs.blocks import tiles
@@ -17,7 +18,7 @@ from .._pairs.moments import Moments
 from .._pairs.targets import mid_ranks
 from .._problem import Fold
 from .._regressor import ALPHAS
-from .._validation import check_option
+from ..exceptions import InputError
 from ._baseline import plain_evaluation
 from ._layers import map_layers, split_layers, stack_layers
 
@@ -207,7 +208,7 @@ def _inner_scores(
     try:
         inner = make_splits(None, evaluation.table.iloc[rows], groups, evaluation.seed)
     except ValueError as error:
-        raise ValueError(
+        raise InputError(
             f"FR-RSA chooses its penalty on folds inside each training set. {error}"
         ) from None
     splits = [(rows[train], rows[test]) for train, test in inner]

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import is_valid_y
 
+from .._checks import check_count, warn
 from .._distance_matrix import DistanceMatrix
 from .._encoding import ResponseEncoder, check_usable, warn_about_responses
 from .._evaluation import Evaluation, over_folds
@@ -19,8 +20,9 @@ from .._pairs.inference import false_discovery, sign_flips
 from .._pairs.moments import term_covariance
 from .._problem import check_varies
 from .._regressor import BaseMLEM
-from .._validation import as_numpy, check_count, check_order, warn
+from .._validation import as_numpy, check_order
 from .._wrappers import final_mlem
+from ..exceptions import InputError
 from ._layers import map_layers, split_layers, stack_layers
 
 
@@ -179,14 +181,14 @@ def _by_layer(subjects: Any, axis: int, labels: Any) -> dict[Any, dict[Any, Any]
             )
         subjects = dict(enumerate(subjects))
     if len(subjects) < 2:
-        raise ValueError(f"It takes at least 2 subjects; got {len(subjects)}.")
+        raise InputError(f"It takes at least 2 subjects; got {len(subjects)}.")
     split = {name: split_layers(y, axis) for name, y in subjects.items()}
     first, keys = next(iter(split.items()))
     for name, layers in split.items():
         if odd := [
             key for key in (*keys, *layers) if key not in keys or key not in layers
         ]:
-            raise ValueError(
+            raise InputError(
                 f"Subjects must have the same layers, but only one of the subjects "
                 f"{first!r} and {name!r} has the layer {odd[0]!r}."
             )
@@ -201,7 +203,7 @@ def _check_same_stimuli(subjects: dict[Any, Any]) -> None:
     known: list[pd.Index] = []
     for name, y in subjects.items():
         if len(y) != len(subjects[first]):
-            raise ValueError(
+            raise InputError(
                 f"Subjects must have the same stimuli, but subject {first!r} has "
                 f"{len(subjects[first])} and subject {name!r} has {len(y)}."
             )

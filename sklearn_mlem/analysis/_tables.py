@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from ..exceptions import InputError
+
 
 def check_table(table: Any, name: str, columns: Sequence[str], source: str) -> None:
     """Refuse what is not a table with these `columns`, as `source` returns."""
@@ -13,16 +15,16 @@ def check_table(table: Any, name: str, columns: Sequence[str], source: str) -> N
             f"{name} must be the DataFrame from {source}; got {type(table).__name__}."
         )
     if missing := [column for column in columns if column not in table]:
-        raise ValueError(
+        raise InputError(
             f"{name} has no column {missing[0]!r}; it has {table.columns.tolist()}. "
             f"Pass the table from {source}."
         )
     if table.empty:
-        raise ValueError(f"{name} has no rows.")
+        raise InputError(f"{name} has no rows.")
 
 
 def check_unique(table: pd.DataFrame, name: str, keys: list[str]) -> None:
     """Refuse a table in which two rows have the same `keys`."""
     if (repeated := table.duplicated(keys)).any():
         row = table.loc[repeated, keys].iloc[:1].to_dict("records")[0]
-        raise ValueError(f"{name} has two rows for {row}. Pass one analysis at a time.")
+        raise InputError(f"{name} has two rows for {row}. Pass one analysis at a time.")

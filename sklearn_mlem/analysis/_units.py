@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._checks import check_option, warn
 from .._evaluation import Evaluation, confounds, over_folds
 from .._folds import RandomState
 from .._pairs.closed_form import ClosedFormPairs
@@ -16,7 +17,7 @@ from .._pairs.permutation import exact_importances
 from .._pairs.units import between_groups, running_moments, unit_moments
 from .._problem import Fold
 from .._regressor import MLEMRegressor
-from .._validation import check_option, warn
+from ..exceptions import InputError
 from ._layers import map_layers, split_layers, stack_layers
 
 _RESERVED = ("layer", "unit", "score", "outlier")
@@ -75,7 +76,7 @@ def unit_profile(
     layers = split_layers(responses, axis, labels)
     evaluation = _evaluation(estimator, features, groups, cv, random_state, conditional)
     if clash := [name for name in _RESERVED if name in evaluation.columns]:
-        raise ValueError(
+        raise InputError(
             f"The result has a column {clash[0]!r} of its own. Rename that feature."
         )
     assert evaluation.stimuli is not None
@@ -165,14 +166,14 @@ def _evaluation(
     if evaluation.stimuli is None or type(evaluation.mlem) is not MLEMRegressor:
         raise TypeError(_UNSUPPORTED)
     if evaluation.mlem.interactions or evaluation.mlem.metric != "euclidean":
-        raise ValueError(_UNSUPPORTED)
+        raise InputError(_UNSUPPORTED)
     return evaluation
 
 
 def _folds(evaluation: Evaluation, y: Any) -> Iterator[tuple[Fold, Any]]:
     problem = evaluation.problem(y)
     if not isinstance(problem.pairs, ClosedFormPairs):
-        raise ValueError(_UNSUPPORTED)
+        raise InputError(_UNSUPPORTED)
     for fold in problem.folds(problem.rows, evaluation.splits, evaluation.codes):
         yield fold, fold.pairs
 

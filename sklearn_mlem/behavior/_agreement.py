@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..hf._estimator import check_flag, open_runtime
+from .._checks import check_flag
+from ..hf._estimator import open_runtime
 from ..hf._inputs import Span
 from ..hf._tokens import Tokens, overlapping, tokenize
 from ._pairs import read_pairs, rows_of, with_scores

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._checks import is_integer
+from ..exceptions import InputError
 from ..hf import HFActivationExtractor
 from ..hf._estimator import Runtime, open_runtime
-from ..hf._inputs import is_integer, read_texts
+from ..hf._inputs import read_texts
 from ..hf._install import require
 from ..hf._tokens import Tokens, tokenize
 from . import _text_metrics as metrics
@@ -228,7 +230,7 @@ def exemplification(
 
 def _check_count(name: str, value: Any) -> None:
     if not is_integer(value) or value < 1:
-        raise ValueError(f"{name} must be a positive integer; got {value!r}.")
+        raise InputError(f"{name} must be a positive integer; got {value!r}.")
 
 
 def _prompts(prompt: str, entries: pd.DataFrame, reference: str) -> list[str]:
@@ -238,7 +240,7 @@ def _prompts(prompt: str, entries: pd.DataFrame, reference: str) -> list[str]:
     except (TypeError, ValueError):
         fields = []
     if not fields or not set(fields) <= set(entries.columns):
-        raise ValueError(
+        raise InputError(
             f"prompt must name columns of entries in braces; got {prompt!r}, and the "
             f"columns are {list(entries.columns)}."
         )

@@ -6,8 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..hf._estimator import TextEstimator, check_flag
-from ..hf._inputs import is_integer, read_texts
+from .._checks import check_flag, is_integer
+from ..exceptions import InputError
+from ..hf._estimator import TextEstimator
+from ..hf._inputs import read_texts
 from ..hf._install import require
 from ._surprisal import ScoredText, SurprisalMixin, word_spans
 
@@ -63,7 +65,7 @@ class NGramScorer(SurprisalMixin, TextEstimator):
             The fitted scorer.
         """
         if not is_integer(self.order) or self.order < 1:
-            raise ValueError(f"order must be a positive integer; got {self.order!r}.")
+            raise InputError(f"order must be a positive integer; got {self.order!r}.")
         check_flag("lowercase", self.lowercase)
         require("behavior", "nltk")
         from nltk.lm import WittenBellInterpolated

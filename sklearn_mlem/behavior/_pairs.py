@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from ..hf._inputs import RowError, check_choice, read_texts
+from .._checks import check_option
+from ..exceptions import InputError
+from ..hf._inputs import RowError, read_texts
 from ._tables import check_table, summarise
 
 _SENTENCES = ("sentence_good", "sentence_bad")
@@ -118,9 +120,9 @@ def pair_accuracy(
     0      0.67    0.21     0.94        3       1           1
     """
     check_table(scored, "scored", ["logp_good", "logp_bad"])
-    check_choice("ties", ties, ("wrong", "half"))
+    check_option("ties", ties, ("wrong", "half"))
     if not isinstance(confidence, Real) or not 0 < float(confidence) < 1:
-        raise ValueError(f"confidence must be between 0 and 1; got {confidence!r}.")
+        raise InputError(f"confidence must be between 0 and 1; got {confidence!r}.")
 
     def summary(group: pd.DataFrame) -> dict:
         margins = (group["logp_good"] - group["logp_bad"]).dropna()

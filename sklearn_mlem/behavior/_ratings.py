@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ..hf._inputs import check_choice
+from .._checks import check_option
+from ..exceptions import InputError
 from ..hf._install import require
 from ._tables import check_table, summarise
 
@@ -51,7 +52,7 @@ def rating_summary(
     0   3.0  1.83   0.85        2         2          4
     """
     check_table(ratings, "ratings", [item, rater, rating])
-    check_choice("level", level, ("interval", "ordinal", "nominal"))
+    check_option("level", level, ("interval", "ordinal", "nominal"))
     require("behavior", "nltk")
     rated = ratings[rating].notna().to_numpy()
     numbers = pd.to_numeric(ratings[rating], errors="coerce").astype(float)
@@ -62,7 +63,7 @@ def rating_summary(
     ]:
         if (faulty := rated & ~valid.to_numpy()).any():
             row = faulty.argmax()
-            raise ValueError(
+            raise InputError(
                 f"Row {row} of ratings has {ratings[column].tolist()[row]!r} in "
                 f"{column!r}. Give it {wanted}."
             )
@@ -71,7 +72,7 @@ def rating_summary(
         group = group.dropna(subset=[rating])
         if (repeated := group.duplicated([rater, item])).any():
             who, what = group.loc[repeated, [rater, item]].to_numpy().tolist()[0]
-            raise ValueError(
+            raise InputError(
                 f"Rater {who!r} rated item {what!r} more than once. Keep one rating, "
                 "or pass the column that tells them apart as by."
             )

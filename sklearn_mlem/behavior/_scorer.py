@@ -3,8 +3,8 @@
 from itertools import compress
 from typing import Any, Self
 
+from .._checks import check_option
 from ..hf._estimator import ModelEstimator, Runtime
-from ..hf._inputs import check_choice
 from ..hf._tokens import tokenize
 from ._surprisal import ScoredText, SurprisalMixin
 
@@ -98,7 +98,7 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
         return self
 
     def _prepare(self) -> tuple[Runtime, str]:
-        check_choice("method", self.method, ("auto", "causal", "pll", "pll_l2r"))
+        check_option("method", self.method, ("auto", "causal", "pll", "pll_l2r"))
         runtime = self._runtime()
         checkpoint, method = runtime.checkpoint, self.method
         if method == "auto":

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from ..exceptions import InputError
+
 
 def check_table(table: Any, name: str, columns: Sequence[str]) -> None:
     """Refuse anything but a DataFrame with some rows and these columns."""
@@ -14,12 +16,12 @@ def check_table(table: Any, name: str, columns: Sequence[str]) -> None:
         )
     for column in columns:
         if list(table.columns).count(column) != 1:
-            raise ValueError(
+            raise InputError(
                 f"{name} must have one column named {column!r}; "
                 f"its columns are {list(table.columns)}."
             )
     if table.empty:
-        raise ValueError(f"{name} has no rows.")
+        raise InputError(f"{name} has no rows.")
 
 
 def summarise(

@@ -11,7 +11,6 @@ from sklearn.metrics.pairwise import paired_cosine_distances
 
 from ..hf import HFActivationExtractor
 from ..hf._inputs import letter
-from ..hf._repeats import repeats_handled
 
 ROUGE = ["rouge1", "rouge2", "rougeL"]
 
@@ -66,7 +65,6 @@ def similarity(
     rows = [i for i, text in enumerate(references) if text and predictions[i]]
     if rows:
         texts = [column[i] for column in (references, predictions) for i in rows]
-        with repeats_handled():
-            embeddings = embedder.transform(texts).astype(np.float64)
+        embeddings = embedder.transform(texts).astype(np.float64)
         values[rows] = 1 - paired_cosine_distances(*np.split(embeddings, 2))
     return values

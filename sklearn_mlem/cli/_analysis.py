@@ -12,6 +12,7 @@ from sklearn.utils import Bunch
 
 from .._evaluation import Evaluation
 from .._regressor import MLEMRegressor, MLEMRegressorCV
+from ..exceptions import InputError
 from ._console import shows_progress
 
 SIGNIFICANCE = 0.05
@@ -21,7 +22,7 @@ def analysis_options(args: Namespace, data: Bunch) -> dict[str, Any]:
     """The parameters that all analyses share, once they are known to suit the data."""
     _check_metric(args.metric)
     if data.features.nunique().max() < 2:
-        raise ValueError(
+        raise InputError(
             f"No feature of {data.name} takes two values, so none can explain a "
             f"distance. The features are {list(data.features)}."
         )
@@ -58,7 +59,7 @@ def _check_metric(metric: str) -> None:
         with warnings.catch_warnings(action="ignore"):
             pairwise_distances(np.random.default_rng(0).random((5, 2)), metric=metric)
     except ValueError:
-        raise ValueError(
+        raise InputError(
             f"--metric {metric} is not a distance between responses. Use euclidean, "
             "cosine, correlation, or another of scikit-learn's pairwise_distances."
         ) from None

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..exceptions import InputError
 from ._analysis import peaks
 from ._wording import count, listing, named_layers, span
 
@@ -15,7 +16,7 @@ _CEILING = 0.99
 def _best(table: pd.DataFrame, column: str) -> pd.Series:
     """The row with the highest value, whose cells keep their types."""
     if table[column].isna().all():
-        raise ValueError(f"No {column} could be computed from these stimuli.")
+        raise InputError(f"No {column} could be computed from these stimuli.")
     return table.astype(object).iloc[table[column].argmax()]
 
 

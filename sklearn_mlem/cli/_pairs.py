@@ -11,6 +11,7 @@ import pandas as pd
 from ..behavior import SentenceScorer, masked_agreement, pair_accuracy, score_pairs
 from ..datasets import make_agreement_pairs, read_pairs
 from ..datasets._table import name_key
+from ..exceptions import InputError
 from ..hf._inputs import RowError
 from ..plot import PairAccuracyDisplay
 from ._console import print_rows
@@ -51,7 +52,7 @@ def run(args: Namespace, warned: list[str]) -> None:
     except RowError as error:
         index, column, problem = error.args
         text = brief(pairs[column].iloc[index])
-        raise ValueError(
+        raise InputError(
             f"{source}, pair {index + 1}: {column} ({text}) {problem}"
         ) from None
 
@@ -89,7 +90,7 @@ def _groupings(args: Namespace, pairs: pd.DataFrame) -> dict[str, list[str]]:
         groupings["pairs_by_phenomenon"] = broad
     by = groupings["pairs"]
     if (n_conditions := len(pairs[by].drop_duplicates()) * bool(by)) > _MAX_CONDITIONS:
-        raise ValueError(
+        raise InputError(
             f"The limit is {_MAX_CONDITIONS} conditions in a figure, and {by} make "
             f"{n_conditions:,}. Choose other columns with --by."
         )
@@ -115,7 +116,7 @@ def _open(name: str, args: Namespace) -> tuple[Scorer, dict[str, Any]]:
         scorer.fit()
     except ValueError as error:
         message = str(error).replace("method='pll_l2r'", f"method={args.method!r}")
-        raise ValueError(message) from error
+        raise InputError(message) from error
     facts = {"model": name, "revision": scorer.revision_, "method": scorer.method_}
     if masked:
         score = partial(masked_agreement, options.pop("model"), **options)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from .._evaluation import group_features
 from ..analysis import layer_profile
+from ..exceptions import InputError
 from ..plot import ProfileDisplay
 from ._analysis import SIGNIFICANCE, analysis_options, peaks
 from ._console import print_rows
@@ -52,7 +53,7 @@ def _feature_groups(args: Namespace, features: pd.DataFrame) -> dict[str, list[s
     groups = {}
     for name, columns in args.feature_group or ():
         if name in groups:
-            raise ValueError(f"--feature-group has the name {name!r} twice.")
+            raise InputError(f"--feature-group has the name {name!r} twice.")
         groups[name] = find_columns(columns, features, "--feature-group")
     group_features(list(features), groups)  # which refuses a name that is taken
     return groups

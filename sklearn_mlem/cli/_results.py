@@ -18,7 +18,8 @@ from typing import Any
 import pandas as pd
 
 from .. import __version__
-from .._validation import warn
+from .._checks import warn
+from ..exceptions import InputError
 from ..plot._save import draw_off_screen, render
 from ._wording import listing
 
@@ -57,9 +58,9 @@ class Results:
         source = self.args.file
         for path in self._earlier():
             if path.is_dir():
-                raise ValueError(f"{path} is a folder. Move it, or use another --out.")
+                raise InputError(f"{path} is a folder. Move it, or use another --out.")
             if source and source.exists() and source.samefile(path):
-                raise ValueError(
+                raise InputError(
                     f"The results would replace the input, {path}. Use another --out."
                 )
 
@@ -138,7 +139,7 @@ def _writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ValueError(
+        raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Use another --out."
         ) from error
 

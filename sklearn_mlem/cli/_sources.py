@@ -12,12 +12,12 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
+from .._checks import warn
 from .._distance_matrix import DistanceMatrix
-from .._validation import warn
 from ..analysis._layers import split_layers
 from ..datasets import read_distances, read_responses
+from ..exceptions import InputError
 from ..hf import HFActivationExtractor
-from ..hf._repeats import repeats_handled
 from ._console import shows_progress
 from ._stimuli import rows_of
 from ._wording import listing, named_layers, runs
@@ -39,8 +39,7 @@ class Model:
     def responses(self, **params: Any) -> dict[Any, Any]:
         """Each layer's responses, with any of the extractor's parameters changed."""
         extractor = clone(self.extractor).set_params(**params)
-        with repeats_handled():  # by the reader, which knows the rows and the groups
-            array = extractor.transform_layers(self.sentences, self.layers)
+        array = extractor.transform_layers(self.sentences, self.layers)
         return split_layers(array, labels=self.layers)
 
     def facts(self) -> dict[str, Any]:
@@ -112,7 +111,7 @@ def _open_model(name: str, args: Namespace, data: Bunch) -> Model:
         random_state=args.random_state,
         cache=not args.no_cache,
     )
-    with repeats_handled(), rows_of(data):
+    with rows_of(data):
         extractor.fit(data.sentences)
     every = list(range(extractor.n_layers_ + 1))
     layers = _choose(args.layers, every, name) if args.layers else every[1:]
@@ -128,13 +127,13 @@ def _open_recordings(args: Namespace, data: Bunch) -> Recordings:
     else:
         responses = read_responses(path)
         if isinstance(responses, Mapping) and args.axis != 1:
-            raise ValueError(f"--axis needs an array of three axes; {path} has none.")
+            raise InputError(f"--axis needs an array of three axes; {path} has none.")
         arrays = split_layers(responses, args.axis)
         if (n_rows := len(next(iter(arrays.values())))) != n_stimuli:
             remedy = "Give each stimulus one row, in the order of the table."
             if not isinstance(responses, Mapping):
                 remedy += f" Its shape is {responses.shape}; see also --axis."
-            raise ValueError(
+            raise InputError(
                 f"{path} has responses to {n_rows:,} stimuli, but {data.name} has "
                 f"{n_stimuli:,}. {remedy}"
             )
@@ -155,7 +154,7 @@ def _choose(asked: list[str], layers: list[Any], name: str) -> list[Any]:
             ends = list(found.groups())
         places = [layers.index(known[end]) for end in ends if end in known]
         if len(places) < 2 or places[0] > places[1]:
-            raise ValueError(
+            raise InputError(
                 f"--layers has {text!r}, but the layers of {name} are {runs(layers)}."
             )
         chosen.update(range(places[0], places[1] + 1))

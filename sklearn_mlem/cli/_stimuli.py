@@ -12,6 +12,7 @@ from sklearn.utils import Bunch
 from .. import datasets
 from ..datasets._stimuli import select_stimuli
 from ..datasets._table import Table, name_key
+from ..exceptions import InputError
 from ..hf._inputs import RowError
 from ._arguments import DATASETS
 from ._console import print_rows
@@ -57,7 +58,7 @@ def find_columns(names: Sequence[str], table: pd.DataFrame, option: str) -> list
     known = {name_key(column): column for column in table.columns}
     for name in names:
         if name_key(name) not in known:
-            raise ValueError(f"{option} has {name!r}, which is not in {list(table)}.")
+            raise InputError(f"{option} has {name!r}, which is not in {list(table)}.")
     return list(dict.fromkeys(known[name_key(name)] for name in names))
 
 
@@ -69,7 +70,7 @@ def rows_of(data: Bunch) -> Iterator[None]:
     except RowError as error:
         index, _, problem = error.args
         place = f"{data.name}, row {data.rows[index]}"
-        raise ValueError(f"{place}: the text {problem}") from None
+        raise InputError(f"{place}: the text {problem}") from None
 
 
 def treatments(data: Bunch) -> list[tuple[str, str]]:

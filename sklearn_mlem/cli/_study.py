@@ -10,8 +10,8 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from .. import analysis, plot
+from .._checks import warn
 from .._regressor import MLEMRegressor
-from .._validation import warn
 from . import _findings as findings
 from ._analysis import analysis_options, peaks
 from ._console import for_terminal

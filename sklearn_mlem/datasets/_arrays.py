@@ -11,6 +11,7 @@ from zlib import error as ZlibError
 import numpy as np
 
 from .._distance_matrix import DistanceMatrix
+from ..exceptions import InputError
 
 
 def read_responses(path: str | PathLike[str]) -> np.ndarray | dict[str, np.ndarray]:
@@ -46,14 +47,14 @@ def read_responses(path: str | PathLike[str]) -> np.ndarray | dict[str, np.ndarr
         if array.ndim == 3 and len(arrays) == 1:
             return array
         if array.ndim > 2:
-            raise ValueError(
+            raise InputError(
                 f"{path}: {name!r} has shape {array.shape}. Save one array of shape "
                 "(n_stimuli, n_layers, n_units), or one of shape (n_stimuli, n_units) "
                 "per layer."
             )
     lengths = {name: len(array) for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
-        raise ValueError(
+        raise InputError(
             f"{path}: the arrays differ in their number of rows, {lengths}. Save only "
             "responses, each with a row per stimulus."
         )
@@ -103,12 +104,12 @@ def read_distances(
             try:
                 matrix = DistanceMatrix(array[index])
             except ValueError as error:
-                raise ValueError(f"{path}: in {label!r}, {error}") from None
+                raise InputError(f"{path}: in {label!r}, {error}") from None
             matrices[index[0] if len(arrays) == len(index) == 1 else label] = matrix
     sizes = {len(matrix): label for label, matrix in matrices.items()}
     if len(sizes) > 1:
         found = " and ".join(f"{n} in {label!r}" for n, label in sizes.items())
-        raise ValueError(
+        raise InputError(
             f"{path}: the matrices differ in their number of stimuli, {found}. Save "
             "only distances between the same stimuli."
         )
@@ -127,20 +128,20 @@ def _stack_shape(array: np.ndarray, n_stimuli: int | None, place: str) -> tuple:
     )
     if not is_square and not is_condensed:
         size = "n stimuli" if n_stimuli is None else f"n = {n_stimuli} stimuli"
-        raise ValueError(
+        raise InputError(
             f"{place} has shape {shape}, but distances between {size} end in (n, n) "
             "or in n(n-1)/2. In a stack, put the axis of the matrices first."
         )
     if is_square and is_condensed:
         # A stack of condensed matrices is not symmetric by chance.
         if not np.allclose(array, np.swapaxes(array, -1, -2), equal_nan=True):
-            raise ValueError(
+            raise InputError(
                 f"{place} has the ambiguous shape {shape}: square for {last} stimuli "
                 f"but not symmetric, or condensed for {n_condensed}. Give n_stimuli=, "
                 "or save full square matrices."
             )
     elif is_condensed and n_stimuli is None and shape[:-1] == (shape[0],) * 2:
-        raise ValueError(
+        raise InputError(
             f"{place} has the ambiguous shape {shape}: {last} square matrices along "
             f"the last axis, or condensed ones for {n_condensed} stimuli. Put the "
             "axis of the matrices first, or give n_stimuli=."
@@ -160,12 +161,12 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             ):
                 arrays = dict(archive)
     except (BadZipFile, EOFError, ValueError, ZlibError) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is not a whole .npy or .npz file of numbers ({error}). Save "
             "numeric arrays with numpy.save or numpy.savez; pickles are never loaded."
         ) from None
     if not arrays:
-        raise ValueError(f"{path} holds no array. Save one with numpy.savez.")
+        raise InputError(f"{path} holds no array. Save one with numpy.savez.")
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):
             found = "no NumPy array"
@@ -173,7 +174,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             found = f"of dtype {array.dtype} and shape {array.shape}"
         else:
             continue
-        raise ValueError(
+        raise InputError(
             f"{path}: {name!r} is {found}. Save only arrays of real numbers, with "
             "numpy.save or numpy.savez."
         )

@@ -1,14 +1,14 @@
 """Decide whether a column of text holds numbers or levels, or say what is in doubt."""
 
 import re
-import warnings
 from collections.abc import Collection
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
-from .._validation import InputWarning
+from .._checks import warn
+from ..exceptions import InputError
 from ._table import Table, spelling_key
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
@@ -87,7 +87,7 @@ def _numbers(
     commas = [cell for cell in first if "," in cell]
     points = [cell for cell in first if "." in cell]
     if commas and points:
-        raise ValueError(
+        raise InputError(
             f"{table.locate(column, first[commas[0]])}: {commas[0]!r} has a comma, but "
             f"{points[0]!r} in row {table.row_numbers[first[points[0]]]} has a point. "
             "Use one decimal mark, and no thousands separator."
@@ -96,7 +96,7 @@ def _numbers(
     half_padded = len(points) < len(first) and any(c.endswith("0") for c in points)
     foreign = points if decimal_comma else commas or (points if half_padded else [])
     if foreign and all(map(_THOUSANDS.fullmatch, foreign)):
-        raise ValueError(
+        raise InputError(
             f"{table.locate(column, first[foreign[0]])}: {foreign[0]!r} may have a "
             "decimal mark or a thousands separator. Save the numbers without "
             "thousands separators, and with one decimal mark throughout the file."
@@ -116,7 +116,7 @@ def _check_not_numeric(
     numeric = {c for c in first if _NUMBER.fullmatch(c) or _FORMATTED.fullmatch(c)}
     one_word_among_many = len(words) == 1 and len(numeric) > 2
     if one_word_among_many or 2 * sum(c in numeric for c in cells) > len(cells):
-        raise ValueError(
+        raise InputError(
             f"{table.locate(column, first[words[0]])}: {words[0]!r} is not a plain "
             "number, in a column of numbers. Correct it, list it in missing_values= "
             f"(--missing-values), or {_AS_CATEGORICAL}."
@@ -142,11 +142,11 @@ def _check_spellings(
             "full stop."
         )
         if not named:
-            raise ValueError(
+            raise InputError(
                 f"{problem} Spell them alike or, if they are two levels, "
                 f"{_AS_CATEGORICAL}."
             )
-        warnings.warn(
-            f"{problem} They count as two levels.", InputWarning, stacklevel=5
+        warn(
+            f"{problem} They count as two levels.",
         )
         return

@@ -15,6 +15,8 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
+from ..exceptions import InputError
+
 _DELIMITERS = "\t;,|"
 _ROWS_TO_SNIFF = 200
 _INVISIBLE = "\u200b\u2060\ufeff"
@@ -50,12 +52,12 @@ def _decode(path: Path, encoding: str) -> str:
     try:
         text = path.read_bytes().decode(encoding)
     except (LookupError, UnicodeError) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} cannot be decoded as {encoding!r} ({error}). {remedy}"
         ) from None
     if (position := text.find("\0")) >= 0:
         line = 1 + text.count("\n", 0, position)
-        raise ValueError(
+        raise InputError(
             f"{path}, line {line}: there is a null character. If it is a stray one, "
             f"delete it. If not, the file is not {encoding!r} text. {remedy}"
         )
@@ -80,7 +82,7 @@ def read_delimited(path: Path, encoding: str) -> tuple[list[Row], str]:
         for _ in _split(unpadded, delimiter, strict=True):
             n_sound += 1
     except csv.Error as error:
-        raise ValueError(
+        raise InputError(
             f"{path}, row {n_sound + 1}: a cell's quotes do not pair up ({error}). "
             "Enclose such a cell in quotes, and double the quotes inside it."
         ) from None
@@ -109,7 +111,7 @@ def read_records(path: Path, encoding: str) -> dict[int, dict[str, Any]]:
     def distinct(items: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(record := dict(items)) < len(items):
             [(name, _)] = Counter(name for name, _ in items).most_common(1)
-            raise ValueError(f"two columns are named {name!r}")
+            raise InputError(f"two columns are named {name!r}")
         return record
 
     decoder = json.JSONDecoder(object_pairs_hook=distinct)
@@ -120,9 +122,9 @@ def read_records(path: Path, encoding: str) -> dict[int, dict[str, Any]]:
         try:
             records[number] = decoder.decode(line)
             if not isinstance(records[number], dict):
-                raise ValueError("it is not an object")
+                raise InputError("it is not an object")
         except (ValueError, RecursionError) as error:
-            raise ValueError(
+            raise InputError(
                 f"{path}, row {number}: {getattr(error, 'msg', error)}. JSON Lines has "
                 "one object on each line, as pandas writes with "
                 "to_json(orient='records', lines=True)."
@@ -150,7 +152,7 @@ def read_parquet(path: Path) -> list[Row]:
         try:
             table = parquet.ParquetFile(file).read()
         except (ArrowException, OSError) as error:
-            raise ValueError(f"{path} is not a sound Parquet file: {error}") from None
+            raise InputError(f"{path} is not a sound Parquet file: {error}") from None
     columns = [
         [None if pd.isna(value) is True else value for value in column.to_pylist()]
         for column in table.columns
@@ -167,7 +169,7 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             values, formulas = (load_workbook(file, data_only=x) for x in (True, False))
     except (BadZipFile, KeyError, SyntaxError, ValueError) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is not a sound xlsx workbook ({error}). Save it again as xlsx, "
             "without a password."
         ) from None
@@ -176,7 +178,7 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
         wanted = str(sheet).strip().casefold()
         pages = [p for p in values.worksheets if p.title.strip().casefold() == wanted]
         if not pages:
-            raise ValueError(
+            raise InputError(
                 f"{path} has no sheet {sheet!r}. Set sheet= (--sheet) to one of "
                 f"{values.sheetnames}."
             )
@@ -194,7 +196,7 @@ def _sheet_rows(path: Path, page: Any, formulas: Any) -> list[Row]:
         if saved.value is not None:
             grid[row][column] = saved.value
         elif cell.data_type == "f" and saved.data_type == "n":
-            raise ValueError(
+            raise InputError(
                 f"{path}: cell {cell.coordinate} of sheet {page.title!r} has a "
                 "formula whose result was never saved. Open the workbook in a "
                 "spreadsheet program and save it, or store the cell as text."

@@ -8,6 +8,8 @@ from typing import Any
 import pandas as pd
 from sklearn.utils import Bunch
 
+from ..exceptions import InputError
+
 Labels = Mapping[str, Any]
 Phrase = tuple[str, Labels]
 Grammar = Mapping[str, Sequence[str | Phrase]]
@@ -84,7 +86,7 @@ def make_sentences(
     rows: dict[str, Labels] = {}
     for count, (text, labels) in enumerate(_expand(rules, [("", _START)], "", {})):
         if count == _MAX_SENTENCES:
-            raise ValueError(
+            raise InputError(
                 f"The grammar gives more than {_MAX_SENTENCES:,} sentences, which is "
                 "the limit. Use fewer words, or let agreement pair them up."
             )
@@ -93,13 +95,13 @@ def make_sentences(
         if capitalize:
             text = text[:1].upper() + text[1:]
         if text in rows:
-            raise ValueError(
+            raise InputError(
                 f"The grammar gives {text!r} twice, with the features {rows[text]} "
                 f"and {labels}. Remove one reading, or drop it with `where`."
             )
         rows[text] = labels
     if not rows:
-        raise ValueError(
+        raise InputError(
             "The grammar gives no sentence. Check that parts which must agree spell "
             "their values alike, and that `where` keeps something."
         )
@@ -126,7 +128,7 @@ def _parse(grammar: Grammar) -> _Rules:
             f"{type(grammar).__name__}."
         )
     if _START not in grammar:
-        raise ValueError(
+        raise InputError(
             f"grammar needs the start symbol {_START!r}; it has {list(grammar)}."
         )
     rules = {}
@@ -154,12 +156,12 @@ def _parse_alternative(alternative: object, grammar: Grammar) -> tuple[_Parts, L
     try:
         fields = list(Formatter().parse(text))
     except ValueError as error:
-        raise ValueError(
+        raise InputError(
             f"{text!r} in grammar has an unmatched brace. Double a literal one."
         ) from error
     for _, symbol, spec, conversion in fields:
         if symbol is not None and (symbol not in grammar or spec or conversion):
-            raise ValueError(
+            raise InputError(
                 f"{text!r} has a symbol that grammar does not define. Put one of "
                 f"{list(grammar)} between the braces, and nothing else."
             )
@@ -171,7 +173,7 @@ def _check_features(features: Sequence[str] | None, rules: _Rules) -> None:
         raise TypeError(f"features must be a list of names, such as [{features!r}].")
     known = {name for rule in rules.values() for _, labels in rule for name in labels}
     if features is not None and (unknown := [f for f in features if f not in known]):
-        raise ValueError(
+        raise InputError(
             f"features names {unknown}, which the grammar never gives. Choose among "
             f"{sorted(known)}."
         )
@@ -185,7 +187,7 @@ def _check_finite(rules: _Rules) -> None:
     try:
         TopologicalSorter(uses).prepare()
     except CycleError as error:
-        raise ValueError(
+        raise InputError(
             f"grammar has no end, because {error.args[1][0]!r} contains itself. Give "
             "each depth of embedding a symbol of its own."
         ) from None

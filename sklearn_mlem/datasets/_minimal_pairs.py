@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ..exceptions import InputError
 from ._formats import clean_cell, read_records
 from ._table import JSON_LINES, read_table, warn_of_unseen
 
@@ -60,13 +61,13 @@ def load_blimp(path: str | PathLike[str], *, encoding: str = "utf-8") -> pd.Data
         for number, record in read_records(file, encoding).items():
             for column in _SENTENCES:
                 if not isinstance(text := record.get(column), str) or not text.strip():
-                    raise ValueError(
+                    raise InputError(
                         f"{file}, column {column!r}, row {number}: expected a "
                         f"sentence, got {text!r}. Fill it in, or delete the row."
                     )
             rows.append(record)
     if not rows:
-        raise ValueError(
+        raise InputError(
             f"{path} holds no minimal pairs. Give a .jsonl file of BLiMP, or the "
             "folder that has such files directly in it."
         )

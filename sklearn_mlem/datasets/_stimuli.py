@@ -1,6 +1,5 @@
 """Read a user's table of stimuli."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from functools import partial
 from os import PathLike
@@ -9,7 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from .._validation import InputWarning
+from .._checks import warn
+from ..exceptions import InputError
 from ._columns import read_feature, uses_decimal_commas
 from ._table import Table, name_key, read_table, warn_of_unseen
 
@@ -159,7 +159,7 @@ def select_stimuli(
     if add_length:
         columns[_LENGTH] = _lengths(table, sentences, list(columns))
     if not columns:
-        raise ValueError(
+        raise InputError(
             f"{table.path} gives no feature; its columns are {list(table.columns)}. "
             "Add a column per feature, or check features= and ignore= (--features, "
             "--ignore)."
@@ -202,12 +202,12 @@ def _resolve(table: Table, names: Names, parameter: str) -> list[str]:
 
 def _lengths(table: Table, sentences: list[str] | None, taken: list[str]) -> np.ndarray:
     if sentences is None:
-        raise ValueError(
+        raise InputError(
             f"add_length= (--add-length) needs texts. Name their column in "
             f"{table.path} with text_column= (--text-column)."
         )
     if _LENGTH in map(name_key, taken):
-        raise ValueError(
+        raise InputError(
             f"{table.path} already has a feature {_LENGTH!r}. Leave it out with "
             "ignore= (--ignore), or do without add_length= (--add-length)."
         )
@@ -233,7 +233,7 @@ def _groups(
         decimal_comma=decimal_comma,
     )
     if (absent := pd.isna(labels)).any():
-        raise ValueError(
+        raise InputError(
             f"{table.locate(column, int(absent.argmax()))}: the group is missing. "
             "Every stimulus needs one for groups= (--groups)."
         )
@@ -251,11 +251,9 @@ def _warn_of_repeats(table: Table, column: str, groups: np.ndarray | None) -> No
     ]
     if leaks:
         sentence = sentences[leaks[0]]
-        warnings.warn(
+        warn(
             f"{table.locate(column, leaks[0])}: {sentence!r} repeats row "
             f"{table.row_numbers[first[sentence]]} ({len(leaks)} repeated in all). "
             "Copies in different folds inflate the held-out scores. Keep them "
             f"together with groups={column!r} (--groups on the command line).",
-            InputWarning,
-            stacklevel=4,
         )

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.linalg import helmert
 from sklearn.utils import Bunch, check_random_state, check_scalar
 
+from ..exceptions import InputError
+
 
 def make_mlem(
     n_stimuli: int = 200,
@@ -83,12 +85,12 @@ def make_mlem(
     check_scalar(n_continuous, "n_continuous", Integral, min_val=0, max_val=n_features)
     check_scalar(noise, "noise", Real, min_val=0)
     if not np.isfinite(noise):
-        raise ValueError(f"noise must be finite; got {noise}.")
+        raise InputError(f"noise must be finite; got {noise}.")
     coef = _check_weights(weights, n_features)
     n_categorical = n_features - n_continuous
     n_directions = n_categorical * (n_levels - 1) + n_continuous
     if n_units < n_directions:
-        raise ValueError(
+        raise InputError(
             f"n_units={n_units} leaves no room for the {n_directions} orthogonal "
             "directions of these features. Raise n_units, or lower n_features or "
             "n_levels."
@@ -128,10 +130,10 @@ def _check_weights(weights: ArrayLike | None, n_features: int) -> np.ndarray:
         return np.arange(n_features, 0, -1) / n_features
     coef = np.array(weights, dtype=float)
     if coef.shape != (n_features,):
-        raise ValueError(
+        raise InputError(
             f"weights has shape {coef.shape}, but n_features={n_features}. Give one "
             "weight per feature, or set n_features to match."
         )
     if not np.all(np.isfinite(coef) & (coef >= 0)):
-        raise ValueError(f"weights must be finite and non-negative; got {coef}.")
+        raise InputError(f"weights must be finite and non-negative; got {coef}.")
     return coef

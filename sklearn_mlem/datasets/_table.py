@@ -9,7 +9,8 @@ from os.path import expanduser
 from pathlib import Path
 from statistics import median_high
 
-from .._validation import warn
+from .._checks import warn
+from ..exceptions import InputError
 from . import _formats as formats
 from ._formats import Row
 
@@ -40,7 +41,7 @@ class Table:
 
     def require(self, name: str, remedy: str) -> str:
         if (column := self.find(name)) is None:
-            raise ValueError(
+            raise InputError(
                 f"{self.path} has no column {name!r}; its columns are "
                 f"{list(self.columns)}. {remedy}"
             )
@@ -53,7 +54,7 @@ class Table:
         """Return a column in which every cell must be filled."""
         cells = self.columns[column]
         if "" in cells:
-            raise ValueError(
+            raise InputError(
                 f"{self.locate(column, cells.index(''))}: the cell is empty. Fill it "
                 "in, or delete the row."
             )
@@ -92,12 +93,12 @@ def read_table(
     path = Path(expanduser(path))
     suffix = path.suffix.lower()
     if path.is_dir() or suffix not in _DELIMITED + _WORKBOOKS + JSON_LINES + _PARQUET:
-        raise ValueError(
+        raise InputError(
             f"{path} is not a table file of a known kind. Give a file that ends in "
             ".csv, .tsv, .xlsx, .jsonl or .parquet."
         )
     if sheet is not None and suffix not in _WORKBOOKS:
-        raise ValueError(f"sheet={sheet!r} (--sheet) is for workbooks; {path} is none.")
+        raise InputError(f"sheet={sheet!r} (--sheet) is for workbooks; {path} is none.")
     wanted = {name_key(name) for name in expected}
     delimiter = None
     if suffix in JSON_LINES:
@@ -111,7 +112,7 @@ def read_table(
         rows, delimiter = formats.read_delimited(path, encoding)
         rows = _drop_titles(rows, wanted)
     if len(rows) < 2:
-        raise ValueError(f"{path} has no data. It needs a header and rows below it.")
+        raise InputError(f"{path} has no data. It needs a header and rows below it.")
 
     header, *body = rows
     if delimiter is not None and _has_row_names(header, body):
@@ -139,7 +140,7 @@ def _choose_sheet(
         if _names_any(_drop_titles(rows, wanted)[0], wanted)
     ] or list(sheets)
     if len(titles) > 1:
-        raise ValueError(
+        raise InputError(
             f"{path} has several sheets that could hold the table: {titles}. Choose "
             "one with sheet= (--sheet on the command line)."
         )
@@ -183,23 +184,23 @@ def _check_rows(path: Path, header: Row, body: list[Row]) -> None:
         len(row.cells) >= width and not row.cells[width - 1] for row in body
     )
     if _is_summary(body):
-        raise ValueError(
+        raise InputError(
             f"{path}, row {body[-1].number}: {body[-1].cells[0]!r} looks like a "
             "summary of the rows above. Delete it, or fill in all its cells."
         )
     for previous, row in zip([header, *body], body, strict=False):
         place = f"{path}, row {row.number}"
         if width > 1 and row.cells == header.cells:
-            raise ValueError(f"{place}: the header comes again. Delete this row.")
+            raise InputError(f"{place}: the header comes again. Delete this row.")
         is_short = len(row.cells) < width
         stands_apart = row.number > previous.number + 1
         if _n_filled(row) == 1 and width > 2 and (is_short or stands_apart):
-            raise ValueError(
+            raise InputError(
                 f"{place}: {max(row.cells)!r} stands alone, like a note. Delete the "
                 "row, or fill in its other cells."
             )
         if is_short and must_be_whole:
-            raise ValueError(
+            raise InputError(
                 f"{place} has {len(row.cells)} cells where the header has {width}. "
                 "Add the missing cells, even if they are empty."
             )
@@ -222,14 +223,14 @@ def _columns(path: Path, header: Row, body: list[Row]) -> dict[str, list[str]]:
         )
         if not _UNNAMED.fullmatch(name):
             if (first := positions.setdefault(name_key(name), position)) != position:
-                raise ValueError(
+                raise InputError(
                     f"{path}, header row: columns {first + 1} and {position + 1} have "
                     f"one name, {header.cells[first]!r} and {name!r}. Rename one."
                 )
             columns[name] = cells
         elif any(cells) and not ((name or not columns) and _is_index(cells)):
             index = next(index for index, cell in enumerate(cells) if cell)
-            raise ValueError(
+            raise InputError(
                 f"{path}, row {body[index].number}: {cells[index]!r} is in column "
                 f"{position + 1}, which has no name in the header (row "
                 f"{header.number}). Name the column, or put quotes around any cell "

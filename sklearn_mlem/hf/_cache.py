@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from ..exceptions import InputError
 from ._pooling import Stimulus
 
 VERSION = 1
@@ -37,7 +38,7 @@ def cache_folder(cache: Any) -> Path | None:
         raise TypeError(f"cache must be True, False or a folder; got {cache!r}.")
     folder = Path(cache).expanduser().absolute()
     if any(path.is_file() for path in (folder, *folder.parents)):
-        raise ValueError(f"cache must be a folder; {str(folder)!r} leads to a file.")
+        raise InputError(f"cache must be a folder; {str(folder)!r} leads to a file.")
     return folder
 
 

@@ -13,6 +13,8 @@ import huggingface_hub
 import transformers
 from huggingface_hub import errors as hub_errors
 
+from ..exceptions import InputError
+
 # These number their positions from just after the padding token's id.
 _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet", "longformer"}
 _TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
@@ -76,7 +78,7 @@ class Checkpoint:
         for token in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id):
             if token is not None:
                 return token
-        raise ValueError(
+        raise InputError(
             f"model {self.name!r} has no token that begins or ends a text, so its "
             "first word cannot be scored. Set the tokenizer's bos_token."
         )
@@ -88,14 +90,14 @@ class Checkpoint:
         if head == "masked":
             fits &= self.tokenizer.mask_token_id is not None
         if not fits:
-            raise ValueError(
+            raise InputError(
                 f"{purpose} needs a {head} language model, such as {example!r}; "
                 f"{name} is {self.name!r}."
             )
         expected = getattr(transformers, f"MODEL_FOR_{mapping}_MAPPING")
         expected = expected.get(type(self.config), object)
         if self.loaded is not None and not isinstance(self.loaded, expected):
-            raise ValueError(
+            raise InputError(
                 f"{purpose} needs a language-model head, and {name} is a "
                 f"{type(self.loaded).__name__}. Load it as {expected.__name__}."
             )
@@ -103,7 +105,7 @@ class Checkpoint:
     def require_offsets(self, purpose: str) -> None:
         """Refuse a tokenizer that cannot say where its tokens lie in the text."""
         if not self.tokenizer.is_fast:
-            raise ValueError(
+            raise InputError(
                 f"{purpose} needs character offsets, and the tokenizer of {self.name} "
                 "gives none. Use a model with a fast tokenizer."
             )
@@ -144,7 +146,7 @@ def open_checkpoint(
 
 def _refuse_revision(revision: str | None) -> None:
     if revision is not None:
-        raise ValueError(
+        raise InputError(
             f"revision={revision!r} applies to a model on the hub only. Leave it out "
             "for a folder or a loaded model."
         )
@@ -177,13 +179,13 @@ def _commit(name: str, revision: str | None) -> str:
             )
     else:
         return Path(config).parent.name
-    raise ValueError(f"model {name!r} {problem}")
+    raise InputError(f"model {name!r} {problem}")
 
 
 @lru_cache(maxsize=8)
 def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoint:
     if commit is None and not Path(name, "config.json").is_file():
-        raise ValueError(
+        raise InputError(
             f"The folder {name!r} has no config.json. Give one that was written by "
             "save_pretrained, for both the model and its tokenizer."
         )
@@ -200,7 +202,7 @@ def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoin
         # Without its files, transformers makes up a tokenizer that knows no words.
         len(tokenizer) <= len(tokenizer.all_special_ids) + 1
     ):
-        raise ValueError(
+        raise InputError(
             f"model {name!r} has no tokenizer. Give a text model, or save the "
             "tokenizer beside it with save_pretrained."
         )
@@ -232,7 +234,7 @@ def loading(name: str) -> Iterator[None]:
         reason = re.split(r"\n|(?<=\.) ", str(error).strip())[0]
         if "trust_remote_code" in str(error):
             reason = "it comes with code. To run that, pass trust_remote_code=True."
-        raise ValueError(f"model {name!r} cannot be loaded: {reason}") from error
+        raise InputError(f"model {name!r} cannot be loaded: {reason}") from error
     finally:
         set_hook(hook)
         transformers.logging.set_verbosity(verbosity)

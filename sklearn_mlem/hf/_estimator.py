@@ -3,11 +3,11 @@
 import copy
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
+from .._checks import check_flag
 from ._install import require
 from ._tokens import check_batch_size
 
@@ -22,12 +22,6 @@ class Runtime(NamedTuple):
     device: Any
     dtype: Any
     batch_size: int | str
-
-
-def check_flag(name: str, value: Any) -> None:
-    """Refuse anything but a boolean: the string "False" would count as true."""
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False; got {value!r}.")
 
 
 def open_runtime(

@@ -1,6 +1,5 @@
 """The transformer from texts to activations."""
 
-import warnings
 from collections.abc import Generator, Iterator, Sequence, Sized
 from contextlib import closing
 from functools import cache, partial
@@ -12,11 +11,12 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from tqdm import tqdm
 
+from .._checks import check_flag, is_integer
+from ..exceptions import InputError
 from ._cache import ActivationCache, Entry, cache_folder
-from ._estimator import ModelEstimator, Runtime, check_flag
-from ._inputs import is_integer, read_stimuli
+from ._estimator import ModelEstimator, Runtime
+from ._inputs import read_stimuli
 from ._pooling import Stimulus, locate, resolve_pooling
-from ._repeats import check_repeats
 
 
 class HFActivationExtractor(TransformerMixin, ModelEstimator):
@@ -138,7 +138,6 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         """
         runtime, pooling, _ = self._prepare(texts)
         _check_layer(self.layer, runtime)
-        check_repeats(texts, None, _warn)
         self.pooling_ = pooling
         self.n_layers_ = runtime.checkpoint.n_layers
         self.n_units_ = runtime.checkpoint.n_units
@@ -186,10 +185,8 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         if layers is None:
             layers = range(runtime.checkpoint.n_layers + 1)
         if not isinstance(layers, Sized) or len(layers) == 0:
-            raise ValueError(f"layers must be a list of layers; got {layers!r}.")
+            raise InputError(f"layers must be a list of layers; got {layers!r}.")
         layers = [_check_layer(layer, runtime) for layer in layers]
-        if not hasattr(self, "pooling_"):
-            check_repeats(texts, None, _warn)
         rows: dict[Stimulus, list[int]] = {}
         for row, stimulus in enumerate(stimuli):
             rows.setdefault(stimulus, []).append(row)
@@ -225,7 +222,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         check_flag("untrained", self.untrained)
         seed = self.random_state
         if self.untrained and not (is_integer(seed) and 0 <= seed < 2**63):
-            raise ValueError(
+            raise InputError(
                 "random_state must be a non-negative integer, so that every clone "
                 f"draws the same untrained weights; got {seed!r}."
             )
@@ -266,15 +263,11 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         return tags
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=4)
-
-
 def _check_layer(layer: Any, runtime: Runtime) -> int:
     """Return the layer as an index from 0."""
     last = runtime.checkpoint.n_layers
     if not is_integer(layer) or not -last - 1 <= layer <= last:
-        raise ValueError(
+        raise InputError(
             f"layer must be an integer from 0 (the embeddings) to {last} for "
             f"{runtime.checkpoint.name}, or negative to count back; got {layer!r}."
         )

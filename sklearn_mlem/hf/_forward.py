@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..exceptions import InputError
 from ._checkpoint import Checkpoint
 from ._network import check_finite, pad
 from ._pooling import Stimulus
@@ -70,7 +71,7 @@ def _run(
 
     def keep(layer: int, states: torch.Tensor) -> None:
         if states.shape[-1] != checkpoint.n_units:
-            raise ValueError(
+            raise InputError(
                 f"Layer {layer} of {checkpoint.name} has {states.shape[-1]} units and "
                 f"the model {checkpoint.n_units}. Ask for another, with cache=False."
             )
@@ -88,7 +89,7 @@ def _run(
     if blocks is None:
         states = network(**inputs, output_hidden_states=True).hidden_states
         if len(states) != checkpoint.n_layers + 1:
-            raise ValueError(
+            raise InputError(
                 f"model {checkpoint.name!r} gives {len(states)} hidden states for "
                 f"{checkpoint.n_layers} layers. Use a model with one for each."
             )

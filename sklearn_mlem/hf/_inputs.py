@@ -4,18 +4,20 @@ import re
 import unicodedata
 from collections.abc import Mapping, Set, Sized
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
+
+from ..exceptions import InputError
 
 Span = tuple[int, int]
 
 _FORMS = "a text, (text, word), (text, word, occurrence) or (text, start, end)"
 
 
-class RowError(ValueError):
+class RowError(InputError):
     """A fault in one row, as (row, name, problem), for a caller to renumber."""
 
     def __str__(self) -> str:
@@ -30,23 +32,11 @@ def letter() -> str:
     return rf"[\w{''.join(marks)}]"
 
 
-def is_integer(value: Any) -> bool:
-    """Whether `value` is an integer other than True or False."""
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    """Refuse a parameter that is not among `choices`."""
-    if not isinstance(value, str) or value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
-
-
 def read_texts(texts: Any, name: str = "texts") -> list[str]:
     """Return a list, array, Series or one-column table of texts as a list."""
     rows = _rows(texts, name)
     if len(rows[0]) != 1:
-        raise ValueError(
+        raise InputError(
             f"{name} must hold one text a row; got {len(rows[0])} columns. "
             "Pass the column of texts alone."
         )
@@ -57,7 +47,7 @@ def read_stimuli(stimuli: Any) -> tuple[list[str], list[Span] | None]:
     """Return the texts, and each one's character span if the rows choose any."""
     rows = _rows(stimuli, "texts")
     if len(rows[0]) not in (1, 2, 3):
-        raise ValueError(
+        raise InputError(
             f"Each row of texts must be {_FORMS}; got {len(rows[0])} columns. "
             "Pass only the columns that say what to extract."
         )
@@ -79,7 +69,7 @@ def _rows(table: Any, name: str) -> list[tuple]:
             f"got {type(table).__name__}."
         )
     if len(table) == 0:
-        raise ValueError(f"{name} is empty. Pass at least one text.")
+        raise InputError(f"{name} is empty. Pass at least one text.")
     items = table if isinstance(table, list | tuple) else np.asarray(table, object)
     rows = [
         tuple(item) if isinstance(item, list | tuple | np.ndarray) else (item,)
@@ -87,7 +77,7 @@ def _rows(table: Any, name: str) -> list[tuple]:
     ]
     for i, row in enumerate(rows):
         if len(row) != len(rows[0]):
-            raise ValueError(
+            raise InputError(
                 f"Row {i} of {name} has {len(row)} fields, and row 0 has "
                 f"{len(rows[0])}. Give every row the same form."
             )
@@ -96,12 +86,12 @@ def _rows(table: Any, name: str) -> list[tuple]:
 
 def _text(text: Any, row: int, name: str) -> str:
     if not isinstance(text, str):
-        raise ValueError(
+        raise InputError(
             f"Row {row} of {name} is {brief(text)}, not a text. "
             "Remove the row or give it a string."
         )
     if not text.strip():
-        raise ValueError(f"Row {row} of {name} is empty. Remove it or fill it in.")
+        raise InputError(f"Row {row} of {name} is empty. Remove it or fill it in.")
     return str(text)
 
 
@@ -119,13 +109,13 @@ def _span(text: str, choice: tuple, row: int) -> Span:
     if isinstance(first, str) and first.strip() and all(map(_is_whole, rest)):
         return _find(text, first.strip(), int(rest[0]) if rest else None, row)
     if not rest or not all(map(_is_whole, choice)):
-        raise ValueError(
+        raise InputError(
             f"Row {row} of texts must be {_FORMS}, with integers for the numbers; "
             f"got {brief((text, *choice))}."
         )
     start, end = map(int, choice)
     if not 0 <= start < end <= len(text) or not text[start:end].strip():
-        raise ValueError(
+        raise InputError(
             f"Row {row} of texts has the span ({start}, {end}), which is blank or "
             f"outside its text. Choose 0 <= start < end <= {len(text)}."
         )
@@ -143,17 +133,17 @@ def _find(text: str, word: str, occurrence: int | None, row: int) -> Span:
     ]
     where = f"Row {row} of texts: {word!r}"
     if not spans:
-        raise ValueError(
+        raise InputError(
             f"{where} is not a whole word of {brief(text)}. Match its case and "
             "accents, or give (text, start, end)."
         )
     if occurrence is None and len(spans) > 1:
-        raise ValueError(
+        raise InputError(
             f"{where} occurs {len(spans)} times, at {brief(spans)}. Choose one with "
             "(text, word, occurrence), counting from 0, or with (text, start, end)."
         )
     if not -len(spans) <= (occurrence or 0) < len(spans):
-        raise ValueError(
+        raise InputError(
             f"{where} has no occurrence {occurrence}. "
             f"Choose from 0 to {len(spans) - 1}."
         )

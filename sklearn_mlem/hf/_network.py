@@ -11,8 +11,9 @@ from typing import Any
 import torch
 import transformers
 
+from .._checks import check_option
+from ..exceptions import InputError
 from ._checkpoint import Checkpoint, loading, not_a_text_model
-from ._inputs import check_choice
 from ._tokens import Tokens
 
 _AUTO_CLASSES = {
@@ -30,7 +31,7 @@ _recent_lock = threading.Lock()
 def resolve_dtype(dtype: Any) -> torch.dtype:
     """Return the torch type for its name."""
     name = str(dtype).removeprefix("torch.")
-    check_choice("dtype", name, ("float32", "bfloat16", "float16"))
+    check_option("dtype", name, ("float32", "bfloat16", "float16"))
     return getattr(torch, name)
 
 
@@ -46,7 +47,7 @@ def resolve_device(device: Any, checkpoint: Checkpoint) -> torch.device:
         # Only a round trip shows that this build of torch can use the device.
         torch.zeros(1, device=torch.device(device)).cpu()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"device={device!r} is not available here. Use 'auto' or 'cpu', or "
             "'cuda' or 'mps' on a machine that has one."
         ) from error
@@ -99,7 +100,7 @@ def _pretrained(checkpoint: Checkpoint, head: str, dtype: torch.dtype) -> Any:
     missing = sorted(k for k in report["missing_keys"] if not k.startswith(unused))
     if missing:
         kind = "complete checkpoint" if head == "none" else f"{head} language model"
-        raise ValueError(
+        raise InputError(
             f"model {checkpoint.name!r} lacks {len(missing)} of the tensors needed, "
             f"such as {missing[0]}, and they would be random. Give a {kind}."
         )
@@ -156,7 +157,7 @@ def fingerprint(
     elif checkpoint.loaded is not None and seed is None:
         # transformers leaves hooks of its own, which only record.
         if any(_package(hook) != "transformers" for hook in _hooks(checkpoint.loaded)):
-            raise ValueError(
+            raise InputError(
                 "The model has forward hooks, and the cache cannot know what they "
                 "change. Pass cache=False, or remove them."
             )
@@ -207,7 +208,7 @@ def pad(
 def check_finite(values: torch.Tensor, checkpoint: Checkpoint) -> None:
     """Refuse the result of a model that overflowed."""
     if not values.isfinite().all():
-        raise ValueError(
+        raise InputError(
             f"model {checkpoint.name!r} gave NaN or infinity. Use dtype='float32' or "
             "'bfloat16' if this was float16; otherwise its weights are at fault."
         )

@@ -3,10 +3,11 @@
 Every pooling is the mean over a range of tokens, often a range of one.
 """
 
-import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
-from ._inputs import Span, check_choice
+from .._checks import check_option, warn
+from ..exceptions import InputError
+from ._inputs import Span
 from ._tokens import Tokens, overlapping, tokenize
 
 if TYPE_CHECKING:
@@ -24,10 +25,10 @@ class Stimulus(NamedTuple):
 
 def resolve_pooling(pooling: str, checkpoint: "Checkpoint", words: bool) -> str:
     """Return the pooling to use for whole texts, or for `words` within them."""
-    check_choice("pooling", pooling, ("auto", "cls", "first", "mean", "last"))
+    check_option("pooling", pooling, ("auto", "cls", "first", "mean", "last"))
     if words:
         if pooling == "cls":
-            raise ValueError(
+            raise InputError(
                 "pooling='cls' stands for a whole text, and these rows choose words. "
                 "Use 'mean', 'first' or 'last'."
             )
@@ -51,11 +52,9 @@ def locate(
     if spans is not None:
         checkpoint.require_offsets("Choosing words")
     elif pooling in ("cls", "first") and checkpoint.family == "decoder":
-        warnings.warn(
+        warn(
             f"pooling={pooling!r} takes the first token, which in a decoder such as "
             f"{checkpoint.name} sees none of the others. Use 'last' or 'mean'.",
-            UserWarning,
-            stacklevel=2,
         )
     remedy = "Shorten it, or pass truncate=True."
     tokenized = tokenize(checkpoint, texts, truncate=truncate, remedy=remedy)
@@ -80,13 +79,13 @@ def locate(
 def _word_range(tokens: Tokens, span: Span, row: int, full: bool) -> tuple[int, int]:
     kept = [o for o, real in zip(tokens.offsets, tokens.in_text, strict=True) if real]
     if full and (span[0] < kept[0][0] or span[1] > kept[-1][1]):
-        raise ValueError(
+        raise InputError(
             f"Row {row} of texts chooses characters {span}, which truncation cuts "
             "off. Shorten the text around them."
         )
     positions = overlapping(tokens, span)
     if not positions:
-        raise ValueError(
+        raise InputError(
             f"Row {row} of texts chooses characters {span}, which the tokenizer "
             "drops. Choose others."
         )

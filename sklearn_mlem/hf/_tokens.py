@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from reprlib import repr as brief
 from typing import TYPE_CHECKING, NamedTuple
 
-from ._inputs import RowError, Span, is_integer
+from .._checks import is_integer
+from ..exceptions import InputError
+from ._inputs import RowError, Span
 
 if TYPE_CHECKING:
     from ._checkpoint import Checkpoint
@@ -93,7 +95,7 @@ def overlapping(tokens: Tokens, span: Span) -> list[int]:
 def check_batch_size(batch_size: int | str) -> None:
     """Refuse a batch size that is neither "auto" nor a positive integer."""
     if batch_size != "auto" and not (is_integer(batch_size) and int(batch_size) > 0):
-        raise ValueError(
+        raise InputError(
             f"batch_size must be 'auto' or a positive integer; got {batch_size!r}."
         )
 

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from ..analysis._tables import check_table
+from ..exceptions import InputError
 from ._canvas import (
     GREY,
     Canvas,
@@ -78,7 +79,7 @@ class PairAccuracyDisplay:
         table = self.accuracy
         check_table(table, "accuracy", _COLUMNS, "pair_accuracy")
         if len(table) > _MAX_ROWS:
-            raise ValueError(
+            raise InputError(
                 f"The limit is {_MAX_ROWS} rows in a figure; got {len(table):,}. Group "
                 "the pairs by a coarser column, or draw a part of the table."
             )
@@ -90,7 +91,7 @@ class PairAccuracyDisplay:
         row, conditions = pd.factorize(np.array(labels))
         lane, models = pd.factorize(table.get("model", np.zeros(len(table))))
         if len(set(zip(row, lane, strict=True))) < len(table):
-            raise ValueError(
+            raise InputError(
                 "accuracy has two rows for one condition. Tell several tables apart "
                 "with a 'model' column."
             )

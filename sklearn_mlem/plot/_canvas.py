@@ -15,6 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
+from ..exceptions import InputError
+
 # Okabe and Ito's colours for colour-blind readers, without the faint yellow.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "^", "s", "D", "P", "X", "<", ">")
@@ -83,7 +85,7 @@ class Canvas:
         sharey: bool = False,
     ) -> None:
         if n_panels > _MAX_PANELS:
-            raise ValueError(
+            raise InputError(
                 f"The limit is {_MAX_PANELS} panels in a figure; got {n_panels}. Draw "
                 "a part of the layers or models at a time."
             )
@@ -95,7 +97,7 @@ class Canvas:
         if ax is not None:
             self.axes = list(np.ravel(ax))
             if len(self.axes) != n_panels or not isinstance(self.axes[0], Axes):
-                raise ValueError(
+                raise InputError(
                     f"This figure has {n_panels} panel(s), so ax must hold as many "
                     f"matplotlib axes; got {ax!r}."
                 )
@@ -225,7 +227,7 @@ class LayerAxis:
         """The positions of another table's layers."""
         found = self.layers.get_indexer(pd.Index(list(layers), tupleize_cols=False))
         if (found < 0).any():
-            raise ValueError(
+            raise InputError(
                 f"{name} has the layer {list(layers)[found.argmin()]!r}, which is not "
                 f"among {self.layers.tolist()}. Give both analyses the same labels."
             )

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._validation import check_count
+from .._checks import check_count
+from ..exceptions import InputError
 
 
 def choose(name: str, wanted: Any, known: list[Any]) -> list[Any]:
@@ -16,7 +17,7 @@ def choose(name: str, wanted: Any, known: list[Any]) -> list[Any]:
         wanted = [wanted]
     wanted = list(dict.fromkeys(wanted))
     if not wanted or any(item not in known for item in wanted):
-        raise ValueError(f"{name} must be among {known}; got {wanted}.")
+        raise InputError(f"{name} must be among {known}; got {wanted}.")
     return wanted
 
 

@@ -6,6 +6,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
+from ..exceptions import InputError
 from ._canvas import PALE, Canvas, count_lines, set_labels, text_width
 
 
@@ -64,7 +65,7 @@ class FeatureCorrelationDisplay:
         """
         table = self.correlations
         if not isinstance(table, pd.DataFrame) or not table.index.equals(table.columns):
-            raise ValueError(
+            raise InputError(
                 "correlations must be a DataFrame with the same features as rows and "
                 "as columns, as feature_correlations returns."
             )

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from .._validation import as_table
 from ..analysis._tables import check_table, check_unique
+from ..exceptions import InputError
 from ._canvas import (
     COLORS,
     MARKERS,
@@ -140,12 +141,12 @@ def _check_features(features: Any, n_stimuli: int) -> pd.DataFrame:
     one = not hasattr(features, "columns") and np.ndim(features) == 1
     table = pd.Series(features).to_frame() if one else as_table(features)
     if len(table) != n_stimuli:
-        raise ValueError(
+        raise InputError(
             f"features must have a row for each of the {n_stimuli} stimuli, sampled or "
             f"not; got {len(table)}."
         )
     if table.shape[1] > 3:
-        raise ValueError(
+        raise InputError(
             f"A map can be marked by 3 features; got {table.shape[1]}. Pass "
             "features[[first, second, third]]; hierarchy_profile gives their order."
         )

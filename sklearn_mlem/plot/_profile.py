@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 
 from ..analysis import layer_profile
 from ..analysis._tables import check_table
+from ..exceptions import InputError
 from ._canvas import (
     GREY,
     PLAIN,
@@ -158,7 +159,7 @@ class ProfileDisplay:
             The display, with its artists.
         """
         if not 0 < significance < 1:
-            raise ValueError(
+            raise InputError(
                 f"significance must be between 0 and 1; got {significance}."
             )
         table, measure = _tidy(self.profile, significance)
@@ -220,7 +221,7 @@ def _tidy(profile: pd.DataFrame, significance: float) -> tuple[pd.DataFrame, str
     profile = profile.reset_index(drop=True)
     value = profile[measure].astype(float)
     if value.isna().all():
-        raise ValueError(f"profile has nothing to draw: every {measure} is NaN.")
+        raise InputError(f"profile has nothing to draw: every {measure} is NaN.")
     names = profile[series].astype(object)
     if measure == "nesting" and profile.groupby("level")[series].nunique().max() > 1:
         names = "level " + profile["level"].astype(str)
@@ -238,7 +239,7 @@ def _tidy(profile: pd.DataFrame, significance: float) -> tuple[pd.DataFrame, str
     ).dropna(subset="feature")
     if (repeated := table.duplicated(["model", "layer", "feature"])).any():
         row = table[repeated].iloc[0]
-        raise ValueError(
+        raise InputError(
             f"profile has two rows for {row['feature']!r} at layer {row['layer']}. "
             "Tell several profiles apart with a 'model' column."
         )
@@ -253,7 +254,7 @@ def _match(decoding: pd.DataFrame, models: list[Any]) -> pd.DataFrame:
     if len(found) == len(models) == 1 and "" in (*found, *models):
         return table.assign(model=models[0])
     if not set(found) <= set(models):
-        raise ValueError(
+        raise InputError(
             f"decoding is of the models {found}, but profile is of {models}. Give both "
             "tables the same 'model' column."
         )

@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from ..analysis._tables import check_table, check_unique
+from ..exceptions import InputError
 from ._canvas import COLORS, GREY, Canvas, Entry, LayerAxis, add_strip, heading, symbol
 from ._choices import by_layer
 
@@ -243,7 +244,7 @@ class TopUnitsDisplay:
 
 def _scored(table: pd.DataFrame, name: str) -> pd.DataFrame:
     if table["score"].isna().all():
-        raise ValueError(f"{name} has nothing to draw: every score is NaN.")
+        raise InputError(f"{name} has nothing to draw: every score is NaN.")
     return table.dropna(subset="score")
 
 

@@ -146,7 +146,7 @@ def test_layers_come_in_the_order_asked_for():
 
 def test_a_repeated_text_is_computed_once():
     extractor = HFActivationExtractor(tiny())
-    with batches_run() as batches, pytest.warns(UserWarning, match="Repeated texts"):
+    with batches_run() as batches:
         result = extractor.transform(["Hi.", "Who left?", "Hi.", "HI."])
     assert n_texts(batches) == 2
     np.testing.assert_array_equal(result[[2, 3]], result[[0, 0]])

@@ -16,7 +16,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from sklearn_mlem import HFActivationExtractor
+from sklearn_mlem import HFActivationExtractor, MLEMRegressorCV
 from sklearn_mlem.datasets import make_short_sentences
 
 TEXTS = ["Mary sings.", "Who left?"]
@@ -131,8 +131,11 @@ def test_only_the_progress_bar_is_printed(capsys, verbose):
     assert "2/2" in err if verbose else not err
 
 
-def test_repeats_get_one_warning_that_points_to_groups():
+def test_repeats_get_one_warning_where_folds_are_made():
+    texts = [*TEXTS, TEXTS[0], *(f"Take {k}." for k in range(9))]
+    model = MLEMRegressorCV(response_transformer=HFActivationExtractor(tiny()))
     message = r"row 2, 'Mary sings.', repeats row 0.*as groups"
     with pytest.warns(UserWarning, match=message) as caught:
-        HFActivationExtractor(tiny()).fit_transform([*TEXTS, TEXTS[0]])
+        model.fit([["a"], ["b"]] * 6, texts)
     assert len(caught) == 1
+    assert caught[0].filename == __file__

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._pairs.targets import TARGETS
-from ..datasets._stimuli import MISSING_VALUES
+from ..datasets._readers.stimuli import MISSING_VALUES
 from ._console import PROGRAM
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"

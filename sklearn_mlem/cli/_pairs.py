@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..behavior import SentenceScorer, masked_agreement, pair_accuracy, score_pairs
 from ..datasets import make_agreement_pairs, read_pairs
-from ..datasets._table import name_key
+from ..datasets._readers.table import name_key
 from ..exceptions import InputError
 from ..hf._inputs import RowError
 from ..plot import PairAccuracyDisplay

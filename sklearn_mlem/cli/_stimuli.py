@@ -10,8 +10,8 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from .. import datasets
-from ..datasets._stimuli import select_stimuli
-from ..datasets._table import Table, name_key
+from ..datasets._readers.stimuli import select_stimuli
+from ..datasets._readers.table import Table, name_key
 from ..exceptions import InputError
 from ..hf._inputs import RowError
 from ._arguments import DATASETS

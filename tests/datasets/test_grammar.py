@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sklearn_mlem.datasets import _grammar, make_sentences
+from sklearn_mlem.datasets import make_sentences
 
 OWLS = {
     "sentence": ["the {noun} {verb}."],
@@ -78,6 +78,6 @@ def test_bad_grammar(grammar, options, error, message):
 
 
 def test_huge_grammar_stops_at_the_limit(monkeypatch):
-    monkeypatch.setattr(_grammar, "_MAX_SENTENCES", 100)
+    monkeypatch.setattr("sklearn_mlem.datasets._builtin.grammar._MAX_SENTENCES", 100)
     with pytest.raises(ValueError, match="more than 100 sentences"):
         make_sentences({"sentence": ["{digit}" * 30], "digit": list("0123456789")})

@@ -10,6 +10,7 @@ from openpyxl import Workbook
 from pandas.testing import assert_frame_equal
 
 from sklearn_mlem.datasets import make_short_sentences, read_stimuli
+from sklearn_mlem.exceptions import InputError
 
 CLEAN = """sentence,number,determiner,animate,zipf
 "Well, the café opens.",sg,the,True,4.5
@@ -172,7 +173,7 @@ def test_any_table_in_any_dialect(
 def test_any_text_is_read_or_refused_by_name(read, body):
     try:
         data = read("sentence,f\n" + body)
-    except ValueError as error:
+    except InputError as error:
         assert "stimuli.csv" in str(error)  # noqa: PT017
     else:
         assert len(data.sentences) == len(data.features) > 0
@@ -200,17 +201,17 @@ def test_any_text_is_read_or_refused_by_name(read, body):
         ("sentence,n\na,sg\nsentence,n\nb,pl", "row 3: the header comes again"),
         ("sentence,n,t\na,sg,x\nb,pl,y\n\nBy me,,", "row 5: 'By me' stands alone"),
         ("sentence,n,z\na,sg,1\nb,pl,2\nTotal,,3", "row 4: 'Total'"),
-        ("text,n\na,sg", r"no column 'sentence'.*'text'.*--text-column"),
+        ("text,n\na,sg", r"no column 'sentence'.*'text'.*text_column="),
         ("sentence\na\nb", "no feature"),
         ("sentence,n\n", "no data"),
         ("", "no data"),
-        (CLEAN.encode("cp1252"), "encoding=.*--encoding"),
-        (CLEAN.encode("utf-16"), "encoding=.*--encoding"),
-        ("sentence,n\na,b".encode("utf-16-le"), "encoding=.*--encoding"),
+        (CLEAN.encode("cp1252"), "encoding="),
+        (CLEAN.encode("utf-16"), "encoding="),
+        ("sentence,n\na,b".encode("utf-16-le"), "encoding="),
     ],
 )
 def test_faults_are_named(read, content, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         read(content)
 
 
@@ -222,20 +223,22 @@ def test_encoding(read, encoding):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"features": ["numbr"]}, ValueError, "'numbr'.*--features"),
-        ({"ignore": "numbr"}, ValueError, "'numbr'.*--ignore"),
-        ({"categorical": "numbr"}, ValueError, "'numbr'.*--categorical"),
-        ({"groups": "numbr"}, ValueError, "'numbr'.*--groups"),
-        ({"groups": "determiner"}, ValueError, "row 4: the group is missing"),
+        ({"features": ["numbr"]}, InputError, "'numbr'.*features="),
+        ({"ignore": "numbr"}, InputError, "'numbr'.*ignore="),
+        ({"categorical": "numbr"}, InputError, "'numbr'.*categorical="),
+        ({"groups": "numbr"}, InputError, "'numbr'.*groups="),
+        ({"groups": "determiner"}, InputError, "row 4: the group is missing"),
         ({"groups": ["number"]}, TypeError, "groups must be"),
         ({"features": [1]}, TypeError, "features must be"),
-        ({"encoding": "utf-9"}, ValueError, "utf-9.*--encoding"),
-        ({"sheet": "a"}, ValueError, "for workbooks"),
+        ({"encoding": "utf-9"}, InputError, "utf-9.*encoding="),
+        ({"sheet": "a"}, InputError, "for workbooks"),
     ],
 )
 def test_bad_options(read, options, error, message):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=message) as caught:
         read(CLEAN, **options)
+    if error is not TypeError:
+        assert [caught.value.parameter] == list(options)
 
 
 def test_choosing_columns(read):
@@ -254,9 +257,9 @@ def test_choosing_columns(read):
 
 
 def test_length_needs_texts_and_a_free_name(read):
-    with pytest.raises(ValueError, match="needs texts"):
+    with pytest.raises(InputError, match="needs texts"):
         read("a,b\nx,y", text_column=None, add_length=True)
-    with pytest.raises(ValueError, match="already has a feature 'length'"):
+    with pytest.raises(InputError, match="already has a feature 'length'"):
         read("sentence,Length\nx,1", add_length=True)
 
 
@@ -292,7 +295,7 @@ def test_naming_a_column_vouches_for_its_levels(read):
     text = "sentence,f\nx,a\ny,A"
     with pytest.warns(UserWarning, match="two levels"):
         assert read(text, categorical="f").features["f"].tolist() == ["a", "A"]
-    with pytest.raises(ValueError, match="row 3"):
+    with pytest.raises(InputError, match="row 3"):
         read(text, categorical="all")
     data = read("sentence,f\nx,1\ny,2\nz,none", categorical="f")
     assert data.features["f"].tolist() == ["1", "2", "none"]
@@ -306,7 +309,7 @@ def test_numeric_labels_keep_their_identity(read):
     assert levels("1", "1.0", "2") == [1, 1, 2]
     assert levels("007", "010") == ["007", "010"]
     assert len(set(levels(10**17, 10**17 + 1))) == 2
-    with pytest.raises(ValueError, match=r"'1.10' differs from '1.1'"):
+    with pytest.raises(InputError, match=r"'1.10' differs from '1.1'"):
         levels("1.1", "1.10")
 
 
@@ -341,9 +344,9 @@ def test_sheets(tmp_path):
     assert_clean(read_stimuli(workbook(tmp_path, Notes=[["Read me"]], Data=ROWS)))
     path = workbook(tmp_path, Pilot=ROWS[:2], Main=ROWS)
     assert_clean(read_stimuli(path, sheet="main"))
-    with pytest.raises(ValueError, match=r"\['Pilot', 'Main'\].*sheet="):
+    with pytest.raises(InputError, match=r"\['Pilot', 'Main'\].*sheet="):
         read_stimuli(path)
-    with pytest.raises(ValueError, match="no sheet 'Last'"):
+    with pytest.raises(InputError, match="no sheet 'Last'"):
         read_stimuli(path, sheet="Last")
 
 
@@ -351,7 +354,7 @@ def test_merged_cells_and_unsaved_formulas(tmp_path):
     rows = [["sentence", "n"], ["a", "sg"], ["b"], ["c", "pl"]]
     data = read_stimuli(workbook(tmp_path, merge="B2:B3", Data=rows))
     assert data.features["n"].tolist() == ["sg", "sg", "pl"]
-    with pytest.raises(ValueError, match=r"cell B5.*formula"):
+    with pytest.raises(InputError, match=r"cell B5.*formula"):
         read_stimuli(workbook(tmp_path, Data=[*rows, ["d", "=B2"]]))
 
 
@@ -367,12 +370,12 @@ def test_merged_cells_and_unsaved_formulas(tmp_path):
 )
 def test_broken_files(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         read_stimuli(tmp_path / name)
 
 
 def test_a_stray_null_character_is_located(read):
-    with pytest.raises(ValueError, match="line 3: there is a null character"):
+    with pytest.raises(InputError, match="line 3: there is a null character"):
         read(CLEAN.replace("None,", "None\0,"))
 
 

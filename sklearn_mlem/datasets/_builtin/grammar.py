@@ -3,14 +3,13 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from string import Formatter
-from typing import Any
 
 import pandas as pd
 from sklearn.utils import Bunch
 
-from ..exceptions import InputError
+from ...exceptions import InputError
 
-Labels = Mapping[str, Any]
+Labels = Mapping[str, Hashable]
 Phrase = tuple[str, Labels]
 Grammar = Mapping[str, Sequence[str | Phrase]]
 

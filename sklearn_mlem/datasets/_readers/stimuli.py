@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from .._checks import warn
-from ..exceptions import InputError
-from ._columns import read_feature, uses_decimal_commas
-from ._table import Table, name_key, read_table, warn_of_unseen
+from ..._checks import warn
+from ...exceptions import InputError
+from .columns import read_feature, uses_decimal_commas
+from .table import Table, name_key, read_table, warn_of_unseen
 
 _TEXT = "sentence"
 _LENGTH = "length"
@@ -132,8 +132,8 @@ def select_stimuli(
     if text_column is None:
         text = table.find(_TEXT)
     else:
-        remedy = "Name the column of texts with text_column= (--text-column)."
-        text = table.require(text_column, remedy)
+        remedy = "Name the column of texts with text_column=."
+        text = table.require(text_column, remedy, "text_column")
     sentences = None if text is None else table.texts(text)
     [group] = _resolve(table, groups, "groups") or [""]
     named = [] if all_categorical else _resolve(table, categorical, "categorical")
@@ -161,8 +161,8 @@ def select_stimuli(
     if not columns:
         raise InputError(
             f"{table.path} gives no feature; its columns are {list(table.columns)}. "
-            "Add a column per feature, or check features= and ignore= (--features, "
-            "--ignore)."
+            "Add a column per feature, or check features= and ignore=.",
+            parameter="ignore" if ignored else "features",
         )
 
     labels = None
@@ -196,20 +196,21 @@ def _as_list(names: Names, parameter: str) -> list[str]:
 
 
 def _resolve(table: Table, names: Names, parameter: str) -> list[str]:
-    remedy = f"Correct {parameter}= (--{parameter})."
-    return [table.require(name, remedy) for name in _as_list(names, parameter)]
+    remedy = f"Correct {parameter}=."
+    return [
+        table.require(name, remedy, parameter) for name in _as_list(names, parameter)
+    ]
 
 
 def _lengths(table: Table, sentences: list[str] | None, taken: list[str]) -> np.ndarray:
     if sentences is None:
-        raise InputError(
-            f"add_length= (--add-length) needs texts. Name their column in "
-            f"{table.path} with text_column= (--text-column)."
-        )
+        remedy = f"Name their column in {table.path} with text_column=."
+        raise InputError(f"add_length= needs texts. {remedy}", parameter="text_column")
     if _LENGTH in map(name_key, taken):
         raise InputError(
             f"{table.path} already has a feature {_LENGTH!r}. Leave it out with "
-            "ignore= (--ignore), or do without add_length= (--add-length)."
+            "ignore=, or do without add_length=.",
+            parameter="ignore",
         )
     return np.array([len(sentence.split()) for sentence in sentences], dtype=float)
 
@@ -233,10 +234,9 @@ def _groups(
         decimal_comma=decimal_comma,
     )
     if (absent := pd.isna(labels)).any():
-        raise InputError(
-            f"{table.locate(column, int(absent.argmax()))}: the group is missing. "
-            "Every stimulus needs one for groups= (--groups)."
-        )
+        place = table.locate(column, int(absent.argmax()))
+        message = f"{place}: the group is missing. Every stimulus needs one."
+        raise InputError(message, parameter="groups")
     return np.asarray(labels)
 
 
@@ -255,5 +255,6 @@ def _warn_of_repeats(table: Table, column: str, groups: np.ndarray | None) -> No
             f"{table.locate(column, leaks[0])}: {sentence!r} repeats row "
             f"{table.row_numbers[first[sentence]]} ({len(leaks)} repeated in all). "
             "Copies in different folds inflate the held-out scores. Keep them "
-            f"together with groups={column!r} (--groups on the command line).",
+            f"together with groups={column!r}.",
+            "groups",
         )

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..exceptions import InputError
-from ._formats import clean_cell, read_records
-from ._table import JSON_LINES, read_table, warn_of_unseen
+from ...exceptions import InputError
+from .formats import clean_cell, read_records
+from .table import JSON_LINES, read_table, warn_of_unseen
 
 _SENTENCES = ("sentence_good", "sentence_bad")
 

@@ -7,9 +7,9 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from .._checks import warn
-from ..exceptions import InputError
-from ._table import Table, spelling_key
+from ..._checks import warn
+from ...exceptions import InputError
+from .table import Table, spelling_key
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 # Numbers as a spreadsheet displays them: 1,234.5  1 234  12%  $5  (3)  '7  4.5 ms
@@ -18,7 +18,6 @@ _FORMATTED = re.compile(
 )
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+")
-_AS_CATEGORICAL = "name the column in categorical= (--categorical)"
 
 
 def read_feature(
@@ -118,8 +117,9 @@ def _check_not_numeric(
     if one_word_among_many or 2 * sum(c in numeric for c in cells) > len(cells):
         raise InputError(
             f"{table.locate(column, first[words[0]])}: {words[0]!r} is not a plain "
-            "number, in a column of numbers. Correct it, list it in missing_values= "
-            f"(--missing-values), or {_AS_CATEGORICAL}."
+            "number, in a column of numbers. Correct it, list it in missing_values=, "
+            "or name the column in categorical=.",
+            parameter="categorical",
         )
 
 
@@ -142,11 +142,8 @@ def _check_spellings(
             "full stop."
         )
         if not named:
-            raise InputError(
-                f"{problem} Spell them alike or, if they are two levels, "
-                f"{_AS_CATEGORICAL}."
-            )
-        warn(
-            f"{problem} They count as two levels.",
-        )
+            remedy = "if they are two levels, name the column in categorical=."
+            message = f"{problem} Spell them alike or, {remedy}"
+            raise InputError(message, parameter="categorical")
+        warn(f"{problem} They count as two levels.")
         return

@@ -4,10 +4,9 @@ from itertools import combinations, permutations
 
 from sklearn.utils import Bunch
 
-from . import _attachment as attachment
-from . import _lexicon as lexicon
-from ._attachment import Rules
-from ._grammar import Labels, Phrase, make_sentences
+from . import attachment, lexicon
+from .attachment import Rules
+from .grammar import Labels, Phrase, make_sentences
 
 _FEATURES = (
     "clause_type",

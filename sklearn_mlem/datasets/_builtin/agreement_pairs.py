@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from . import _lexicon as lexicon
-from ._attachment import CONGRUENCE
-from ._grammar import Grammar, Phrase, make_sentences
+from . import lexicon
+from .attachment import CONGRUENCE
+from .grammar import Grammar, Phrase, make_sentences
 
 # {target...} is the word that differs. It agrees with {subject}, wherever that stands.
 _WITHOUT_ATTRACTOR = {

@@ -9,8 +9,8 @@ from itertools import permutations
 
 from sklearn.utils import Bunch
 
-from . import _lexicon as lexicon
-from ._grammar import Phrase, make_sentences
+from . import lexicon
+from .grammar import Phrase, make_sentences
 
 Rules = dict[str, Sequence[str | Phrase]]
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -9,10 +10,10 @@ from os.path import expanduser
 from pathlib import Path
 from statistics import median_high
 
-from .._checks import warn
-from ..exceptions import InputError
-from . import _formats as formats
-from ._formats import Row
+from ..._checks import warn
+from ...exceptions import InputError
+from . import formats
+from .formats import Row
 
 JSON_LINES = (".jsonl", ".ndjson")
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", "")
@@ -39,11 +40,12 @@ class Table:
         """Return the file's spelling of a column's name."""
         return next((c for c in self.columns if name_key(c) == name_key(name)), None)
 
-    def require(self, name: str, remedy: str) -> str:
+    def require(self, name: str, remedy: str, parameter: str | None = None) -> str:
         if (column := self.find(name)) is None:
             raise InputError(
                 f"{self.path} has no column {name!r}; its columns are "
-                f"{list(self.columns)}. {remedy}"
+                f"{list(self.columns)}. {remedy}",
+                parameter=parameter,
             )
         return column
 
@@ -98,7 +100,7 @@ def read_table(
             ".csv, .tsv, .xlsx, .jsonl or .parquet."
         )
     if sheet is not None and suffix not in _WORKBOOKS:
-        raise InputError(f"sheet={sheet!r} (--sheet) is for workbooks; {path} is none.")
+        raise InputError(f"sheet= is for workbooks; {path} is none.", parameter="sheet")
     wanted = {name_key(name) for name in expected}
     delimiter = None
     if suffix in JSON_LINES:
@@ -106,8 +108,10 @@ def read_table(
     elif suffix in _PARQUET:
         rows = formats.read_parquet(path)
     elif suffix in _WORKBOOKS:
-        rows = _choose_sheet(path, formats.read_sheets(path, sheet), wanted)
-        rows = _drop_titles(rows, wanted)
+        # openpyxl warns about styles and extensions, which hold no data.
+        with warnings.catch_warnings(action="ignore"):
+            sheets = formats.read_sheets(path, sheet)
+        rows = _drop_titles(_choose_sheet(path, sheets, wanted), wanted)
     else:
         rows, delimiter = formats.read_delimited(path, encoding)
         rows = _drop_titles(rows, wanted)
@@ -140,10 +144,8 @@ def _choose_sheet(
         if _names_any(_drop_titles(rows, wanted)[0], wanted)
     ] or list(sheets)
     if len(titles) > 1:
-        raise InputError(
-            f"{path} has several sheets that could hold the table: {titles}. Choose "
-            "one with sheet= (--sheet on the command line)."
-        )
+        problem = f"{path} has several sheets that could hold the table: {titles}."
+        raise InputError(f"{problem} Choose one with sheet=.", parameter="sheet")
     return sheets[titles[0]] if titles else []
 
 

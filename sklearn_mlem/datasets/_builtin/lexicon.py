@@ -6,10 +6,10 @@ CC BY-SA 4.0). Nouns and most verbs fall in two bands, near 5 and 4, with severa
 in each, so that frequency is not another name for one word.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from ._grammar import Phrase
+from .grammar import Phrase
 
 NUMBERS = ("singular", "plural")
 
@@ -124,7 +124,7 @@ def frequency_band(zipf: float) -> float:
     return round(2 * zipf) / 2
 
 
-def _phrase(role: str, text: str, **features: object) -> Phrase:
+def _phrase(role: str, text: str, **features: Hashable) -> Phrase:
     """Prefix the features with the role, and add the verb form that the word takes."""
     third_singular = (features["person"], features["number"]) == ("third", "singular")
     features["takes_s"] = third_singular

@@ -5,7 +5,6 @@ import io
 import json
 import re
 import unicodedata
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -15,7 +14,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from ..exceptions import InputError
+from ...exceptions import InputError
 
 _DELIMITERS = "\t;,|"
 _ROWS_TO_SNIFF = 200
@@ -33,33 +32,33 @@ def _strip(text: str) -> str:
     return text.strip().strip(_INVISIBLE).strip()
 
 
-def clean_cell(value: Any) -> str:
+def clean_cell(value: object) -> str:
     """A value as text, without the spaces around it."""
     # macOS may store an accent apart from its letter, which tokenizers would see.
     return "" if value is None else unicodedata.normalize("NFC", _strip(str(value)))
 
 
-def _rows(numbered: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
+def _rows(numbered: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:
     rows = (Row(number, list(map(clean_cell, values))) for number, values in numbered)
     return [row for row in rows if any(row.cells)]
 
 
 def _decode(path: Path, encoding: str) -> str:
     remedy = (
-        "Give the file's encoding with encoding= (--encoding on the command line): "
-        "Excel on Windows writes 'cp1252', and 'utf-16' for Unicode text."
+        "Give the file's encoding with encoding=: Excel on Windows writes "
+        "'cp1252', and 'utf-16' for Unicode text."
     )
     try:
         text = path.read_bytes().decode(encoding)
     except (LookupError, UnicodeError) as error:
-        raise InputError(
-            f"{path} cannot be decoded as {encoding!r} ({error}). {remedy}"
-        ) from None
+        message = f"{path} cannot be decoded as {encoding!r} ({error}). {remedy}"
+        raise InputError(message, parameter="encoding") from None
     if (position := text.find("\0")) >= 0:
         line = 1 + text.count("\n", 0, position)
         raise InputError(
             f"{path}, line {line}: there is a null character. If it is a stray one, "
-            f"delete it. If not, the file is not {encoding!r} text. {remedy}"
+            f"delete it. If not, the file is not {encoding!r} text. {remedy}",
+            parameter="encoding",
         )
     return text.removeprefix("\ufeff")
 
@@ -105,10 +104,10 @@ def _fit(text: str, delimiter: str) -> int:
     return widths[width] if width > 1 else 0
 
 
-def read_records(path: Path, encoding: str) -> dict[int, dict[str, Any]]:
+def read_records(path: Path, encoding: str) -> dict[int, dict[str, object]]:
     """Return the objects of a JSON Lines file by line number."""
 
-    def distinct(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    def distinct(items: list[tuple[str, object]]) -> dict[str, object]:
         if len(record := dict(items)) < len(items):
             [(name, _)] = Counter(name for name, _ in items).most_common(1)
             raise InputError(f"two columns are named {name!r}")
@@ -137,7 +136,7 @@ def read_json_lines(path: Path, encoding: str) -> list[Row]:
     records = read_records(path, encoding)
     names = list(dict.fromkeys(name for record in records.values() for name in record))
 
-    def values(record: dict[str, Any]) -> Iterator[Any]:
+    def values(record: dict[str, object]) -> Iterator[object]:
         # Python's json module writes a missing float as NaN.
         return (value if value == value else None for value in map(record.get, names))
 
@@ -151,12 +150,10 @@ def read_parquet(path: Path) -> list[Row]:
     with path.open("rb") as file:
         try:
             table = parquet.ParquetFile(file).read()
-        except (ArrowException, OSError) as error:
+            values = [column.to_pylist() for column in table.columns]
+        except (ArrowException, OSError, OverflowError, ValueError) as error:
             raise InputError(f"{path} is not a sound Parquet file: {error}") from None
-    columns = [
-        [None if pd.isna(value) is True else value for value in column.to_pylist()]
-        for column in table.columns
-    ]
+    columns = [[None if pd.isna(x) is True else x for x in cells] for cells in values]
     return _rows(enumerate([table.column_names, *zip(*columns, strict=True)]))
 
 
@@ -164,10 +161,10 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
     """Return the rows of the sheet asked for, or of each visible one that has any."""
     from openpyxl import load_workbook
 
+    content = io.BytesIO(path.read_bytes())
     try:
-        # openpyxl warns about styles and extensions, which hold no data.
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            values, formulas = (load_workbook(file, data_only=x) for x in (True, False))
+        values = load_workbook(content, data_only=True)
+        formulas = load_workbook(content, read_only=True)
     except (BadZipFile, KeyError, SyntaxError, ValueError) as error:
         raise InputError(
             f"{path} is not a sound xlsx workbook ({error}). Save it again as xlsx, "
@@ -178,10 +175,8 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
         wanted = str(sheet).strip().casefold()
         pages = [p for p in values.worksheets if p.title.strip().casefold() == wanted]
         if not pages:
-            raise InputError(
-                f"{path} has no sheet {sheet!r}. Set sheet= (--sheet) to one of "
-                f"{values.sheetnames}."
-            )
+            message = f"{path} has no sheet {sheet!r}; it has {values.sheetnames}."
+            raise InputError(message, parameter="sheet")
     found = {
         page.title: _sheet_rows(path, page, formulas[page.title]) for page in pages
     }
@@ -189,12 +184,13 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
 
 
 def _sheet_rows(path: Path, page: Any, formulas: Any) -> list[Row]:
-    # iter_rows would make every cell up to the last formatted one, however far away.
-    grid: defaultdict[int, dict[int, Any]] = defaultdict(dict)
-    for (row, column), cell in formulas._cells.items():
-        saved = page.cell(row, column)
+    # With its dimensions, a sheet has every cell up to the last formatted one.
+    formulas.reset_dimensions()
+    grid: defaultdict[int, dict[int, object]] = defaultdict(dict)
+    for cell in (c for cells in formulas.rows for c in cells if c.value is not None):
+        saved = page.cell(cell.row, cell.column)
         if saved.value is not None:
-            grid[row][column] = saved.value
+            grid[cell.row][cell.column] = saved.value
         elif cell.data_type == "f" and saved.data_type == "n":
             raise InputError(
                 f"{path}: cell {cell.coordinate} of sheet {page.title!r} has a "

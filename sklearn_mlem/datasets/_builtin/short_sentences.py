@@ -2,8 +2,8 @@
 
 from sklearn.utils import Bunch
 
-from . import _lexicon as lexicon
-from ._grammar import Grammar, make_sentences
+from . import lexicon
+from .grammar import Grammar, make_sentences
 
 _FEATURES = (
     "clause_type",

@@ -10,8 +10,8 @@ from zlib import error as ZlibError
 
 import numpy as np
 
-from .._distance_matrix import DistanceMatrix
-from ..exceptions import InputError
+from ..._distance_matrix import DistanceMatrix
+from ...exceptions import InputError
 
 
 def read_responses(path: str | PathLike[str]) -> np.ndarray | dict[str, np.ndarray]:
@@ -103,7 +103,7 @@ def read_distances(
             label: Hashable = f"{name}{list(index)}" if index else name
             try:
                 matrix = DistanceMatrix(array[index])
-            except ValueError as error:
+            except InputError as error:
                 raise InputError(f"{path}: in {label!r}, {error}") from None
             matrices[index[0] if len(arrays) == len(index) == 1 else label] = matrix
     sizes = {len(matrix): label for label, matrix in matrices.items()}

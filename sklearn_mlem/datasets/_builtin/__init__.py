@@ -1,0 +1,1 @@
+"""Stimulus sets and synthetic data, which are generated on request."""

@@ -1,6 +1,6 @@
 """How often a model prefers the grammatical sentence."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -8,16 +8,8 @@ from matplotlib.lines import Line2D
 
 from ..analysis._tables import check_table
 from ..exceptions import InputError
-from ._canvas import (
-    GREY,
-    Canvas,
-    Entry,
-    count_lines,
-    set_labels,
-    style,
-    symbol,
-    text_width,
-)
+from ._canvas import Canvas, Panels, count_lines, set_labels, text_width
+from ._looks import GREY, Entry, Look, style, symbol
 
 _COLUMNS = ["accuracy", "ci_low", "ci_high", "n_pairs", "n_ties", "n_left_out"]
 _MAX_ROWS = 500
@@ -61,7 +53,7 @@ class PairAccuracyDisplay:
     def __init__(self, accuracy: pd.DataFrame) -> None:
         self.accuracy = accuracy
 
-    def plot(self, ax: Any = None, *, title: str | None = None) -> Self:
+    def plot(self, ax: Panels = None, *, title: str | None = None) -> Self:
         """Draw a row for each condition, in the table's order.
 
         Parameters
@@ -81,7 +73,8 @@ class PairAccuracyDisplay:
         if len(table) > _MAX_ROWS:
             raise InputError(
                 f"The limit is {_MAX_ROWS} rows in a figure; got {len(table):,}. Group "
-                "the pairs by a coarser column, or draw a part of the table."
+                "the pairs by a coarser column, or draw a part of the table.",
+                parameter="accuracy",
             )
         keys = table.iloc[:, : table.columns.get_loc("accuracy")]
         keys = keys.drop(columns="model", errors="ignore")
@@ -93,7 +86,8 @@ class PairAccuracyDisplay:
         if len(set(zip(row, lane, strict=True))) < len(table):
             raise InputError(
                 "accuracy has two rows for one condition. Tell several tables apart "
-                "with a 'model' column."
+                "with a 'model' column.",
+                parameter="accuracy",
             )
         y = row + 0.8 * ((lane + 0.5) / len(models) - 0.5)
         counts = [_count(*n) for n in table[_COLUMNS[3:]].to_numpy(int)]
@@ -111,7 +105,7 @@ class PairAccuracyDisplay:
         self.lines_ = []
         for k in range(len(models)):
             value, low, high = table.loc[lane == k, _COLUMNS[:3]].to_numpy(float).T
-            look = style(k) | {"linestyle": "", "markersize": 5}
+            look: Look = style(k) | {"linestyle": "", "markersize": 5}
             ax.hlines(y[lane == k], low, high, color=look["color"])
             self.lines_ += ax.plot(value, y[lane == k], **look)
         for height, count in zip(y, counts, strict=True):
@@ -120,12 +114,11 @@ class PairAccuracyDisplay:
             ax.axhspan(k - 0.5, k + 0.5, color="0.96", linewidth=0, zorder=0)
         ax.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
         set_labels(ax.yaxis, range(len(conditions)), conditions)
-        ax.set(
-            xlim=(-0.02, 1.02), ylim=(len(conditions) - 0.5, -0.5), xlabel="Accuracy"
-        )
+        ax.set(xlim=(-0.02, 1.02), xlabel="Accuracy")
+        ax.set_ylim(len(conditions) - 0.5, -0.5)
         canvas.title(title)
         self.legend_, self.ax_, self.figure_ = canvas.legend(), ax, canvas.figure
-        if not canvas.owned:  # the counts stand where it would
+        if self.legend_ and not canvas.owned:  # the counts stand where it would
             self.legend_.set_loc("best")
             self.legend_.set_bbox_to_anchor(None)
         return self

@@ -1,72 +1,41 @@
-"""The panels, colours, legends and labels that all Displays share."""
+"""The panels, legends and labels that all Displays share."""
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import cast
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.lines import Line2D
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+from matplotlib.transforms import Affine2D, ScaledTranslation, blended_transform_factory
+from numpy.typing import ArrayLike
 
 from ..exceptions import InputError
+from ._looks import CENTRED, GREY, PLAIN, Entry, Look
 
-# Okabe and Ito's colours for colour-blind readers, without the faint yellow.
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = ("o", "^", "s", "D", "P", "X", "<", ">")
-_DASHES = ("-", "--", ":", "-.")
-GREY, PALE = "#555555", "#C8C8C8"
+Panels = Axes | Sequence[Axes] | np.ndarray | None
 _MAX_PANELS = 100
 
-# A name such as $a_b$ is text, not a formula.
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-Entry = tuple[Artist, Any]  # a line of a legend
-
-
-def style(k: int) -> dict[str, Any]:
-    """The look of series k, which differs from the others in more than colour."""
-    return {
-        "color": COLORS[k % len(COLORS)],
-        "marker": MARKERS[k % len(MARKERS)],
-        "linestyle": _DASHES[k // len(COLORS) % len(_DASHES)],
-    }
-
-
-def symbol(marker: Any, color: Any = GREY, **properties: Any) -> Line2D:
-    """A lone marker, for a legend."""
-    return Line2D([], [], marker=marker, color=color, linestyle="", **properties)
-
-
-def heading(text: Any) -> Entry:
-    """A line of a legend that names the lines below it."""
-    return Line2D([], [], visible=False), text
-
-
-def note(text: str) -> Entry:
-    """A remark at the foot of a legend."""
-    return Line2D([], [], linestyle=""), f"\n{text}"
-
-
-def wrap(label: Any, width: int = 32) -> str:
+def wrap(label: object, width: int = 32) -> str:
     """A label as text, on up to six lines if it is long."""
     lines = [textwrap.fill(line, width) for line in str(label).split("\n")]
     lines = "\n".join(lines).split("\n")
     return "\n".join(lines if len(lines) <= 6 else [*lines[:4], "…", lines[-1]])
 
 
-def count_lines(labels: Iterable[Any]) -> int:
+def count_lines(labels: Iterable[object]) -> int:
     """The most lines that any of these takes as the label of a tick."""
     return max(wrap(label, 40).count("\n") + 1 for label in labels)
 
 
-def text_width(labels: Iterable[Any], width: int = 32) -> float:
+def text_width(labels: Iterable[object], width: int = 32) -> float:
     """About how many inches the longest of these labels takes, in small type."""
     return 0.07 * min(width, max((len(str(label)) for label in labels), default=0))
 
@@ -76,7 +45,7 @@ class Canvas:
 
     def __init__(
         self,
-        ax: Any,
+        ax: Panels,
         size: tuple[float, float],
         n_panels: int = 1,
         *,
@@ -87,35 +56,31 @@ class Canvas:
         if n_panels > _MAX_PANELS:
             raise InputError(
                 f"The limit is {_MAX_PANELS} panels in a figure; got {n_panels}. Draw "
-                "a part of the layers or models at a time."
+                "a part of the layers or models at a time.",
+                parameter="layers",
             )
         self.owned, self.entries = ax is None, legend
         n_rows = math.ceil(n_panels / n_columns)
         self.n_columns = math.ceil(n_panels / n_rows)
-        self.figure: Any
         self.axes: list[Axes]
         if ax is not None:
-            self.axes = list(np.ravel(ax))
+            self.axes = list(np.array(ax, object).flat)
             if len(self.axes) != n_panels or not isinstance(self.axes[0], Axes):
                 raise InputError(
                     f"This figure has {n_panels} panel(s), so ax must hold as many "
-                    f"matplotlib axes; got {ax!r}."
+                    f"matplotlib axes; got {ax!r}.",
+                    parameter="ax",
                 )
-            self.figure = self.axes[0].figure
+            self.figure = cast(Figure, self.axes[0].figure)
             return
         width, height = size[0] * self.n_columns, size[1] * n_rows
         if legend:
             labels = [wrap(label) for _, label in legend]
             width += 0.7 + text_width("\n".join(labels).split("\n"))
             height = max(height, 0.7 + sum(0.2 + 0.15 * t.count("\n") for t in labels))
-        self.figure, grid = plt.subplots(
-            n_rows,
-            self.n_columns,
-            figsize=(width, height),
-            layout="constrained",
-            sharey=sharey,
-            squeeze=False,
-        )
+        shape = n_rows, self.n_columns
+        self.figure = plt.figure(figsize=(width, height), layout="constrained")
+        grid = self.figure.subplots(*shape, sharey=sharey, squeeze=False)
         self.axes = list(grid.flat[:n_panels])
         for spare in grid.flat[n_panels:]:
             spare.remove()
@@ -123,7 +88,7 @@ class Canvas:
             panel.spines[["top", "right"]].set_visible(False)
 
     @property
-    def ax(self) -> Any:
+    def ax(self) -> Axes | np.ndarray:
         """The only panel, or an array of them."""
         return self.axes[0] if len(self.axes) == 1 else np.array(self.axes)
 
@@ -152,14 +117,14 @@ class Canvas:
         else:
             (top or self.axes[0]).set_title(text, **PLAIN)
 
-    def legend(self) -> Any:
+    def legend(self) -> Legend | None:
         """Draw the legend to the right of the panels, if it has any line."""
         if not self.entries:
             return None
         handles, labels = zip(*self.entries, strict=True)
         # Labels are filled in afterwards: matplotlib drops one that starts with "_".
         blank = ["-"] * len(labels)
-        options: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+        options: Look = {"frameon": False, "fontsize": "small"}
         if self.owned:
             options["loc"] = "outside right center"
         else:
@@ -172,7 +137,7 @@ class Canvas:
         return legend
 
 
-def panel_title(ax: Axes, title: Any) -> None:
+def panel_title(ax: Axes, title: object) -> None:
     """Name one panel among several."""
     width = int(11 * ax.bbox.width / ax.figure.dpi)
     ax.set_title(wrap(title, max(width, 24)), fontsize="medium", **PLAIN)
@@ -180,15 +145,14 @@ def panel_title(ax: Axes, title: Any) -> None:
 
 def write_centred(ax: Axes, text: str) -> None:
     """Say why a panel is empty."""
-    options: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": "small"}
-    ax.text(0.5, 0.5, text, color=GREY, transform=ax.transAxes, **options)
+    ax.text(0.5, 0.5, text, c=GREY, size="small", transform=ax.transAxes, **CENTRED)
 
 
-def add_strip(ax: Any, label: str) -> Axes:
+def add_strip(ax: Axes, label: str) -> Axes:
     """A low panel on top of `ax`, for a second measure of the same layers."""
     # Its height is in inches: one that grew with `ax` would defeat the layout engine.
-    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
-    transform = blended_transform_factory(ax.transAxes, inches)
+    top = ScaledTranslation(0, 1, cast(Affine2D, ax.transAxes))
+    transform = blended_transform_factory(ax.transAxes, ax.figure.dpi_scale_trans + top)
     strip = ax.inset_axes(
         (0, 0.18, 1, 0.7), transform=transform, sharex=ax, ylabel=label
     )
@@ -197,10 +161,10 @@ def add_strip(ax: Any, label: str) -> Axes:
     return strip
 
 
-def set_labels(axis: Axis, positions: Any, labels: Sequence[Any]) -> None:
+def set_labels(axis: Axis, positions: ArrayLike, labels: Sequence[object]) -> None:
     """Tick an axis with text, slanted where it would not fit side by side."""
     texts = [wrap(label, 40) for label in labels]
-    options: dict[str, Any] = {"fontsize": "small", **PLAIN}
+    options: Look = {"fontsize": "small", **PLAIN}
     if axis is axis.axes.xaxis:
         room = 0.85 * axis.axes.bbox.width / axis.axes.figure.dpi
         if len(texts) * (text_width(texts, 40) + 0.05) > room:
@@ -214,22 +178,22 @@ class LayerAxis:
     def __init__(self, layers: pd.Series) -> None:
         self.layers = pd.Index(list(layers.unique()), tupleize_cols=False)
         self.numeric = self.layers.dtype.kind in "iuf"
+        self.x = np.arange(len(self.layers), dtype=float)
         if self.numeric:
             self.layers = self.layers.sort_values()
-        self.x = np.array(
-            self.layers if self.numeric else range(len(self.layers)), float
-        )
+            self.x = self.layers.to_numpy(float)
         self.step = np.diff(self.x).min() if len(self.x) > 1 else 1.0
         # The inches that slanted names take below a panel.
         self.margin = 0 if self.numeric else 0.7 * text_width(self.layers, 40)
 
-    def locate(self, layers: Any, name: str) -> np.ndarray:
+    def locate(self, layers: Iterable[Hashable], name: str) -> np.ndarray:
         """The positions of another table's layers."""
         found = self.layers.get_indexer(pd.Index(list(layers), tupleize_cols=False))
         if (found < 0).any():
             raise InputError(
                 f"{name} has the layer {list(layers)[found.argmin()]!r}, which is not "
-                f"among {self.layers.tolist()}. Give both analyses the same labels."
+                f"among {self.layers.tolist()}. Give both analyses the same labels.",
+                parameter=name,
             )
         return self.x[found]
 

@@ -1,8 +1,8 @@
 """Clusters of units, and the features that lead them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from ..analysis._clusters import LEFT_OUT, cluster_means, importances_of
-from ._canvas import (
-    COLORS,
-    PALE,
-    Canvas,
-    Entry,
-    heading,
-    note,
-    panel_title,
-    write_centred,
-)
+from ._canvas import Canvas, Panels, panel_title, write_centred
 from ._choices import by_layer, choose
+from ._looks import COLORS, PALE, Entry, Look, heading, note
 
 _FILLS = COLORS[:-1]  # black is the line of R²
 _HATCHES = ("", "///", "...", "xxx")
@@ -71,10 +63,10 @@ class UnitClusterDisplay:
 
     def plot(
         self,
-        ax: Any = None,
+        ax: Panels = None,
         *,
-        layer: Any = None,
-        features: Sequence[Any] | None = None,
+        layer: Hashable = None,
+        features: Sequence[Hashable] | None = None,
         title: str | None = None,
     ) -> Self:
         """Draw a panel for each cluster.
@@ -117,16 +109,11 @@ class UnitClusterDisplay:
         for (cluster, rows), panel in zip(groups, canvas.axes, strict=True):
             importances = importances_of(rows, "clusters").mul(rows["score"], axis=0)
             edges = np.arange(len(rows) + 1) + 0.5
-            for (low, high), look in zip(
-                _stack(importances, names), looks, strict=False
-            ):
+            stack = _stack(importances, names)
+            for (low, high), look in zip(stack, looks, strict=False):
                 panel.stairs(high, edges, baseline=low, fill=True, **look)
-            self.lines_ += panel.plot(
-                edges[1:] - 0.5,
-                rows["score"],
-                "k.-" if len(rows) < 20 else "k-",
-                lw=1.2,
-            )
+            line = "k.-" if len(rows) < 20 else "k-"
+            self.lines_ += panel.plot(edges[1:] - 0.5, rows["score"], line, lw=1.2)
             size = f"{len(rows):,} unit" + "s" * (len(rows) > 1)
             panel_title(panel, f"Cluster {cluster}: {size}")
             panel.set(xlim=edges[[0, -1]], xlabel="Units, by falling R²")
@@ -177,10 +164,10 @@ class LayerClusterDisplay:
 
     def plot(
         self,
-        ax: Any = None,
+        ax: Panels = None,
         *,
-        layers: Sequence[Any] | None = None,
-        features: Sequence[Any] | None = None,
+        layers: Sequence[Hashable] | None = None,
+        features: Sequence[Hashable] | None = None,
         title: str | None = None,
     ) -> Self:
         """Draw a panel for each layer.
@@ -230,7 +217,9 @@ class LayerClusterDisplay:
         return self
 
 
-def _coloured(summary: pd.DataFrame, means: pd.DataFrame, features: Any) -> list[Any]:
+def _coloured(
+    summary: pd.DataFrame, means: pd.DataFrame, features: object
+) -> list[Hashable]:
     """The features asked for, or else the leading ones, by the units that they lead."""
     if features is not None:
         return choose("features", features, means.columns.tolist())
@@ -238,9 +227,9 @@ def _coloured(summary: pd.DataFrame, means: pd.DataFrame, features: Any) -> list
     return n_led.sort_values(ascending=False, kind="stable").index.tolist()
 
 
-def _fills(names: list[Any], n_features: int) -> tuple[list[dict], list[Entry]]:
+def _fills(names: list[Hashable], n_features: int) -> tuple[list[Look], list[Entry]]:
     """The look of each feature, then of the rest, and their lines in the legend."""
-    looks: list[dict] = [
+    looks: list[Look] = [
         {
             "facecolor": _FILLS[k % len(_FILLS)],
             "hatch": _HATCHES[k // len(_FILLS) % len(_HATCHES)],
@@ -255,7 +244,7 @@ def _fills(names: list[Any], n_features: int) -> tuple[list[dict], list[Entry]]:
     return looks, [(Patch(**k), name) for k, name in zip(looks, labels, strict=True)]
 
 
-def _stack(importances: pd.DataFrame, names: list[Any]) -> list[tuple[Any, Any]]:
+def _stack(importances: pd.DataFrame, names: list[Hashable]) -> list[tuple]:
     """The bottom and top of each named feature's share, then of the others' sum."""
     positive = importances.clip(lower=0)
     others = positive.drop(columns=names).sum(axis=1)

@@ -1,13 +1,14 @@
 """How far the features of a design go together."""
 
-from typing import Any, Self
+from typing import Self
 
 import matplotlib
 import numpy as np
 import pandas as pd
 
 from ..exceptions import InputError
-from ._canvas import PALE, Canvas, count_lines, set_labels, text_width
+from ._canvas import Canvas, Panels, count_lines, set_labels, text_width
+from ._looks import CENTRED, PALE
 
 
 class FeatureCorrelationDisplay:
@@ -45,7 +46,7 @@ class FeatureCorrelationDisplay:
         self.correlations = correlations
 
     def plot(
-        self, ax: Any = None, *, threshold: float = 0.5, title: str | None = None
+        self, ax: Panels = None, *, threshold: float = 0.5, title: str | None = None
     ) -> Self:
         """Draw the matrix.
 
@@ -67,7 +68,8 @@ class FeatureCorrelationDisplay:
         if not isinstance(table, pd.DataFrame) or not table.index.equals(table.columns):
             raise InputError(
                 "correlations must be a DataFrame with the same features as rows and "
-                "as columns, as feature_correlations returns."
+                "as columns, as feature_correlations returns.",
+                parameter="correlations",
             )
         names, values = table.index.tolist(), table.to_numpy(float)
         cell = 0.08 + 0.22 * count_lines(names)
@@ -77,18 +79,11 @@ class FeatureCorrelationDisplay:
         colors = matplotlib.colormaps["RdBu_r"].with_extremes(bad=PALE)
         self.image_ = ax.imshow(values, cmap=colors, vmin=-1, vmax=1)
         strong = (abs(values) > threshold) & ~np.eye(len(names), dtype=bool)
-        self.texts_ = [
-            ax.text(
-                j,
-                i,
-                f"{values[i, j]:.2f}".replace("0.", ".").replace("-", "−"),
-                color="white" if abs(values[i, j]) > 0.6 else "black",
-                fontsize=7,
-                ha="center",
-                va="center",
-            )
-            for i, j in np.argwhere(strong)
-        ]
+        self.texts_ = []
+        for i, j in np.argwhere(strong):
+            text = f"{values[i, j]:.2f}".replace("0.", ".").replace("-", "−")
+            ink = "white" if abs(values[i, j]) > 0.6 else "black"
+            self.texts_ += [ax.text(j, i, text, c=ink, size=7, **CENTRED)]
         set_labels(ax.xaxis, range(len(names)), names)
         set_labels(ax.yaxis, range(len(names)), names)
         ax.spines[:].set_visible(True)

@@ -1,8 +1,8 @@
 """Maps of the stimuli, marked by up to three features."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,9 @@ from numpy.typing import ArrayLike
 from .._validation import as_table
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
-from ._canvas import (
-    COLORS,
-    MARKERS,
-    Canvas,
-    Entry,
-    heading,
-    note,
-    panel_title,
-    symbol,
-    write_centred,
-)
+from ._canvas import Canvas, Panels, panel_title, write_centred
 from ._choices import by_layer, choose
+from ._looks import COLORS, MARKERS, Entry, heading, note, symbol
 
 _HUES = to_rgba_array(COLORS[:-1])[:, :3]  # black has no shades
 _NEUTRAL = np.full(3, 0.45)
@@ -74,9 +65,9 @@ class MDSDisplay:
 
     def plot(
         self,
-        ax: Any = None,
+        ax: Panels = None,
         *,
-        layers: Sequence[Any] | None = None,
+        layers: Sequence[Hashable] | None = None,
         title: str | None = None,
     ) -> Self:
         """Draw a map for each layer.
@@ -103,9 +94,8 @@ class MDSDisplay:
         table = _check_features(self.features, self.embedding["n_stimuli"].iloc[0])
         markers, colors, entries = _marks(table)
         if (n_shown := max(len(maps[layer]) for layer in layers)) < len(table):
-            entries.append(
-                note(f"A random sample:\n{n_shown:,} of {len(table):,} stimuli")
-            )
+            count = f"{n_shown:,} of {len(table):,}"
+            entries.append(note(f"A random sample:\n{count} stimuli"))
 
         side = 4.8 if len(layers) == 1 else 3.2 if len(layers) <= 6 else 2.5
         n_columns = 3 if len(layers) in (5, 6, 9) else 4
@@ -137,23 +127,25 @@ class MDSDisplay:
         return self
 
 
-def _check_features(features: Any, n_stimuli: int) -> pd.DataFrame:
+def _check_features(features: ArrayLike, n_stimuli: int) -> pd.DataFrame:
     one = not hasattr(features, "columns") and np.ndim(features) == 1
     table = pd.Series(features).to_frame() if one else as_table(features)
     if len(table) != n_stimuli:
         raise InputError(
             f"features must have a row for each of the {n_stimuli} stimuli, sampled or "
-            f"not; got {len(table)}."
+            f"not; got {len(table)}.",
+            parameter="features",
         )
     if table.shape[1] > 3:
         raise InputError(
             f"A map can be marked by 3 features; got {table.shape[1]}. Pass "
-            "features[[first, second, third]]; hierarchy_profile gives their order."
+            "features[[first, second, third]]; hierarchy_profile gives their order.",
+            parameter="features",
         )
     return table
 
 
-def _levels(column: pd.Series, most: int) -> tuple[np.ndarray, list[Any]]:
+def _levels(column: pd.Series, most: int) -> tuple[np.ndarray, list[Hashable]]:
     """A code under `most` for each stimulus, and the name of each code."""
     room = most - column.hasnans
     if column.nunique() > room and pd.api.types.is_numeric_dtype(column):

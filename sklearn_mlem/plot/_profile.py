@@ -1,6 +1,6 @@
 """How much each feature matters, layer by layer."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,42 +8,29 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
 
+from .._checks import check_fraction
 from ..analysis import layer_profile
 from ..analysis._tables import check_table
 from ..exceptions import InputError
 from ._canvas import (
-    GREY,
-    PLAIN,
     Canvas,
-    Entry,
     LayerAxis,
+    Panels,
     add_strip,
-    heading,
     panel_title,
     set_labels,
-    style,
-    symbol,
     text_width,
 )
 from ._choices import choose_features
+from ._kinds import DECODING, Kind, kind_of
+from ._looks import GREY, PLAIN, Entry, Look, heading, style, symbol
 from ._scale import LogScale
 
-# The columns that can be drawn, with their axis label and their level of chance.
-_MEASURES = {
-    "importance": ("Importance (drop in held-out R²)", 0.0),
-    "auc": ("Decoding AUC", 0.5),
-    "correlation": ("Correlation with neural distances", 0.0),
-    "nesting": ("Nesting", 0.5),
-}
 _PVALUES = {"pvalue_fwer": "FWER", "pvalue_fdr": "FDR", "pvalue": "uncorrected"}
 _MAX_MARKED = 50  # past this many layers, markers would merge
-_BLANK: dict[str, Any] = {
-    "facecolor": "none",
-    "edgecolor": "0.8",
-    "hatch": "///",
-    "lw": 0,
-}
+_BLANK: Look = {"facecolor": "none", "edgecolor": "0.8", "hatch": "///", "lw": 0}
 
 
 class ProfileDisplay:
@@ -101,7 +88,12 @@ class ProfileDisplay:
 
     @classmethod
     def from_responses(
-        cls, features: Any, responses: Any, *, ax: Any = None, **params: Any
+        cls,
+        features: ArrayLike,
+        responses: ArrayLike | Mapping,
+        *,
+        ax: Panels = None,
+        **params: Any,
     ) -> Self:
         """Compute a layer profile, and draw it.
 
@@ -125,9 +117,9 @@ class ProfileDisplay:
 
     def plot(
         self,
-        ax: Any = None,
+        ax: Panels = None,
         *,
-        features: Sequence[Any] | None = None,
+        features: Sequence[Hashable] | None = None,
         top: int | None = 4,
         log: bool | None = None,
         significance: float = 0.05,
@@ -147,7 +139,7 @@ class ProfileDisplay:
         log : bool, default=None
             Whether the y axis is logarithmic. By default, only for importances.
         significance : float, default=0.05
-            The level for ``pvalue_fwer``, or else ``pvalue_fdr``, or else ``pvalue``.
+            The level for ``pvalue_fdr``, or for ``pvalue_fwer`` in a group's profile.
         xlabel : str, default="Layer"
             What the layers are, such as "Time (s)".
         title : str, default=None
@@ -158,32 +150,28 @@ class ProfileDisplay:
         display : ProfileDisplay
             The display, with its artists.
         """
-        if not 0 < significance < 1:
-            raise InputError(
-                f"significance must be between 0 and 1; got {significance}."
-            )
-        table, measure = _tidy(self.profile, significance)
+        check_fraction("significance", significance)
+        check_table(self.profile, "profile", ["layer"], "layer_profile")
+        kind = kind_of(self.profile)
+        table = _tidy(self.profile, kind, significance)
         peaks = table.groupby("feature", sort=False)["value"].max()
         self.features_ = names = choose_features(peaks, features, top)
-        ylabel, chance = _MEASURES[measure]
         shown = table[table["feature"].isin(names)]
         models = table["model"].unique().tolist()
         decoding = None if self.decoding is None else _match(self.decoding, models)
         scale = None
-        if measure == "importance" if log is None else log:
+        if kind.measure == "importance" if log is None else log:
             scale = LogScale(shown["value"], shown["high"], len(names))
 
         entries = _series_entries(self.profile, names, table["feature"].nunique())
-        entries += _key_entries(self.profile, shown, scale, significance)
+        entries += _key_entries(self.profile, kind, shown, scale, significance)
         width, height = (5.6, 3.7) if len(models) == 1 else (4.2, 3.3)
         height += 0.9 * (decoding is not None)
         if table["layer"].nunique() > 1:
             height += LayerAxis(table["layer"]).margin
         else:
-            width, height = (
-                max(width, 0.3 * len(names)),
-                height + 0.7 * text_width(names),
-            )
+            width = max(width, 0.3 * len(names))
+            height += 0.7 * text_width(names)
         canvas = Canvas(ax, (width, height), len(models), legend=entries, sharey=True)
 
         lines, strips = [], []
@@ -192,7 +180,7 @@ class ProfileDisplay:
             rows = shown[shown["model"] == model]
             lines.append(_draw_panel(panel, rows, names, layers, scale, xlabel))
             if scale is None:
-                panel.axhline(chance, color=GREY, linewidth=0.6, zorder=1)
+                panel.axhline(kind.chance, color=GREY, linewidth=0.6, zorder=1)
             if decoding is not None:
                 rows = decoding[decoding["model"] == model]
                 strips.append(_draw_decoding(panel, rows, names, layers))
@@ -201,7 +189,7 @@ class ProfileDisplay:
         if scale is not None:
             for panel in canvas.axes:
                 scale.draw(panel)
-        canvas.label_y(ylabel)
+        canvas.label_y(kind.label)
         if title is None and len(models) == 1 and "model" in self.profile:
             title = models[0]
         canvas.title(title, strips[0] if strips else None)
@@ -212,56 +200,54 @@ class ProfileDisplay:
         return self
 
 
-def _tidy(profile: pd.DataFrame, significance: float) -> tuple[pd.DataFrame, str]:
-    """Any kind of profile in one set of columns, and the name of its measure."""
-    check_table(profile, "profile", ["layer"], "layer_profile")
-    measure = next((name for name in _MEASURES if name in profile), "importance")
-    series = "method" if "method" in profile else "feature"
+def _tidy(profile: pd.DataFrame, kind: Kind, significance: float) -> pd.DataFrame:
+    """Any kind of profile in one set of columns."""
+    measure, series = kind.measure, kind.series
     check_table(profile, "profile", [series, measure], "layer_profile")
     profile = profile.reset_index(drop=True)
     value = profile[measure].astype(float)
     if value.isna().all():
-        raise InputError(f"profile has nothing to draw: every {measure} is NaN.")
+        message = f"profile has nothing to draw: every {measure} is NaN."
+        raise InputError(message, parameter="profile")
     names = profile[series].astype(object)
     if measure == "nesting" and profile.groupby("level")[series].nunique().max() > 1:
         names = "level " + profile["level"].astype(str)
-    pvalue = next((profile[name] for name in _PVALUES if name in profile), 0 * value)
-    table = pd.DataFrame(
-        {
-            "model": profile.get("model", ""),
-            "layer": profile["layer"],
-            "feature": names,
-            "value": value,
-            "low": profile.get("ci_low", value - profile.get("std", np.nan)),
-            "high": profile.get("ci_high", value + profile.get("std", np.nan)),
-            "significant": pvalue.astype(float) < significance,
-        }
-    ).dropna(subset="feature")
+    pvalue = next((profile[p] for p in kind.pvalues if p in profile), 0 * value)
+    table = profile[["layer"]].assign(feature=names, value=value)
+    table["model"] = profile.get("model", "")
+    table["low"] = profile.get("ci_low", value - profile.get("std", np.nan))
+    table["high"] = profile.get("ci_high", value + profile.get("std", np.nan))
+    table["significant"] = pvalue.astype(float) < significance
+    table = table.dropna(subset="feature")
     if (repeated := table.duplicated(["model", "layer", "feature"])).any():
         row = table[repeated].iloc[0]
         raise InputError(
             f"profile has two rows for {row['feature']!r} at layer {row['layer']}. "
-            "Tell several profiles apart with a 'model' column."
+            "Tell several profiles apart with a 'model' column.",
+            parameter="profile",
         )
-    return table, measure
+    return table
 
 
-def _match(decoding: pd.DataFrame, models: list[Any]) -> pd.DataFrame:
+def _match(decoding: pd.DataFrame, models: list[Hashable]) -> pd.DataFrame:
     """The decoding table, with the model of each row."""
     check_table(decoding, "decoding", ["layer", "feature", "auc"], "decoding_profile")
-    table, _ = _tidy(decoding.drop(columns="importance", errors="ignore"), 0.05)
+    table = _tidy(decoding, DECODING, 0.05)
     found = table["model"].unique().tolist()
     if len(found) == len(models) == 1 and "" in (*found, *models):
         return table.assign(model=models[0])
     if not set(found) <= set(models):
         raise InputError(
             f"decoding is of the models {found}, but profile is of {models}. Give both "
-            "tables the same 'model' column."
+            "tables the same 'model' column.",
+            parameter="decoding",
         )
     return table
 
 
-def _series_entries(profile: pd.DataFrame, names: list[Any], total: int) -> list[Entry]:
+def _series_entries(
+    profile: pd.DataFrame, names: list[Hashable], total: int
+) -> list[Entry]:
     entries: list[Entry] = []
     if len(names) < total:
         entries.append(heading(f"{len(names)} of {total} features"))
@@ -273,12 +259,16 @@ def _series_entries(profile: pd.DataFrame, names: list[Any], total: int) -> list
 
 
 def _key_entries(
-    profile: pd.DataFrame, shown: pd.DataFrame, scale: LogScale | None, level: float
+    profile: pd.DataFrame,
+    kind: Kind,
+    shown: pd.DataFrame,
+    scale: LogScale | None,
+    level: float,
 ) -> list[Entry]:
     """What the marks mean, for those that occur."""
     entries: list[Entry] = []
     if (shown["value"].notna() & ~shown["significant"]).any():
-        correction = next(_PVALUES[name] for name in _PVALUES if name in profile)
+        correction = next(_PVALUES[name] for name in kind.pvalues if name in profile)
         mark = symbol("o", markerfacecolor="white", markersize=5)
         if shown["layer"].nunique() > _MAX_MARKED:
             mark = Line2D([], [], color=GREY, linewidth=0.6)
@@ -287,47 +277,35 @@ def _key_entries(
         what = "too small for the axis" if scale.cuts_positives else "zero or negative"
         entries.append((symbol("v", markersize=5), what))
     if shown["high"].notna().any():
-        band = "± 1 SD over " + ("subjects" if "pvalue_fwer" in profile else "folds")
+        band = f"± 1 SD over {kind.spread}"
         if "ci_high" in profile:
             band = "confidence interval"
             if "confidence" in profile.attrs:
                 band = f"{100 * profile.attrs['confidence']:g}% {band}"
-            band += "\nover models" * ("n_models" in profile)
+            band += "\nover models" * (kind.spread == "models")
         entries.append((Patch(color=GREY, alpha=0.25, linewidth=0), band))
-    if (
-        shown["value"]
-        .isna()
-        .groupby([shown["model"], shown["layer"]], sort=False)
-        .all()
-        .any()
-    ):
+    if not shown.groupby(["model", "layer"], sort=False)["value"].count().all():
         entries.append((Patch(**_BLANK), "no result"))
     return [heading(""), *entries] if entries else []
 
 
-def _series(rows: pd.DataFrame, name: Any, layers: LayerAxis) -> pd.DataFrame:
+def _series(rows: pd.DataFrame, name: Hashable, layers: LayerAxis) -> pd.DataFrame:
     return layers.align(rows[rows["feature"] == name], "decoding")
 
 
 def _draw_panel(
     ax: Axes,
     rows: pd.DataFrame,
-    names: list[Any],
+    names: list[Hashable],
     layers: LayerAxis,
     scale: LogScale | None,
     xlabel: str,
 ) -> list[Line2D]:
     alone = len(layers.x) == 1
-    lines = [
-        _draw_series(
-            ax,
-            np.array([k]) if alone else layers.x,
-            _series(rows, name, layers),
-            k,
-            scale,
-        )
-        for k, name in enumerate(names)
-    ]
+    lines = []
+    for k, name in enumerate(names):
+        at = np.array([k]) if alone else layers.x
+        lines.append(_draw_series(ax, at, _series(rows, name, layers), k, scale))
     if alone:
         set_labels(ax.xaxis, range(len(names)), names)
         ax.set_xlim(-0.6, len(names) - 0.4)
@@ -367,17 +345,14 @@ def _draw_series(
         return line
     (line,) = ax.plot(x, y, linewidth=1.4, **look)
     for shape, where in ((marker, ~under), ("v", under)):
-        for face, kept in (
-            (color, where & significant),
-            ("white", where & ~significant),
-        ):
+        for face, kept in (color, where & significant), ("white", where & ~significant):
             if kept.any():
                 ax.plot(x[kept], y[kept], shape, color=color, mfc=face, ms=5, zorder=3)
     return line
 
 
 def _draw_decoding(
-    ax: Axes, rows: pd.DataFrame, names: list[Any], layers: LayerAxis
+    ax: Axes, rows: pd.DataFrame, names: list[Hashable], layers: LayerAxis
 ) -> Axes:
     strip = add_strip(ax, "Decoding\nAUC")
     for k, name in enumerate(names):

@@ -15,9 +15,7 @@ class LogScale:
 
     def __init__(self, values: pd.Series, highs: pd.Series, n_series: int) -> None:
         positive = values[values > 0]
-        lowest, highest = (
-            (positive.min(), positive.max()) if len(positive) else (0.1, 1)
-        )
+        lowest, highest = positive.agg(["min", "max"]) if len(positive) else (0.1, 1)
         self.top = 1.5 * np.fmax(highest, highs.max())
         last = math.floor(math.log10(self.top))
         first = max(math.floor(math.log10(lowest / 1.2)), last - _MAX_DECADES)

@@ -1,6 +1,6 @@
 """Single units, and the best few, against the whole layer."""
 
-from typing import Any, Self
+from typing import Self
 
 import matplotlib
 import numpy as np
@@ -11,12 +11,13 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
-from ._canvas import COLORS, GREY, Canvas, Entry, LayerAxis, add_strip, heading, symbol
+from ._canvas import Canvas, LayerAxis, Panels, add_strip
 from ._choices import by_layer
+from ._looks import COLORS, GREY, Entry, Look, heading, symbol
 
 _BLUE, _ORANGE, _SKY = COLORS[0], COLORS[1], "#CFE6F5"
-_WHOLE: dict[str, Any] = {"color": _ORANGE, "marker": "o", "markersize": 4}
-_BEST: dict[str, Any] = {"color": "black", "marker": "s", "markersize": 4, "ls": "--"}
+_WHOLE: Look = {"color": _ORANGE, "marker": "o", "markersize": 4}
+_BEST: Look = {"color": "black", "marker": "s", "markersize": 4, "ls": "--"}
 _MAX_LISTED = 13  # layers in a legend
 
 
@@ -75,7 +76,7 @@ class UnitScoreDisplay:
         self.curve = curve
 
     def plot(
-        self, ax: Any = None, *, xlabel: str = "Layer", title: str | None = None
+        self, ax: Panels = None, *, xlabel: str = "Layer", title: str | None = None
     ) -> Self:
         """Draw a box for each layer.
 
@@ -94,9 +95,8 @@ class UnitScoreDisplay:
             The display, with its artists.
         """
         units = self.units
-        check_table(
-            units, "units", ["layer", "unit", "score", "outlier"], "unit_profile"
-        )
+        columns = ["layer", "unit", "score", "outlier"]
+        check_table(units, "units", columns, "unit_profile")
         check_unique(units, "units", ["layer", "unit"])
         layers = LayerAxis(units["layer"])
         boxes = {k: _box(rows) for k, rows in by_layer(_scored(units, "units")).items()}
@@ -179,7 +179,7 @@ class TopUnitsDisplay:
         self.curve = curve
 
     def plot(
-        self, ax: Any = None, *, xlabel: str = "Layer", title: str | None = None
+        self, ax: Panels = None, *, xlabel: str = "Layer", title: str | None = None
     ) -> Self:
         """Draw the three panels.
 
@@ -218,9 +218,7 @@ class TopUnitsDisplay:
 
         self.lines_ = []
         for rows, color in zip(curves.values(), colors, strict=True):
-            self.lines_ += left.plot(
-                rows["n_units"], rows["score"], color=color, lw=1.2
-            )
+            self.lines_ += left.plot(rows["n_units"], rows["score"], c=color, lw=1.2)
             peak = rows[rows["best"]]
             left.plot(peak["n_units"], peak["score"], "s", color=color, ms=4, zorder=3)
         left.set(xscale="log", xlabel="Number of best units, d", ylabel="Held-out R²")
@@ -244,7 +242,9 @@ class TopUnitsDisplay:
 
 def _scored(table: pd.DataFrame, name: str) -> pd.DataFrame:
     if table["score"].isna().all():
-        raise InputError(f"{name} has nothing to draw: every score is NaN.")
+        raise InputError(
+            f"{name} has nothing to draw: every score is NaN.", parameter=name
+        )
     return table.dropna(subset="score")
 
 
@@ -255,7 +255,7 @@ def _best_rows(curve: pd.DataFrame) -> pd.DataFrame:
     return curve[curve["best"]]
 
 
-def _box(units: pd.DataFrame) -> dict[str, Any]:
+def _box(units: pd.DataFrame) -> Look:
     scores, outlier = units["score"], units["outlier"]
     q1, median, q3 = scores.quantile([0.25, 0.5, 0.75])
     whiskers = {"whislo": scores.min(), "whishi": max(q3, scores[~outlier].max())}

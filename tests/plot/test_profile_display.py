@@ -1,5 +1,7 @@
 """What a profile's figure shows, and that it hides nothing."""
 
+import io
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -175,3 +177,20 @@ def test_refusals(profile):
             display.plot(**params)
     with pytest.raises(TypeError, match="DataFrame from layer_profile"):
         ProfileDisplay(profile.to_numpy()).plot()
+
+
+@pytest.mark.parametrize(
+    ("columns", "correction", "spread"),
+    [
+        (["weight"], "FDR", "folds"),
+        (["weight", "sign_flips", "pvalue_fwer"], "FDR", "folds"),
+        (["sign_flips", "pvalue_fwer"], "FDR", "folds"),
+        (["pvalue_fwer"], "FWER", "subjects"),
+        (["pvalue_fwer", "n_subjects"], "FWER", "subjects"),
+    ],
+)
+def test_a_table_from_a_csv_is_read_as_its_kind(profile, columns, correction, spread):
+    text = profile.assign(**dict.fromkeys(columns, 1)).to_csv(index=False)
+    labels = legend(ProfileDisplay(pd.read_csv(io.StringIO(text))).plot())
+    assert f"not significant\n({correction} p ≥ 0.05)" in labels
+    assert labels[-1] == f"± 1 SD over {spread}"

@@ -95,6 +95,7 @@ def describe_noun(phrase):
         "animacy": None if word == "they" else animacy,
         "person": persons.get(word, "third"),
         "frequency": round(2 * ZIPF[lemma]) / 2,
+        "lemma": lemma,
     }
 
 
@@ -177,6 +178,22 @@ def test_sentences_are_distinct_grammatical_and_truly_labelled(name, shape):
     for feature, column in data.features.items():
         labels = [None if pd.isna(value) else value for value in column]
         assert labels == [row.get(feature) for row in parsed], feature
+
+    prefixes = ("subject", "object", "embedded", "attractor", "verb")
+    roles = {f: f.split("_")[0] for f in data.features} | {
+        "tense": "verb",
+        "binding": "object",
+    }
+    lexical = [
+        feature
+        for feature in data.features
+        if roles[feature] in prefixes and not feature.endswith(("lemma", "quantifier"))
+    ]
+    assert list(data.words) == lexical
+    for feature, words in data.words.items():
+        lemma = f"{roles[feature]}_lemma"
+        expected = [None if row.get(feature) is None else row[lemma] for row in parsed]
+        assert words.tolist() == expected, feature
 
 
 @pytest.mark.parametrize("name", ["relative_clauses", "long_range_agreement"])

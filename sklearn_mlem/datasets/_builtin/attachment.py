@@ -10,7 +10,8 @@ from itertools import permutations
 from sklearn.utils import Bunch
 
 from . import lexicon
-from .grammar import Phrase, make_sentences
+from .grammar import Phrase
+from .words import make_set
 
 Rules = dict[str, Sequence[str | Phrase]]
 
@@ -44,6 +45,9 @@ def make_relative_clauses() -> Bunch:
             ``_gender`` and ``_frequency`` of ``subject``, ``object`` and
             ``embedded``, the noun inside the relative clause; ``verb_lemma``,
             ``verb_frequency`` and ``embedded_verb_lemma``.
+        words : dict of ndarray of shape (7680,)
+            For each feature that one word carries, that word's dictionary form in
+            each sentence, or None where the feature is missing. Pass it as ``items``.
 
     See Also
     --------
@@ -70,7 +74,7 @@ def make_relative_clauses() -> Bunch:
         "verb_frequency",
         "embedded_verb_lemma",
     ]
-    return make_sentences(grammar | _words("embedded") | RELATIVES, features=features)
+    return make_set(grammar | _words("embedded") | RELATIVES, features)
 
 
 def make_long_range_agreement() -> Bunch:
@@ -98,6 +102,9 @@ def make_long_range_agreement() -> Bunch:
             and the attractor; the ``_number``, ``_gender`` and ``_frequency`` of
             ``subject``, ``object`` and ``attractor``; ``verb_lemma``,
             ``verb_frequency`` and ``preposition``.
+        words : dict of ndarray of shape (7680,)
+            For each feature that one word carries, that word's dictionary form in
+            each sentence, or None where the feature is missing. Pass it as ``items``.
 
     See Also
     --------
@@ -125,9 +132,7 @@ def make_long_range_agreement() -> Bunch:
         "verb_frequency",
         "preposition",
     ]
-    return make_sentences(
-        grammar | _words("attractor") | PREPOSITIONS, features=features
-    )
+    return make_set(grammar | _words("attractor") | PREPOSITIONS, features)
 
 
 RELATIVES: Rules = {

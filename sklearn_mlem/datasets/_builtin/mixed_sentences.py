@@ -6,7 +6,8 @@ from sklearn.utils import Bunch
 
 from . import attachment, lexicon
 from .attachment import Rules
-from .grammar import Labels, Phrase, make_sentences
+from .grammar import Labels, Phrase
+from .words import make_set
 
 _FEATURES = (
     "clause_type",
@@ -65,6 +66,9 @@ def make_mixed_sentences() -> Bunch:
         features : DataFrame of shape (2980, 25)
             Categories, missing where they do not apply. ``embedded_`` describes the
             noun inside the relative clause, prepositional phrase or complement.
+        words : dict of ndarray of shape (2980,)
+            For each feature that one word carries, that word's dictionary form in
+            each sentence, or None where the feature is missing. Pass it as ``items``.
 
     See Also
     --------
@@ -111,7 +115,7 @@ def make_mixed_sentences() -> Bunch:
         **_attitudes(),
         **_binding(),
     }
-    return make_sentences(grammar, features=_FEATURES, where=_obeys_binding_theory)
+    return make_set(grammar, _FEATURES, where=_obeys_binding_theory)
 
 
 def _items() -> list[Phrase]:

@@ -3,7 +3,8 @@
 from sklearn.utils import Bunch
 
 from . import lexicon
-from .grammar import Grammar, make_sentences
+from .grammar import Grammar
+from .words import make_set
 
 _FEATURES = (
     "clause_type",
@@ -37,6 +38,9 @@ def make_short_sentences() -> Bunch:
             ``subject_gender``, ``subject_number``, ``subject_person``,
             ``subject_frequency``, ``tense`` and ``verb_frequency``. A value is
             missing where the words leave it open, as for the number of "you".
+        words : dict of ndarray of shape (520,)
+            For each feature that one word carries, that word's dictionary form in
+            each sentence, or None where the feature is missing. Pass it as ``items``.
 
     Notes
     -----
@@ -53,6 +57,8 @@ def make_short_sentences() -> Bunch:
     ['The sister falls.', 'The sister fell.']
     >>> data.features["tense"][:2].tolist()
     ['present', 'past']
+    >>> data.words["verb_frequency"][:4].tolist()
+    ['fall', 'fall', 'appear', 'appear']
     """
     grammar: Grammar = {
         "sentence": [
@@ -73,4 +79,4 @@ def make_short_sentences() -> Bunch:
             "verb", lexicon.INTRANSITIVE_VERBS, agrees_with="subject", past=True
         ),
     }
-    return make_sentences(grammar, features=_FEATURES)
+    return make_set(grammar, _FEATURES)

@@ -2,7 +2,6 @@
 
 import warnings
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from ._console import shows_progress
 SIGNIFICANCE = 0.05
 
 
-def analysis_options(args: Namespace, data: Bunch) -> dict[str, Any]:
+def analysis_options(args: Namespace, data: Bunch) -> Bunch:
     """The parameters that all analyses share, once they are known to suit the data."""
     _check_metric(args.metric)
     if data.features.nunique().max() < 2:
@@ -26,16 +25,13 @@ def analysis_options(args: Namespace, data: Bunch) -> dict[str, Any]:
             f"No feature of {data.name} takes two values, so none can explain a "
             f"distance. The features are {list(data.features)}."
         )
-    settings = {
-        "metric": args.metric,
-        "response_transformer": StandardScaler() if args.standardize else None,
-    }
+    seed = args.random_state
+    estimator: MLEMRegressor | MLEMRegressorCV
+    estimator = MLEMRegressor(target=args.target or "squared")
     if getattr(args, "paper", False):
-        estimator: Any = MLEMRegressorCV(
-            target="minmax", random_state=args.random_state, **settings
-        )
-    else:
-        estimator = MLEMRegressor(target=args.target or "squared", **settings)
+        estimator = MLEMRegressorCV(target="minmax", random_state=seed)
+    scaler = StandardScaler() if args.standardize else None
+    estimator.set_params(metric=args.metric, response_transformer=scaler)
     # Too many features, or too few stimuli for the folds, are refused here.
     folds = Evaluation(
         estimator,
@@ -44,14 +40,8 @@ def analysis_options(args: Namespace, data: Bunch) -> dict[str, Any]:
         cv=args.cv,
         random_state=args.random_state,
     ).splits
-    return {
-        "estimator": estimator,
-        "cv": folds,
-        "groups": data.groups,
-        "n_jobs": args.n_jobs,
-        "random_state": args.random_state,
-        "verbose": shows_progress(),
-    }
+    how = Bunch(n_jobs=args.n_jobs, random_state=seed, verbose=shows_progress())
+    return Bunch(estimator=estimator, cv=folds, groups=data.groups, **how)
 
 
 def _check_metric(metric: str) -> None:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from os.path import expanduser
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .. import __version__
 from .._pairs.targets import TARGETS
@@ -19,20 +19,17 @@ DATASETS = (
     "long_range_agreement",
     "mixed_sentences",
 )
+# The options that every estimator around a model takes under the same name.
+RUNTIME = ("device", "dtype", "trust_remote_code")
+_FOR_MODELS = (*RUNTIME, "pooling", "truncate", "untrained")
 # Options that would be ignored beside the first.
-_FOR_MODELS = (
-    "pooling",
-    "device",
-    "dtype",
-    "truncate",
-    "untrained",
-    "trust_remote_code",
-)
 _EXCLUDES = {
     "responses": (*_FOR_MODELS, "model", "distances"),
     "distances": (*_FOR_MODELS, "model", "metric", "standardize", "axis"),
     "paper": ("target",),
 }
+
+Add = Callable[..., object]  # adds an option to a group
 
 
 class _Parser(ArgumentParser):
@@ -118,9 +115,14 @@ def _path(text: str) -> Path:
     return Path(expanduser(text))
 
 
-_LIST: dict[str, Any] = {"type": _names, "nargs": "+", "action": "extend"}
-_COLUMNS: dict[str, Any] = _LIST | {"metavar": "COLUMN"}
-_FLAG: dict[str, Any] = {"action": "store_true"}
+_LIST: dict[str, object] = {"type": _names, "nargs": "+", "action": "extend"}
+_COLUMNS: dict[str, object] = _LIST | {"metavar": "COLUMN"}
+_ARRAYS: dict[str, object] = {"type": _path, "metavar": "FILE"}
+_FLAG: dict[str, object] = {"action": "store_true"}
+
+
+def _group(parser: ArgumentParser, title: str, description: str | None = None) -> Add:
+    return parser.add_argument_group(title, description).add_argument
 
 
 def _profile(parser: ArgumentParser) -> None:
@@ -153,15 +155,12 @@ def _study(parser: ArgumentParser) -> None:
 
 
 def _pairs(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "file",
-        nargs="?",
-        type=_path,
-        metavar="FILE",
-        help="a BLiMP file or folder, or a table with sentence_good and sentence_bad "
+    _file(
+        parser,
+        "a BLiMP file or folder, or a table with sentence_good and sentence_bad "
         "(default: the built-in agreement pairs)",
     )
-    add = parser.add_argument_group("pairs").add_argument
+    add = _group(parser, "pairs")
     _file_options(add)
     add(
         "--by",
@@ -186,22 +185,23 @@ def _pairs(parser: ArgumentParser) -> None:
     _output(parser)
 
 
-def _file_options(add: Callable[..., Any]) -> None:
+def _file(parser: ArgumentParser, text: str) -> None:
+    parser.add_argument("file", nargs="?", type=_path, metavar="FILE", help=text)
+
+
+def _file_options(add: Add) -> None:
     add("--encoding", default="utf-8", help="the file's encoding (default: utf-8)")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
 
 
 def _stimuli(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "file",
-        nargs="?",
-        type=_path,
-        metavar="FILE",
-        help="a CSV, TSV, xlsx, JSON Lines or Parquet table, with a column of "
+    _file(
+        parser,
+        "a CSV, TSV, xlsx, JSON Lines or Parquet table, with a column of "
         "sentences and a column per feature (default: the built-in short sentences)",
     )
     lists = "Separate several columns with spaces or commas."
-    add = parser.add_argument_group("stimuli", lists).add_argument
+    add = _group(parser, "stimuli", lists)
     add(
         "--dataset",
         type=lambda name: name.replace("-", "_"),
@@ -226,8 +226,8 @@ def _stimuli(parser: ArgumentParser) -> None:
     _file_options(add)
 
 
-def _model(parser: ArgumentParser, repeated: str) -> Callable[..., Any]:
-    add = parser.add_argument_group("model").add_argument
+def _model(parser: ArgumentParser, repeated: str) -> Add:
+    add = _group(parser, "model")
     add(
         "--model",
         action="append",
@@ -245,7 +245,7 @@ def _model(parser: ArgumentParser, repeated: str) -> Callable[..., Any]:
     return add
 
 
-def _responses(parser: ArgumentParser, repeated: str) -> Callable[..., Any]:
+def _responses(parser: ArgumentParser, repeated: str) -> Add:
     add_to_model = add = _model(parser, repeated)
     add(
         "--pooling",
@@ -256,11 +256,10 @@ def _responses(parser: ArgumentParser, repeated: str) -> Callable[..., Any]:
     )
     add("--truncate", **_FLAG, help="cut texts that are too long for the model")
     add("--no-cache", **_FLAG, help="neither read nor store activations")
-    add = parser.add_argument_group("recordings, in place of a model").add_argument
+    add = _group(parser, "recordings, in place of a model")
     add(
         "--responses",
-        type=_path,
-        metavar="FILE",
+        **_ARRAYS,
         help="a .npy or .npz file of responses, in the order of the stimuli",
     )
     add(
@@ -272,15 +271,14 @@ def _responses(parser: ArgumentParser, repeated: str) -> Callable[..., Any]:
     )
     add(
         "--distances",
-        type=_path,
-        metavar="FILE",
+        **_ARRAYS,
         help="a .npy or .npz file of square or condensed distance matrices",
     )
     return add_to_model
 
 
-def _analysis(parser: ArgumentParser) -> Callable[..., Any]:
-    add = parser.add_argument_group("analysis").add_argument
+def _analysis(parser: ArgumentParser) -> Add:
+    add = _group(parser, "analysis")
     add(
         "--layers",
         **_LIST,
@@ -314,8 +312,8 @@ def _analysis(parser: ArgumentParser) -> Callable[..., Any]:
     return add
 
 
-def _output(parser: ArgumentParser) -> Callable[..., Any]:
-    add = parser.add_argument_group("output").add_argument
+def _output(parser: ArgumentParser) -> Add:
+    add = _group(parser, "output")
     add(
         "--out",
         type=_path,

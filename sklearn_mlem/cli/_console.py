@@ -1,53 +1,54 @@
 """What the user reads in the terminal."""
 
-import re
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from tqdm import tqdm
 
+from ..exceptions import InputError, InputWarning
+
 PROGRAM = "sklearn-mlem"
 
-# The library's remedies name its parameters. Here they name the options.
+# The option that stands for a parameter of the library, where their names differ.
 _OPTIONS = {
-    r"\w+=\S* \((--[\w-]+)(?: on the command line)?\)": r"\1",
-    r"\b(features)= and (ignore)= \(--features, --ignore\)": r"--\1 and --\2",
-    r"\btruncate=True": "--truncate",
-    r"\btrust_remote_code=True": "--trust-remote-code",
-    r"\b(cv|device|method|metric|pooling|target)='?([\w:]+)'?": r"--\1 \2",
-    r"feature_groups=\{.*\}": "--feature-group",
-    r"Drop it, or give its distances in feature_distances": "Drop it with --ignore",
-    r"give a column the category dtype, .*": "name a column in --categorical.",
-    # matplotlib warns of each character.
-    r"^Glyph \d+ .* missing from font.*": (
-        "The figures' font lacks some characters. Set font.family in a matplotlibrc."
-    ),
-    r"pass DistanceMatrix\(y\)": "give it to --distances",
+    "categorical_features": "categorical",
+    "conditional": "marginal",
+    "feature_distances": "ignore",
+    "feature_groups": "feature_group",
+    "response_transformer": "standardize",
+    "revision": "model",
 }
+_FONT = "The figures' font lacks some characters. Set font.family in a matplotlibrc."
 
 
-def for_terminal(message: str) -> str:
-    """A message of the library on one line, in the command's terms."""
-    for parameter, option in _OPTIONS.items():
-        message = re.sub(parameter, option, message)
-    return re.sub(r"\s*\n\s*", " ", message.strip())
+def explain(problem: BaseException, args: Namespace) -> str:
+    """The message on one line, then the option that stands for its parameter."""
+    message = " ".join(filter(None, map(str.strip, str(problem).splitlines())))
+    if isinstance(problem, InputError | InputWarning) and problem.parameter:
+        option = _OPTIONS.get(problem.parameter, problem.parameter)
+        if option in args:
+            message += f" See --{option.replace('_', '-')}."
+    return message
 
 
 def complain(message: str) -> None:
     """Write a line to standard error, clear of any progress bar."""
-    tqdm.write(f"{PROGRAM}: {for_terminal(message)}", file=sys.stderr)
+    tqdm.write(f"{PROGRAM}: {message}", file=sys.stderr)
 
 
 @contextmanager
-def plain_warnings() -> Iterator[list[str]]:
+def plain_warnings(args: Namespace) -> Iterator[list[str]]:
     """Show each warning once, as a line, and collect them."""
     seen: list[str] = []
 
-    def show(message: Any, *_: Any, **__: Any) -> None:
-        if (text := for_terminal(str(message))) not in seen:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        text = message if isinstance(message, str) else explain(message, args)
+        if text.startswith("Glyph "):  # matplotlib warns of each character
+            text = _FONT
+        if text not in seen:
             seen.append(text)
             complain(f"warning: {text}")
 
@@ -61,7 +62,7 @@ def shows_progress() -> bool:
     return sys.stderr.isatty()
 
 
-def print_rows(rows: Sequence[Sequence[Any]]) -> None:
+def print_rows(rows: Sequence[Sequence[object]]) -> None:
     """Print rows in aligned columns."""
     cells = [[" ".join(str(cell).split()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

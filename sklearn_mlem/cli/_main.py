@@ -2,11 +2,13 @@
 
 import io
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
+from ..exceptions import InputError
 from ._arguments import parse
-from ._console import complain, plain_warnings
+from ._console import complain, explain, plain_warnings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,23 +35,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     args = parse(argv)
     try:
-        with plain_warnings() as warned:
+        with plain_warnings(args) as warned:
             # Imported only now, so that --help does not wait for matplotlib.
             import_module(f"._{args.command}", __package__).run(args, warned)
     except KeyboardInterrupt:
         complain("interrupted")
         return 130
-    except (ImportError, MemoryError, OSError, ValueError) as error:
+    except (ImportError, InputError, MemoryError, OSError) as error:
         if args.traceback:
             raise
-        complain(f"error: {_explain(error)}")
+        complain(f"error: {_explain(error, args)}")
         return 1
     return 0
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, args: Namespace) -> str:
     if isinstance(error, MemoryError):
-        return f"Out of memory. Use fewer stimuli or --layers. {error}"
+        return f"Out of memory. Use fewer stimuli or --layers. {explain(error, args)}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: " * bool(error.filename) + f"{error.strerror}."
-    return str(error)
+    return explain(error, args)

@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from reprlib import repr as brief
-from typing import Any
 
 import pandas as pd
 
@@ -65,7 +64,7 @@ def run(args: Namespace, warned: list[str]) -> None:
         results.add_table(name, stack_models(tables))
         title = None if args.model[1:] else args.model[0]
         display = PairAccuracyDisplay(stack_models(tables)).plot(title=title)
-        results.add_figure(name, display.figure_)
+        results.add_figure(name, display)
     results.add_table("pairs_scores", stack_models(scored))
     facts = [facts for _, facts in scorers.values()]
     results.write(results.settings(warned, sources=facts, by=groupings))
@@ -106,17 +105,13 @@ def _free_names(pairs: pd.DataFrame) -> dict[str, str]:
     return renamed
 
 
-def _open(name: str, args: Namespace) -> tuple[Scorer, dict[str, Any]]:
+def _open(name: str, args: Namespace) -> tuple[Scorer, dict[str, str | None]]:
     """Check a model without running it. Return what scores with it, and its facts."""
     options = model_options(name, args)
     masked = args.method == "masked"
-    # Masking one word asks of a model just what pll_l2r does.
-    scorer = SentenceScorer(**options, method="pll_l2r" if masked else args.method)
-    try:
-        scorer.fit()
-    except ValueError as error:
-        message = str(error).replace("method='pll_l2r'", f"method={args.method!r}")
-        raise InputError(message) from error
+    scorer = SentenceScorer(**options, method="auto" if masked else args.method).fit()
+    if masked and scorer.method_ == "causal":
+        raise InputError(f"--method masked needs a masked model; {name} is a decoder.")
     facts = {"model": name, "revision": scorer.revision_, "method": scorer.method_}
     if masked:
         score = partial(masked_agreement, options.pop("model"), **options)

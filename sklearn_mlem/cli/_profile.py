@@ -1,7 +1,6 @@
 """``sklearn-mlem profile``: the importance of each feature at each layer."""
 
 from argparse import Namespace
-from typing import Any
 
 import pandas as pd
 
@@ -24,8 +23,8 @@ def run(args: Namespace, warned: list[str]) -> None:
     results = Results(args, r"profile\.(csv|png|pdf)|profile_settings\.json")
     data = load_stimuli(args)
     options = analysis_options(args, data)
-    options["conditional"] = not args.marginal
-    options["feature_groups"] = _feature_groups(args, data.features)
+    options.conditional = not args.marginal
+    options.feature_groups = _feature_groups(args, data.features)
     sources = open_sources(args, data)
     print_stimuli(data)
 
@@ -41,7 +40,7 @@ def run(args: Namespace, warned: list[str]) -> None:
     results.add_table("profile", table)
     title = None if sources[1:] else sources[0].name
     display = ProfileDisplay(table).plot(top=args.top, log=not args.linear, title=title)
-    results.add_figure("profile", display.figure_)
+    results.add_figure("profile", display)
     facts = [source.facts() for source in sources]
     results.write(results.settings(warned, sources=facts, columns=treatments(data)))
     for name, profile in profiles.items():
@@ -59,7 +58,7 @@ def _feature_groups(args: Namespace, features: pd.DataFrame) -> dict[str, list[s
     return groups
 
 
-def ranking(profile: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
+def ranking(profile: pd.DataFrame) -> tuple[list[str], list[list[object]]]:
     """A header, and a row for each feature in the order of its peak importance."""
     significant = f"significant at (FDR < {SIGNIFICANCE})"
     return ["feature", "peak importance", "at layer", significant], [

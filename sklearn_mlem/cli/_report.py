@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import Any
 
 _PIXELS_PER_POINT = 1.5  # so that figures stay sharp on dense screens
 
@@ -31,7 +30,7 @@ class Report:
         """Add a paragraph that stands out."""
         self._parts.append(f'<p class="note">{escape(text)}</p>')
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         """Add a table."""
         lines = [_row("th", header), *(_row("td", row) for row in rows)]
         self._parts += ['<div class="table"><table>', *lines, "</table></div>"]
@@ -60,7 +59,7 @@ class Report:
         return page.encode(errors="backslashreplace")
 
 
-def _row(tag: str, cells: Sequence[Any]) -> str:
+def _row(tag: str, cells: Sequence[object]) -> str:
     return f"<tr>{''.join(f'<{tag}>{escape(str(c))}</{tag}>' for c in cells)}</tr>"
 
 

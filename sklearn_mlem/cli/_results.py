@@ -13,7 +13,7 @@ from importlib.metadata import version
 from os import fsync
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -30,6 +30,12 @@ _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "matplotlib")
 # be undone without doubt.
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+class Display(Protocol):
+    """A display of `plot` that has been drawn."""
+
+    figure_: Any  # matplotlib's, which only `plot` imports
 
 
 class Results:
@@ -74,16 +80,14 @@ class Results:
         text = table.to_csv(index=False, lineterminator="\n")
         self.files[f"{name}.csv"] = text.encode(errors="backslashreplace")
 
-    def add_figure(self, name: str, figure: Any) -> None:
+    def add_figure(self, name: str, display: Display) -> None:
         """Keep a figure as PNG and PDF, and close it."""
-        for kind, image in render(figure).items():
+        for kind, image in render(display.figure_).items():
             self.files[f"{name}.{kind}"] = image
 
-    def settings(self, warned: list[str], **facts: Any) -> dict[str, Any]:
+    def settings(self, warned: list[str], **facts: object) -> dict[str, object]:
         """All that it takes to run the command again."""
         arguments = dict(vars(self.args))
-        libraries = _LIBRARIES + ("torch", "transformers") * bool(self.args.model)
-        versions = {"sklearn-mlem": __version__, "python": platform.python_version()}
         return {
             "format_version": FORMAT_VERSION,
             "command": arguments.pop("command"),
@@ -91,10 +95,10 @@ class Results:
             "file_sha256": _digest(self.args.file),
             **facts,
             "warnings": warned,
-            "versions": versions | {name: version(name) for name in libraries},
+            "versions": versions(self.args),
         }
 
-    def write(self, settings: dict[str, Any]) -> None:
+    def write(self, settings: dict[str, object]) -> None:
         """Replace earlier results only when all the new ones are on the disk."""
         settings = settings | {"files": list(self.files)}
         record = json.dumps(settings, indent=2, default=str) + "\n"
@@ -114,13 +118,20 @@ class Results:
             warn(f"{self.folder} still has {listing(stale)}, not from this run.")
 
 
+def versions(args: Namespace) -> dict[str, str]:
+    """The version of each library that the results depend on."""
+    libraries = _LIBRARIES + ("torch", "transformers") * bool(args.model)
+    own = {"sklearn-mlem": __version__, "python": platform.python_version()}
+    return own | {name: version(name) for name in libraries}
+
+
 def stack_models(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """One table, with a first column `model` if there are several."""
     table = pd.concat(tables, names=["model"]).reset_index("model")
     return table.drop(columns=[] if len(tables) > 1 else "model").reset_index(drop=True)
 
 
-def _escape(cell: Any) -> Any:
+def _escape(cell: object) -> object:
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell

@@ -2,11 +2,11 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from os.path import expanduser
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from sklearn.base import clone
@@ -18,6 +18,7 @@ from ..analysis._layers import split_layers
 from ..datasets import read_distances, read_responses
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor
+from ._arguments import RUNTIME
 from ._console import shows_progress
 from ._stimuli import rows_of
 from ._wording import listing, named_layers, runs
@@ -25,6 +26,9 @@ from ._wording import listing, named_layers, runs
 _N_DOMINANT = 5
 # In a smaller layer, five ordinary units can hold half of the variance.
 _MIN_UNITS = 20
+
+Layer = TypeVar("Layer")
+Layers = Mapping[Hashable, np.ndarray | DistanceMatrix]
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,13 @@ class Model:
     extractor: HFActivationExtractor
     sentences: list[str]
 
-    def responses(self, **params: Any) -> dict[Any, Any]:
+    def responses(self, **params: object) -> Layers:
         """Each layer's responses, with any of the extractor's parameters changed."""
         extractor = clone(self.extractor).set_params(**params)
         array = extractor.transform_layers(self.sentences, self.layers)
         return split_layers(array, labels=self.layers)
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, object]:
         """What the options left open, for the record."""
         return {
             "model": self.name,
@@ -58,13 +62,13 @@ class Recordings:
     """The user's own responses or distances."""
 
     name: str
-    arrays: dict[Any, Any]
+    arrays: Layers
 
-    def responses(self) -> dict[Any, Any]:
+    def responses(self) -> Layers:
         """Each layer's responses or distances."""
         return self.arrays
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, object]:
         """What the options left open, for the record."""
         return {"file": self.name, "layers": list(self.arrays)}
 
@@ -72,19 +76,14 @@ class Recordings:
 Source = Model | Recordings
 
 
-def model_options(name: str, args: Namespace) -> dict[str, Any]:
+def model_options(name: str, args: Namespace) -> Bunch:
     """The parameters that every estimator around a model takes."""
     model, _, revision = name.partition("@")
     if Path(expanduser(name)).is_dir():
         model, revision = name, ""
-    return {
-        "model": model,
-        "revision": revision or None,
-        "device": args.device,
-        "dtype": args.dtype,
-        "trust_remote_code": args.trust_remote_code,
-        "verbose": shows_progress(),
-    }
+    given = {key: getattr(args, key) for key in RUNTIME}
+    given["verbose"] = shows_progress()
+    return Bunch(model=model, revision=revision or None, **given)
 
 
 def open_sources(args: Namespace, data: Bunch) -> list[Source]:
@@ -122,8 +121,9 @@ def _open_model(name: str, args: Namespace, data: Bunch) -> Model:
 def _open_recordings(args: Namespace, data: Bunch) -> Recordings:
     n_stimuli = len(data.features)
     path = args.responses or args.distances
+    arrays: Layers
     if args.distances:
-        arrays: dict[Any, Any] = read_distances(path, n_stimuli=n_stimuli)
+        arrays = read_distances(path, n_stimuli=n_stimuli)
     else:
         responses = read_responses(path)
         if isinstance(responses, Mapping) and args.axis != 1:
@@ -142,11 +142,11 @@ def _open_recordings(args: Namespace, data: Bunch) -> Recordings:
     return Recordings(str(path), arrays)
 
 
-def _choose(asked: list[str], layers: list[Any], name: str) -> list[Any]:
+def _choose(asked: list[str], layers: list[Layer], name: str) -> list[Layer]:
     """The layers that --layers names, in their own order."""
     known = {str(layer): layer for layer in layers}
     if layers == list(range(len(layers))):
-        known |= {str(layer - len(layers)): layer for layer in layers}
+        known |= {str(k - len(layers)): layer for k, layer in enumerate(layers)}
     chosen: set[int] = set()
     for text in asked:
         ends = [text, text]
@@ -154,14 +154,13 @@ def _choose(asked: list[str], layers: list[Any], name: str) -> list[Any]:
             ends = list(found.groups())
         places = [layers.index(known[end]) for end in ends if end in known]
         if len(places) < 2 or places[0] > places[1]:
-            raise InputError(
-                f"--layers has {text!r}, but the layers of {name} are {runs(layers)}."
-            )
+            there = f"the layers of {name} are {runs(layers)}"
+            raise InputError(f"--layers has {text!r}, but {there}.")
         chosen.update(range(places[0], places[1] + 1))
     return [layers[place] for place in sorted(chosen)]
 
 
-def warn_of_dominant_units(name: str, responses: dict[Any, Any]) -> None:
+def warn_of_dominant_units(name: str, responses: Layers) -> None:
     """Warn of layers in which a few units hold over half of the variance."""
     shares = {}
     for layer, y in responses.items():

@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from sklearn.utils import Bunch
@@ -23,7 +22,7 @@ _ROLES = {"text": "the texts", "groups": "the groups", "ignored": "left out"}
 
 def load_stimuli(args: Namespace) -> Bunch:
     """What `read_stimuli` returns, with the `name` of the file or built-in set."""
-    options: dict[str, Any] = {
+    options = {
         "text_column": args.text_column or ("sentence" if args.model else None),
         "features": args.features,
         "ignore": args.ignore,
@@ -69,8 +68,8 @@ def rows_of(data: Bunch) -> Iterator[None]:
         yield
     except RowError as error:
         index, _, problem = error.args
-        place = f"{data.name}, row {data.rows[index]}"
-        raise InputError(f"{place}: the text {problem}") from None
+        message = f"{data.name}, row {data.rows[index]}: the text {problem}"
+        raise InputError(message, parameter=error.parameter) from None
 
 
 def treatments(data: Bunch) -> list[tuple[str, str]]:

@@ -1,9 +1,9 @@
 """``sklearn-mlem study``: every analysis of the paper, as one report."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,14 @@ from sklearn.utils import Bunch
 from .. import analysis, plot
 from .._checks import warn
 from .._regressor import MLEMRegressor
+from ..exceptions import InputError
 from . import _findings as findings
 from ._analysis import analysis_options, peaks
-from ._console import for_terminal
+from ._console import explain
 from ._profile import print_ranking, ranking
 from ._report import Report
-from ._results import Results, stack_models
-from ._sources import Model, Source, open_sources, warn_of_dominant_units
+from ._results import Display, Results, stack_models, versions
+from ._sources import Layers, Model, Source, open_sources, warn_of_dominant_units
 from ._stimuli import load_stimuli, print_stimuli, treatments
 from ._wording import count, listing, runs
 
@@ -46,6 +47,8 @@ _NAMES = rf"({'|'.join(_OUTPUTS)})\.(csv|png|pdf)|report\.html|study_settings\.j
 _UNIT_COLUMNS = ("layer", "unit", "score", "outlier", "cluster", "silhouette")
 _MAX_PANELS = 12
 
+Item = TypeVar("Item")
+
 
 def run(args: Namespace, warned: list[str]) -> None:
     """Write every table and figure, and the report."""
@@ -63,11 +66,10 @@ def run(args: Namespace, warned: list[str]) -> None:
     study.baselines()
     study.controls()
     study.design()
-    facts = [source.facts() for source in sources]
-    settings = results.settings(warned, sources=facts, columns=treatments(data))
-    study.settings(settings)
+    study.settings(warned)
     results.files["report.html"] = study.report.to_bytes()
-    results.write(settings)
+    facts = [source.facts() for source in sources]
+    results.write(results.settings(warned, sources=facts, columns=treatments(data)))
     print_ranking(sources[0].name, study.profile)
     print(f"\nWrote {args.out / 'report.html'}, with its tables and figures beside it")
 
@@ -76,7 +78,7 @@ class _Study:
     """The first source's profile, and a method for each section of the report."""
 
     def __init__(
-        self, results: Results, data: Bunch, options: dict, sources: Sequence[Source]
+        self, results: Results, data: Bunch, options: Bunch, sources: Sequence[Source]
     ) -> None:
         self.results, self.args = results, results.args
         self.data, self.options, self.sources = data, options, sources
@@ -93,7 +95,7 @@ class _Study:
         subtitle = f"A study with Metric-Learning Encoding Models: {listing(sizes)}."
         self.report = Report(f"{name} on {data.name}", subtitle)
 
-    def _profile(self, name: str, responses: dict[Any, Any]) -> pd.DataFrame:
+    def _profile(self, name: str, responses: Layers) -> pd.DataFrame:
         profile = analysis.layer_profile(
             self.data.features, responses, conditional=self.conditional, **self.options
         )
@@ -101,17 +103,19 @@ class _Study:
             warn_of_dominant_units(name, responses)
         return profile
 
-    def _run(self, function: Any, **options: Any) -> pd.DataFrame:
+    def _run(
+        self, function: Callable[..., pd.DataFrame], **options: object
+    ) -> pd.DataFrame:
         """Run an analysis on the study's folds, and keep its table under its name."""
-        arguments = {"features": self.data.features, "responses": self.responses}
-        table = function(**arguments | self.options | options)
+        inputs = {"features": self.data.features, "responses": self.responses}
+        table = function(**inputs | self.options | options)
         self.results.add_table(function.__name__, table)
         return table
 
     def _show(
-        self, name: str, title: str, display: Any, finding: str, table: str = ""
+        self, name: str, title: str, display: Display, finding: str, table: str = ""
     ) -> None:
-        self.results.add_figure(name, display.figure_)
+        self.results.add_figure(name, display)
         files = f"{name}.pdf, {table or name}.csv"
         self.report.figure(title, self.results.files[f"{name}.png"], finding, files)
 
@@ -121,10 +125,10 @@ class _Study:
         print(f"Computing {what}")
         try:
             yield
-        except ValueError as error:
+        except InputError as error:
             if self.args.traceback:
                 raise
-            message = f"The study leaves out {what}. {for_terminal(str(error))}"
+            message = f"The study leaves out {what}. {explain(error, self.args)}"
             self.report.note(message)
             warn(message)
 
@@ -213,19 +217,17 @@ class _Study:
         if self.args.distances:
             self.report.note("Distances have no units. This needs --responses.")
             return
-        transformer = self.options["estimator"].response_transformer
+        transformer = self.options.estimator.response_transformer
         estimator = MLEMRegressor(response_transformer=transformer)
-        whole = self.profile
-        if repr(estimator) != repr(self.options["estimator"]):
+        features, whole = self.data.features, self.profile
+        if repr(estimator) != repr(self.options.estimator):
             self.report.note(
                 "Unlike the rest of the report, this section uses the squared "
                 "Euclidean distance and a penalty of 1, for the whole layer too. Only "
                 "then can the models of all units be solved together."
             )
             options = self.options | {"estimator": estimator}
-            whole = analysis.layer_profile(
-                self.data.features, self.responses, **options
-            )
+            whole = analysis.layer_profile(features, self.responses, **options)
         with self._step("the models of single units"):
             self._units(estimator, whole)
 
@@ -239,13 +241,11 @@ class _Study:
         order = "all" if self.args.paper else "train"
         curve = self._run(analysis.top_units_curve, ranking=order, **options)
         finding = findings.unit_scores(units, whole)
-        display = plot.UnitScoreDisplay(units, profile=whole, curve=curve).plot()
-        self._show("unit_profile", "Units against the whole layer", display, finding)
+        scores = plot.UnitScoreDisplay(units, profile=whole, curve=curve).plot()
+        self._show("unit_profile", "Units against the whole layer", scores, finding)
         finding = findings.top_units(curve, order)
-        title = "The best d units"
-        self._show(
-            "top_units_curve", title, plot.TopUnitsDisplay(curve).plot(), finding
-        )
+        display = plot.TopUnitsDisplay(curve).plot()
+        self._show("top_units_curve", "The best d units", display, finding)
         with self._step("the clusters of units"):
             self._clusters(units)
 
@@ -345,38 +345,35 @@ class _Study:
             display = plot.FeatureCorrelationDisplay(matrix).plot()
             self._show(name, title, display, findings.correlations(matrix))
 
-    def settings(self, settings: dict[str, Any]) -> None:
+    def settings(self, warned: list[str]) -> None:
         """The warnings, and what a methods section needs."""
         self.report.section(
             "Settings",
             "The method is that of Jalouzot et al. (2024), arXiv:2402.11608. The file "
             "study_settings.json has every option.",
         )
-        for message in settings["warnings"]:
+        for message in warned:
             self.report.note(f"Warning: {message}")
-        args, estimator = self.args, self.options["estimator"]
+        args, n_folds = self.args, len(self.options.cv)
         rows = [
-            (key, runs(value) if key == "layers" else value)
-            for source in settings["sources"]
-            for key, value in source.items()
+            (key, runs(value) if isinstance(value, list) else value)
+            for source in self.sources
+            for key, value in source.facts().items()
             if value is not None
         ]
         rows += [
             ("distance", "as given" if args.distances else args.metric),
             ("standardised units", "yes" if args.standardize else "no"),
-            ("target", estimator.target),
+            ("target", self.options.estimator.target),
             ("penalty", "by nested cross-validation" if args.paper else "1"),
             ("importance", "conditional" if self.conditional else "marginal"),
-            (
-                "folds",
-                f"{len(self.options['cv'])}, shuffled with seed {args.random_state}",
-            ),
-            ("versions", ", ".join(map(" ".join, settings["versions"].items()))),
+            ("folds", f"{n_folds}, shuffled with seed {args.random_state}"),
+            ("versions", ", ".join(map(" ".join, versions(args).items()))),
         ]
         self.report.table(["setting", "value"], rows)
 
 
-def _spread(items: list[Any], most: int = _MAX_PANELS) -> list[Any]:
+def _spread(items: list[Item], most: int = _MAX_PANELS) -> list[Item]:
     """At most so many items, evenly spaced from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(most, len(items))).round()
     return [items[int(place)] for place in places]

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from itertools import groupby
-from typing import Any
+
+import pandas as pd
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -10,7 +11,7 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def listing(items: Iterable[Any], limit: int = 6) -> str:
+def listing(items: Iterable[object], limit: int = 6) -> str:
     """As in "a, b and c", or "a, b and 5 more"."""
     words = [str(item) for item in items]
     if len(words) > limit:
@@ -18,25 +19,26 @@ def listing(items: Iterable[Any], limit: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def runs(layers: Iterable[Any]) -> str:
+def runs(layers: Iterable[object]) -> str:
     """As in "1-4, 7 and 8". Layers that are names are listed as they are."""
     layers = list(layers)
-    if not all(isinstance(layer, int) for layer in layers):
+    numbers = sorted(layer for layer in layers if isinstance(layer, int))
+    if len(numbers) < len(layers):
         return listing(layers)
-    parts: list[Any] = []
-    for _, run in groupby(enumerate(sorted(layers)), lambda item: item[1] - item[0]):
+    parts: list[object] = []
+    for _, run in groupby(enumerate(numbers), lambda item: item[1] - item[0]):
         members = [layer for _, layer in run]
         parts += [f"{members[0]}-{members[-1]}"] if len(members) > 2 else members
     return listing(parts)
 
 
-def named_layers(layers: Iterable[Any]) -> str:
+def named_layers(layers: Iterable[object]) -> str:
     """As in "layer 5" and "layers 1-4"."""
     layers = list(dict.fromkeys(layers))
     return f"layer{'s' * (len(layers) > 1)} {runs(layers)}"
 
 
-def span(values: Any, spec: str = ".2f") -> str:
+def span(values: pd.Series, spec: str = ".2f") -> str:
     """As in "0.35 to 0.87", or one number if both ends read alike."""
     return " to ".join(
         dict.fromkeys(f"{x:{spec}}" for x in (values.min(), values.max()))

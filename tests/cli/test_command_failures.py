@@ -4,14 +4,16 @@ import errno
 import os
 import signal
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from sklearn_mlem import HFActivationExtractor
+from sklearn_mlem import HFActivationExtractor, analysis
 from sklearn_mlem.cli import _profile, _results, main
+from sklearn_mlem.exceptions import InputError, InputWarning
 
 OWN = "profile stimuli.csv --responses y.npy"
 
@@ -76,15 +78,15 @@ def test_arguments_that_make_no_sense(run, line, message):
         ("profile ~$stimuli.xlsx", "~$stimuli.xlsx: No such file"),
         ("pairs absent.jsonl", "absent.jsonl: No such file"),
         ("study stimuli.csv --responses absent.npy", "absent.npy: No such file"),
-        ("profile stimuli.csv", "Name the column of texts with --text-column."),
+        ("profile stimuli.csv", "See --text-column."),
         (f"{OWN} --features mood", "no column 'mood'"),
-        (f"{OWN} --ignore number person tense", "check --features and --ignore."),
-        (f"{OWN} --encoding utf-32", "encoding with --encoding:"),
+        (f"{OWN} --ignore number person tense", "See --ignore."),
+        (f"{OWN} --encoding utf-32", "See --encoding."),
         (f"{OWN} --layers 3", "the layers of y.npy are 0-2"),
         (f"{OWN} --layers 2-1", "--layers has '2-1'"),
         (f"{OWN} --layers 0-99999999999", "--layers has '0-99999999999'"),
         (f"{OWN} --metric eucledian", "--metric eucledian is not a distance"),
-        (f"{OWN} --cv 61", "--cv 61 folds cannot be filled"),
+        (f"{OWN} --cv 61", "cv=61 folds cannot be filled"),
         (f"{OWN} --axis 0", "responses to 3 stimuli, but stimuli.csv has 60"),
         (f"{OWN} --feature-group g=mood", "--feature-group has 'mood'"),
         (f"{OWN} --feature-group tense=number", "Rename the group"),
@@ -114,12 +116,12 @@ def test_every_model_is_checked_before_any_runs(
     line = "profile sentences.csv --model", tiny_models[0]
     assert_refused(run(*line, "--model", "."), "has no config.json")
     assert_refused(run(*line, "--layers", 4), "are 0-3")
-    assert_refused(run(*line, "--device", "abacus"), "--device abacus is not available")
+    assert_refused(run(*line, "--device", "abacus"), "'abacus' is not available")
     sentences.loc[3, "sentence"] = "word " * 600
     sentences.to_csv("sentences.csv", index=False)
     result = run(*line)
     assert_refused(result, "sentences.csv, row 5: the text has 602 tokens")
-    assert "--truncate" in result.err
+    assert "truncate" in result.err
 
 
 def test_no_network(run, monkeypatch):
@@ -190,6 +192,40 @@ def test_ctrl_c_cannot_mix_two_runs(run, figures, responses, monkeypatch, reques
     for name in ("profile.csv", "profile_settings.json"):
         assert contents()[name] != before[name]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_message_is_passed_on_as_it_is(run):
+    assert_refused(run("profile runs/target=noun/s.csv"), "runs/target=noun/s.csv: No")
+
+
+@pytest.mark.parametrize(
+    ("parameter", "ending"),
+    [
+        ("text_column", " See --text-column."),
+        ("feature_groups", " See --feature-group."),
+        ("ties", ""),  # an option of another command
+        (None, ""),
+    ],
+)
+def test_a_parameter_is_named_by_its_option(
+    run, responses, monkeypatch, parameter, ending
+):
+    def fail(*args, **kwargs):
+        warnings.warn(InputWarning("cv=2 is few.", parameter=parameter), stacklevel=1)
+        raise InputError("cv=2 is\n  too few.", parameter=parameter)
+
+    monkeypatch.setattr(_profile, "layer_profile", fail)
+    assert run(OWN).err.splitlines() == [
+        f"sklearn-mlem: warning: cv=2 is few.{ending}",
+        f"sklearn-mlem: error: cv=2 is too few.{ending}",
+    ]
+
+
+def test_a_bug_is_not_taken_for_bad_input(run, responses, monkeypatch):
+    monkeypatch.setattr(analysis, "decoding_profile", raises(ValueError("a bug")))
+    with pytest.raises(ValueError, match="a bug"):
+        run(OWN.replace("profile", "study"))
+    assert not Path("mlem-results").exists()
 
 
 def test_traceback_on_request():

@@ -193,7 +193,7 @@ def test_repeated_sentences_warn_once_unless_grouped(
     line = "profile sentences.csv --model", tiny_models[0]
     [warning] = run(*line).err.splitlines()
     assert "row 42" in warning
-    assert warning.endswith("with --groups.")
+    assert warning.endswith("See --groups.")
     assert run(*line, "--groups", "sentence").err == ""
 
 

@@ -2,13 +2,12 @@
 
 import re
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._checks import check_flag
-from ..hf._estimator import open_runtime
+from ..hf._estimator import Device, DType, Model, open_runtime
 from ..hf._inputs import Span
 from ..hf._tokens import Tokens, overlapping, tokenize
 from ._pairs import read_pairs, rows_of, with_scores
@@ -18,13 +17,13 @@ _FINISHED = re.compile(r"""[.!?…。！？؟।]["'”’»)\]\s]*$""")
 
 
 def masked_agreement(
-    model: Any,
+    model: Model,
     pairs: pd.DataFrame,
     *,
     full_stop: bool = True,
     revision: str | None = None,
-    device: Any = "auto",
-    dtype: Any = "float32",
+    device: Device = "auto",
+    dtype: DType = "float32",
     batch_size: int | str = "auto",
     trust_remote_code: bool = False,
     verbose: bool = False,

@@ -4,15 +4,14 @@ import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from string import Formatter
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._checks import is_integer
+from .._checks import check_count
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor
-from ..hf._estimator import Runtime, open_runtime
+from ..hf._estimator import Device, DType, Model, Runtime, open_runtime
 from ..hf._inputs import read_texts
 from ..hf._install import require
 from ..hf._tokens import Tokens, tokenize
@@ -23,16 +22,16 @@ _EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def reverse_dictionary(
-    model: Any,
+    model: Model,
     entries: pd.DataFrame,
     *,
     prompt: str = "Which word has this definition: {definition}",
     n_candidates: int = 100,
     max_new_tokens: int = 12,
-    embedding_model: Any = _EMBEDDING_MODEL,
+    embedding_model: Model | None = _EMBEDDING_MODEL,
     revision: str | None = None,
-    device: Any = "auto",
-    dtype: Any = "float32",
+    device: Device = "auto",
+    dtype: DType = "float32",
     batch_size: int | str = "auto",
     verbose: bool = False,
 ) -> pd.DataFrame:
@@ -74,7 +73,7 @@ def reverse_dictionary(
     >>> entries = pd.DataFrame({"word": ["puppy"], "definition": ["a young dog"]})
     >>> results = reverse_dictionary("google/flan-t5-small", entries)  # doctest: +SKIP
     """
-    _check_count("n_candidates", n_candidates)
+    check_count("n_candidates", n_candidates)
     prompts = _prompts(prompt, entries, "word")
     words = read_texts(entries["word"], "word")
     require("behavior", "jiwer", "rouge_score")
@@ -106,15 +105,15 @@ def reverse_dictionary(
 
 
 def definition_modelling(
-    model: Any,
+    model: Model,
     entries: pd.DataFrame,
     *,
     prompt: str = 'Give the definition of the word "{word}".',
     max_new_tokens: int = 64,
-    embedding_model: Any = _EMBEDDING_MODEL,
+    embedding_model: Model | None = _EMBEDDING_MODEL,
     revision: str | None = None,
-    device: Any = "auto",
-    dtype: Any = "float32",
+    device: Device = "auto",
+    dtype: DType = "float32",
     batch_size: int | str = "auto",
     verbose: bool = False,
 ) -> pd.DataFrame:
@@ -163,15 +162,15 @@ def definition_modelling(
 
 
 def exemplification(
-    model: Any,
+    model: Model,
     entries: pd.DataFrame,
     *,
-    causal_model: Any,
+    causal_model: Model,
     prompt: str = 'Write a sentence with the word "{word}", which means: {definition}',
     max_new_tokens: int = 64,
     revision: str | None = None,
-    device: Any = "auto",
-    dtype: Any = "float32",
+    device: Device = "auto",
+    dtype: DType = "float32",
     batch_size: int | str = "auto",
     verbose: bool = False,
 ) -> pd.DataFrame:
@@ -228,21 +227,18 @@ def exemplification(
     )
 
 
-def _check_count(name: str, value: Any) -> None:
-    if not is_integer(value) or value < 1:
-        raise InputError(f"{name} must be a positive integer; got {value!r}.")
-
-
 def _prompts(prompt: str, entries: pd.DataFrame, reference: str) -> list[str]:
     check_table(entries, "entries", [reference])
     try:
         fields = [f for _, f, _, _ in Formatter().parse(prompt) if f is not None]
-    except (TypeError, ValueError):
+        prompt.format_map(dict.fromkeys(fields, ""))  # "{word:d}" fails here
+    except (LookupError, AttributeError, TypeError, ValueError):
         fields = []
     if not fields or not set(fields) <= set(entries.columns):
         raise InputError(
             f"prompt must name columns of entries in braces; got {prompt!r}, and the "
-            f"columns are {list(entries.columns)}."
+            f"columns are {list(entries.columns)}.",
+            parameter="prompt",
         )
     columns = {field: read_texts(entries[field], field) for field in fields}
     rows = pd.DataFrame(columns).to_dict("records")
@@ -259,7 +255,11 @@ def _references(entries: pd.DataFrame, column: str) -> list[str | None]:
 
 
 def _open(
-    model: Any, revision: str | None, device: Any, dtype: Any, batch_size: int | str
+    model: Model,
+    revision: str | None,
+    device: Device,
+    dtype: DType,
+    batch_size: int | str,
 ) -> Runtime:
     runtime = open_runtime(
         model, revision=revision, device=device, dtype=dtype, batch_size=batch_size
@@ -276,7 +276,7 @@ def _tokenize(runtime: Runtime, texts: Sequence[str | None], name: str) -> list[
 
 
 def _embedder(
-    model: Any, device: Any, references: Sequence[str | None], name: str
+    model: Model | None, device: Device, references: Sequence[str | None], name: str
 ) -> HFActivationExtractor | None:
     if model is None:
         return None
@@ -300,7 +300,7 @@ def _generate(
 ) -> list[list[str]]:
     from ..hf._language import generate
 
-    _check_count("max_new_tokens", n_tokens)
+    check_count("max_new_tokens", n_tokens)
     tokens = tokenize(runtime.checkpoint, prompts, name="the prompts")
     return generate(
         runtime, tokens, n_beams=n_beams, max_new_tokens=n_tokens, verbose=verbose

@@ -1,13 +1,13 @@
 """An n-gram baseline for sentence scores."""
 
 import unicodedata
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks import check_flag, is_integer
-from ..exceptions import InputError
+from .._checks import check_count, check_flag
 from ..hf._estimator import TextEstimator
 from ..hf._inputs import read_texts
 from ..hf._install import require
@@ -49,7 +49,7 @@ class NGramScorer(SurprisalMixin, TextEstimator):
         self.order = order
         self.lowercase = lowercase
 
-    def fit(self, texts: Any, y: Any = None) -> Self:
+    def fit(self, texts: ArrayLike, y: object = None) -> Self:
         """Count the n-grams of a corpus.
 
         Parameters
@@ -64,8 +64,7 @@ class NGramScorer(SurprisalMixin, TextEstimator):
         self : NGramScorer
             The fitted scorer.
         """
-        if not is_integer(self.order) or self.order < 1:
-            raise InputError(f"order must be a positive integer; got {self.order!r}.")
+        check_count("order", self.order)
         check_flag("lowercase", self.lowercase)
         require("behavior", "nltk")
         from nltk.lm import WittenBellInterpolated

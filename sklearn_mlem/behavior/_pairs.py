@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from .._checks import check_option
-from ..exceptions import InputError
+from .._checks import check_fraction, check_option
 from ..hf._inputs import RowError, read_texts
 from ._tables import check_table, summarise
 
@@ -33,7 +30,7 @@ def rows_of(pairs: pd.DataFrame) -> Iterator[None]:
     except RowError as error:
         index, _, problem = error.args
         column, row = divmod(index, len(pairs))
-        raise RowError(row, _SENTENCES[column], problem) from None
+        raise RowError(row, _SENTENCES[column], problem, "pairs") from None
 
 
 def with_scores(pairs: pd.DataFrame, good: np.ndarray, bad: np.ndarray) -> pd.DataFrame:
@@ -43,7 +40,7 @@ def with_scores(pairs: pd.DataFrame, good: np.ndarray, bad: np.ndarray) -> pd.Da
     return pairs.assign(logp_good=good, logp_bad=bad, correct=correct)
 
 
-def score_pairs(scorer: Any, pairs: pd.DataFrame) -> pd.DataFrame:
+def score_pairs(scorer: object, pairs: pd.DataFrame) -> pd.DataFrame:
     """Score both sentences of each minimal pair, as in BLiMP (Warstadt et al. 2020).
 
     Parameters
@@ -121,8 +118,7 @@ def pair_accuracy(
     """
     check_table(scored, "scored", ["logp_good", "logp_bad"])
     check_option("ties", ties, ("wrong", "half"))
-    if not isinstance(confidence, Real) or not 0 < float(confidence) < 1:
-        raise InputError(f"confidence must be between 0 and 1; got {confidence!r}.")
+    check_fraction("confidence", confidence)
 
     def summary(group: pd.DataFrame) -> dict:
         margins = (group["logp_good"] - group["logp_bad"]).dropna()

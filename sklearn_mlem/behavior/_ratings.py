@@ -65,7 +65,8 @@ def rating_summary(
             row = faulty.argmax()
             raise InputError(
                 f"Row {row} of ratings has {ratings[column].tolist()[row]!r} in "
-                f"{column!r}. Give it {wanted}."
+                f"{column!r}. Give it {wanted}.",
+                parameter="ratings",
             )
 
     def summary(group: pd.DataFrame) -> dict:
@@ -74,7 +75,8 @@ def rating_summary(
             who, what = group.loc[repeated, [rater, item]].to_numpy().tolist()[0]
             raise InputError(
                 f"Rater {who!r} rated item {what!r} more than once. Keep one rating, "
-                "or pass the column that tells them apart as by."
+                "or pass the column that tells them apart as by.",
+                parameter="by",
             )
         return {
             "mean": group[rating].mean(),

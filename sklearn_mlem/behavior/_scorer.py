@@ -1,10 +1,10 @@
 """Sentence probabilities under a Hugging Face language model."""
 
 from itertools import compress
-from typing import Any, Self
+from typing import Self
 
 from .._checks import check_option
-from ..hf._estimator import ModelEstimator, Runtime
+from ..hf._estimator import Device, DType, Model, ModelEstimator, Runtime
 from ..hf._tokens import tokenize
 from ._surprisal import ScoredText, SurprisalMixin
 
@@ -59,12 +59,12 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         method: str = "auto",
         *,
         revision: str | None = None,
-        device: Any = "auto",
-        dtype: Any = "float32",
+        device: Device = "auto",
+        dtype: DType = "float32",
         batch_size: int | str = "auto",
         trust_remote_code: bool = False,
         verbose: bool = False,
@@ -78,7 +78,7 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
         self.trust_remote_code = trust_remote_code
         self.verbose = verbose
 
-    def fit(self, texts: Any = None, y: Any = None) -> Self:
+    def fit(self, texts: object = None, y: object = None) -> Self:
         """Check the settings, without loading any weights.
 
         Parameters

@@ -5,10 +5,11 @@ import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..hf._inputs import Span, letter, read_texts
 
@@ -35,7 +36,7 @@ class SurprisalMixin(ABC):
     def _score_tokens(self, texts: list[str], spans: bool) -> list[ScoredText]:
         """Score every token of each text. Their spans may be left out if unasked."""
 
-    def score_samples(self, texts: Any) -> np.ndarray:
+    def score_samples(self, texts: ArrayLike) -> np.ndarray:
         """Return each text's summed log-probability.
 
         Parameters
@@ -51,7 +52,7 @@ class SurprisalMixin(ABC):
         scored = self._score_tokens(read_texts(texts), spans=False)
         return np.array([math.fsum(text.logp) for text in scored])
 
-    def token_surprisals(self, texts: Any) -> pd.DataFrame:
+    def token_surprisals(self, texts: ArrayLike) -> pd.DataFrame:
         """Return the surprisal of each token: minus its log-probability, in nats.
 
         Parameters
@@ -77,7 +78,7 @@ class SurprisalMixin(ABC):
             columns=["row", "text", "position", "token", "start", "end", "surprisal"],
         )
 
-    def word_surprisals(self, texts: Any) -> pd.DataFrame:
+    def word_surprisals(self, texts: ArrayLike) -> pd.DataFrame:
         """Return the surprisal of each word: the sum over its tokens, in nats.
 
         Punctuation has rows of its own, and the rows are the same for every scorer.

@@ -1,14 +1,13 @@
 """Checking a user's table, and summarising it by group."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pandas as pd
 
 from ..exceptions import InputError
 
 
-def check_table(table: Any, name: str, columns: Sequence[str]) -> None:
+def check_table(table: object, name: str, columns: Sequence[str]) -> None:
     """Refuse anything but a DataFrame with some rows and these columns."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(
@@ -18,10 +17,11 @@ def check_table(table: Any, name: str, columns: Sequence[str]) -> None:
         if list(table.columns).count(column) != 1:
             raise InputError(
                 f"{name} must have one column named {column!r}; "
-                f"its columns are {list(table.columns)}."
+                f"its columns are {list(table.columns)}.",
+                parameter=name,
             )
     if table.empty:
-        raise InputError(f"{name} has no rows.")
+        raise InputError(f"{name} has no rows.", parameter=name)
 
 
 def summarise(

@@ -15,7 +15,6 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ VERSION = 1
 Entry = tuple[Stimulus, np.ndarray]
 
 
-def cache_folder(cache: Any) -> Path | None:
+def cache_folder(cache: object) -> Path | None:
     """Return the folder that the `cache` parameter stands for, if any."""
     if cache is None or isinstance(cache, bool | np.bool_):
         if not cache:
@@ -38,11 +37,12 @@ def cache_folder(cache: Any) -> Path | None:
         raise TypeError(f"cache must be True, False or a folder; got {cache!r}.")
     folder = Path(cache).expanduser().absolute()
     if any(path.is_file() for path in (folder, *folder.parents)):
-        raise InputError(f"cache must be a folder; {str(folder)!r} leads to a file.")
+        message = f"cache must be a folder; {str(folder)!r} leads to a file."
+        raise InputError(message, parameter="cache")
     return folder
 
 
-def _key(value: Any) -> str:
+def _key(value: object) -> str:
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 

@@ -78,9 +78,10 @@ class Checkpoint:
         for token in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id):
             if token is not None:
                 return token
-        raise InputError(
-            f"model {self.name!r} has no token that begins or ends a text, so its "
-            "first word cannot be scored. Set the tokenizer's bos_token."
+        raise model_error(
+            self.name,
+            "has no token that begins or ends a text, so its first word cannot be "
+            "scored. Set the tokenizer's bos_token.",
         )
 
     def require_head(self, head: str, purpose: str, name: str = "model") -> None:
@@ -92,27 +93,27 @@ class Checkpoint:
         if not fits:
             raise InputError(
                 f"{purpose} needs a {head} language model, such as {example!r}; "
-                f"{name} is {self.name!r}."
+                f"{name} is {self.name!r}.",
+                parameter=name,
             )
         expected = getattr(transformers, f"MODEL_FOR_{mapping}_MAPPING")
         expected = expected.get(type(self.config), object)
         if self.loaded is not None and not isinstance(self.loaded, expected):
             raise InputError(
                 f"{purpose} needs a language-model head, and {name} is a "
-                f"{type(self.loaded).__name__}. Load it as {expected.__name__}."
+                f"{type(self.loaded).__name__}. Load it as {expected.__name__}.",
+                parameter=name,
             )
 
     def require_offsets(self, purpose: str) -> None:
         """Refuse a tokenizer that cannot say where its tokens lie in the text."""
         if not self.tokenizer.is_fast:
-            raise InputError(
-                f"{purpose} needs character offsets, and the tokenizer of {self.name} "
-                "gives none. Use a model with a fast tokenizer."
-            )
+            problem = f"has no fast tokenizer. {purpose} needs its character offsets."
+            raise model_error(self.name, problem)
 
 
 def open_checkpoint(
-    model: Any, revision: str | None = None, trust_remote_code: bool = False
+    model: object, revision: str | None = None, trust_remote_code: bool = False
 ) -> Checkpoint:
     """Open a hub name, a folder, or a loaded (model, tokenizer)."""
     if revision is not None and not isinstance(revision, str):
@@ -146,10 +147,8 @@ def open_checkpoint(
 
 def _refuse_revision(revision: str | None) -> None:
     if revision is not None:
-        raise InputError(
-            f"revision={revision!r} applies to a model on the hub only. Leave it out "
-            "for a folder or a loaded model."
-        )
+        message = f"revision={revision!r} applies to a model on the hub only."
+        raise InputError(f"{message} Leave it out.", parameter="revision")
 
 
 @lru_cache(maxsize=64)
@@ -179,17 +178,15 @@ def _commit(name: str, revision: str | None) -> str:
             )
     else:
         return Path(config).parent.name
-    raise InputError(f"model {name!r} {problem}")
+    raise model_error(name, problem)
 
 
 @lru_cache(maxsize=8)
 def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoint:
     if commit is None and not Path(name, "config.json").is_file():
-        raise InputError(
-            f"The folder {name!r} has no config.json. Give one that was written by "
-            "save_pretrained, for both the model and its tokenizer."
-        )
-    options: dict[str, Any] = {"revision": commit, "trust_remote_code": trust}
+        problem = "has no config.json. Give a folder written by save_pretrained."
+        raise model_error(name, problem)
+    options = {"revision": commit, "trust_remote_code": trust}
     with loading(name):
         config = transformers.AutoConfig.from_pretrained(name, **options)
     if not hasattr(config.get_text_config(), "vocab_size"):
@@ -202,19 +199,19 @@ def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoin
         # Without its files, transformers makes up a tokenizer that knows no words.
         len(tokenizer) <= len(tokenizer.all_special_ids) + 1
     ):
-        raise InputError(
-            f"model {name!r} has no tokenizer. Give a text model, or save the "
-            "tokenizer beside it with save_pretrained."
-        )
+        problem = "has no tokenizer. Give a text model, or save its tokenizer with it."
+        raise model_error(name, problem)
     return Checkpoint(name, config, tokenizer, commit, trust)
 
 
-def not_a_text_model(name: str) -> ValueError:
+def model_error(name: str, problem: str) -> InputError:
+    """The error for a model that cannot be used."""
+    return InputError(f"model {name!r} {problem}", parameter="model")
+
+
+def not_a_text_model(name: str) -> InputError:
     """The error for a model of images or sound."""
-    return ValueError(
-        f"model {name!r} does not read text. Compute its activations with "
-        "transformers, and pass them as the responses."
-    )
+    return model_error(name, "does not read text. Pass its activations as responses.")
 
 
 @contextmanager
@@ -233,8 +230,9 @@ def loading(name: str) -> Iterator[None]:
     except Exception as error:
         reason = re.split(r"\n|(?<=\.) ", str(error).strip())[0]
         if "trust_remote_code" in str(error):
-            reason = "it comes with code. To run that, pass trust_remote_code=True."
-        raise InputError(f"model {name!r} cannot be loaded: {reason}") from error
+            message = f"model {name!r} comes with code: pass trust_remote_code=True."
+            raise InputError(message, parameter="trust_remote_code") from error
+        raise model_error(name, f"cannot be loaded: {reason}") from error
     finally:
         set_hook(hook)
         transformers.logging.set_verbosity(verbosity)

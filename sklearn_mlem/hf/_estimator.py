@@ -1,40 +1,47 @@
 """What the estimators around a Hugging Face model have in common."""
 
 import copy
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+import os
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from .._checks import check_flag
+from .._checks import check_count, check_flag
 from ._install import require
-from ._tokens import check_batch_size
 
 if TYPE_CHECKING:
+    import torch
+
     from ._checkpoint import Checkpoint
+
+Model: TypeAlias = str | os.PathLike[str] | tuple[object, object]
+Device: TypeAlias = "str | torch.device"
+DType: TypeAlias = "str | torch.dtype"
 
 
 class Runtime(NamedTuple):
     """A model, and how it is to be run."""
 
     checkpoint: "Checkpoint"
-    device: Any
-    dtype: Any
+    device: "torch.device"
+    dtype: "torch.dtype"
     batch_size: int | str
 
 
 def open_runtime(
-    model: Any,
+    model: Model,
     *,
     revision: str | None = None,
-    device: Any = "auto",
-    dtype: Any = "float32",
+    device: Device = "auto",
+    dtype: DType = "float32",
     batch_size: int | str = "auto",
     trust_remote_code: bool = False,
 ) -> Runtime:
     """Check the settings and find the model, without loading its weights."""
-    check_batch_size(batch_size)
+    if batch_size != "auto":
+        check_count("batch_size", batch_size)
     check_flag("trust_remote_code", trust_remote_code)
     require("hf", "torch", "transformers")
     from ._checkpoint import open_checkpoint
@@ -61,10 +68,10 @@ class TextEstimator(BaseEstimator):
 class ModelEstimator(TextEstimator):
     """Base of the estimators that read texts with a model and learn nothing."""
 
-    model: Any
+    model: Model
     revision: str | None
-    device: Any
-    dtype: Any
+    device: Device
+    dtype: DType
     batch_size: int | str
     trust_remote_code: bool
 

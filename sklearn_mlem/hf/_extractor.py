@@ -1,11 +1,13 @@
 """The transformer from texts to activations."""
 
+import os
 from collections.abc import Generator, Iterator, Sequence, Sized
 from contextlib import closing
 from functools import cache, partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
@@ -14,7 +16,7 @@ from tqdm import tqdm
 from .._checks import check_flag, is_integer
 from ..exceptions import InputError
 from ._cache import ActivationCache, Entry, cache_folder
-from ._estimator import ModelEstimator, Runtime
+from ._estimator import Device, DType, Model, ModelEstimator, Runtime
 from ._inputs import read_stimuli
 from ._pooling import Stimulus, locate, resolve_pooling
 
@@ -92,18 +94,18 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
 
     def __init__(
         self,
-        model: Any = "google-bert/bert-base-uncased",
+        model: Model = "google-bert/bert-base-uncased",
         *,
         layer: int = -1,
         pooling: str = "auto",
         revision: str | None = None,
-        device: Any = "auto",
-        dtype: Any = "float32",
+        device: Device = "auto",
+        dtype: DType = "float32",
         batch_size: int | str = "auto",
         truncate: bool = False,
         untrained: bool = False,
         random_state: int = 0,
-        cache: Any = False,
+        cache: bool | str | os.PathLike[str] = False,
         trust_remote_code: bool = False,
         verbose: bool = False,
     ):
@@ -121,7 +123,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         self.trust_remote_code = trust_remote_code
         self.verbose = verbose
 
-    def fit(self, texts: Any, y: Any = None) -> Self:
+    def fit(self, texts: ArrayLike, y: object = None) -> Self:
         """Check the settings and the texts, without loading any weights.
 
         Parameters
@@ -146,7 +148,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         self.cache_folder_ = cache_folder(self.cache)
         return self
 
-    def transform(self, texts: Any, /) -> np.ndarray:
+    def transform(self, texts: ArrayLike, /) -> np.ndarray:
         """Return the activations at `layer`.
 
         Parameters
@@ -164,7 +166,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         return self.transform_layers(texts, [self.layer])[:, 0]
 
     def transform_layers(
-        self, texts: Any, layers: Sequence[int] | None = None
+        self, texts: ArrayLike, layers: Sequence[int] | None = None
     ) -> np.ndarray:
         """Return the activations at every layer, from one forward pass.
 
@@ -185,7 +187,8 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         if layers is None:
             layers = range(runtime.checkpoint.n_layers + 1)
         if not isinstance(layers, Sized) or len(layers) == 0:
-            raise InputError(f"layers must be a list of layers; got {layers!r}.")
+            message = f"layers must be a list of layers; got {layers!r}."
+            raise InputError(message, parameter="layers")
         layers = [_check_layer(layer, runtime) for layer in layers]
         rows: dict[Stimulus, list[int]] = {}
         for row, stimulus in enumerate(stimuli):
@@ -200,7 +203,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
                 bar.update(len(rows[stimulus]))
         return responses
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Return the names of the units.
 
         Parameters
@@ -216,7 +219,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         n_units = self._runtime().checkpoint.n_units
         return np.array([f"unit{i}" for i in range(n_units)], dtype=object)
 
-    def _prepare(self, rows: Any) -> tuple[Runtime, str, list[Stimulus]]:
+    def _prepare(self, rows: ArrayLike) -> tuple[Runtime, str, list[Stimulus]]:
         texts, spans = read_stimuli(rows)
         check_flag("truncate", self.truncate)
         check_flag("untrained", self.untrained)
@@ -224,7 +227,8 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         if self.untrained and not (is_integer(seed) and 0 <= seed < 2**63):
             raise InputError(
                 "random_state must be a non-negative integer, so that every clone "
-                f"draws the same untrained weights; got {seed!r}."
+                f"draws the same untrained weights; got {seed!r}.",
+                parameter="random_state",
             )
         runtime = self._runtime()
         pooling = resolve_pooling(self.pooling, runtime.checkpoint, spans is not None)
@@ -263,12 +267,13 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         return tags
 
 
-def _check_layer(layer: Any, runtime: Runtime) -> int:
+def _check_layer(layer: object, runtime: Runtime) -> int:
     """Return the layer as an index from 0."""
     last = runtime.checkpoint.n_layers
     if not is_integer(layer) or not -last - 1 <= layer <= last:
         raise InputError(
             f"layer must be an integer from 0 (the embeddings) to {last} for "
-            f"{runtime.checkpoint.name}, or negative to count back; got {layer!r}."
+            f"{runtime.checkpoint.name}, or negative to count back; got {layer!r}.",
+            parameter="layer",
         )
     return int(layer) % (last + 1)

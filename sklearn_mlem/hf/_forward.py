@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from ..exceptions import InputError
-from ._checkpoint import Checkpoint
+from ._checkpoint import Checkpoint, model_error
 from ._network import check_finite, pad
 from ._pooling import Stimulus
 from ._tokens import Tokens, batches
@@ -29,7 +28,7 @@ class _DeepEnough(Exception):
 
 
 def activations(
-    network: Any,
+    network: torch.nn.Module,
     checkpoint: Checkpoint,
     stimuli: Sequence[Stimulus],
     layers: Sequence[int],
@@ -61,9 +60,9 @@ def activations(
 
 @torch.no_grad()
 def _run(
-    network: Any,
+    network: torch.nn.Module,
     checkpoint: Checkpoint,
-    inputs: dict[str, Any],
+    inputs: dict,
     ranges: torch.Tensor,
     layers: Sequence[int],
 ) -> torch.Tensor:
@@ -73,11 +72,12 @@ def _run(
         if states.shape[-1] != checkpoint.n_units:
             raise InputError(
                 f"Layer {layer} of {checkpoint.name} has {states.shape[-1]} units and "
-                f"the model {checkpoint.n_units}. Ask for another, with cache=False."
+                f"the model {checkpoint.n_units}. Ask for another, with cache=False.",
+                parameter="layer",
             )
         pooled[layer] = _mean_over(states, ranges)
 
-    def before_block(layer: int, block: Any, args: tuple, kwargs: dict) -> None:
+    def before_block(layer: int, block: object, args: tuple, kwargs: dict) -> None:
         keep(layer, args[0] if args else kwargs["hidden_states"])
         if layer == max(layers):
             raise _DeepEnough
@@ -89,10 +89,8 @@ def _run(
     if blocks is None:
         states = network(**inputs, output_hidden_states=True).hidden_states
         if len(states) != checkpoint.n_layers + 1:
-            raise InputError(
-                f"model {checkpoint.name!r} gives {len(states)} hidden states for "
-                f"{checkpoint.n_layers} layers. Use a model with one for each."
-            )
+            problem = f"gives {len(states)} states for {checkpoint.n_layers} layers."
+            raise model_error(checkpoint.name, f"{problem} Use one with one for each.")
         for layer in layers:
             keep(layer, states[layer])
     else:
@@ -109,7 +107,9 @@ def _run(
     return torch.stack([pooled[layer].cpu() for layer in layers], dim=1)
 
 
-def _blocks(network: Any, checkpoint: Checkpoint) -> torch.nn.ModuleList | None:
+def _blocks(
+    network: torch.nn.Module, checkpoint: Checkpoint
+) -> torch.nn.ModuleList | None:
     if checkpoint.config.model_type in STOPS_EARLY:
         for module in network.modules():
             if isinstance(module, torch.nn.ModuleList):

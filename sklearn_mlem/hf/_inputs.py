@@ -6,7 +6,6 @@ from collections.abc import Mapping, Set, Sized
 from functools import cache
 from numbers import Real
 from reprlib import repr as brief
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,9 @@ _FORMS = "a text, (text, word), (text, word, occurrence) or (text, start, end)"
 class RowError(InputError):
     """A fault in one row, as (row, name, problem), for a caller to renumber."""
 
+    def __init__(self, row: int, name: str, problem: str, remedy: str | None = None):
+        super().__init__(row, name, problem, parameter=remedy or name)
+
     def __str__(self) -> str:
         return "Row {} of {} {}".format(*self.args)
 
@@ -32,24 +34,26 @@ def letter() -> str:
     return rf"[\w{''.join(marks)}]"
 
 
-def read_texts(texts: Any, name: str = "texts") -> list[str]:
+def read_texts(texts: object, name: str = "texts") -> list[str]:
     """Return a list, array, Series or one-column table of texts as a list."""
     rows = _rows(texts, name)
     if len(rows[0]) != 1:
         raise InputError(
             f"{name} must hold one text a row; got {len(rows[0])} columns. "
-            "Pass the column of texts alone."
+            "Pass the column of texts alone.",
+            parameter=name,
         )
     return [_text(row[0], i, name) for i, row in enumerate(rows)]
 
 
-def read_stimuli(stimuli: Any) -> tuple[list[str], list[Span] | None]:
+def read_stimuli(stimuli: object) -> tuple[list[str], list[Span] | None]:
     """Return the texts, and each one's character span if the rows choose any."""
     rows = _rows(stimuli, "texts")
     if len(rows[0]) not in (1, 2, 3):
         raise InputError(
             f"Each row of texts must be {_FORMS}; got {len(rows[0])} columns. "
-            "Pass only the columns that say what to extract."
+            "Pass only the columns that say what to extract.",
+            parameter="texts",
         )
     texts = [_text(row[0], i, "texts") for i, row in enumerate(rows)]
     if len(rows[0]) == 1:
@@ -57,7 +61,7 @@ def read_stimuli(stimuli: Any) -> tuple[list[str], list[Span] | None]:
     return texts, [_span(texts[i], row[1:], i) for i, row in enumerate(rows)]
 
 
-def _rows(table: Any, name: str) -> list[tuple]:
+def _rows(table: object, name: str) -> list[tuple]:
     if isinstance(table, str | bytes):
         raise TypeError(
             f"{name} must be a list of texts; got the single string {brief(table)}. "
@@ -69,7 +73,7 @@ def _rows(table: Any, name: str) -> list[tuple]:
             f"got {type(table).__name__}."
         )
     if len(table) == 0:
-        raise InputError(f"{name} is empty. Pass at least one text.")
+        raise InputError(f"{name} is empty. Pass at least one text.", parameter=name)
     items = table if isinstance(table, list | tuple) else np.asarray(table, object)
     rows = [
         tuple(item) if isinstance(item, list | tuple | np.ndarray) else (item,)
@@ -77,25 +81,21 @@ def _rows(table: Any, name: str) -> list[tuple]:
     ]
     for i, row in enumerate(rows):
         if len(row) != len(rows[0]):
-            raise InputError(
-                f"Row {i} of {name} has {len(row)} fields, and row 0 has "
-                f"{len(rows[0])}. Give every row the same form."
-            )
+            problem = f"has {len(row)} fields, and row 0 has {len(rows[0])}."
+            raise RowError(i, name, f"{problem} Give every row the same form.")
     return rows
 
 
-def _text(text: Any, row: int, name: str) -> str:
+def _text(text: object, row: int, name: str) -> str:
     if not isinstance(text, str):
-        raise InputError(
-            f"Row {row} of {name} is {brief(text)}, not a text. "
-            "Remove the row or give it a string."
-        )
+        problem = f"is {brief(text)}, not a text. Remove the row or give it a string."
+        raise RowError(row, name, problem)
     if not text.strip():
-        raise InputError(f"Row {row} of {name} is empty. Remove it or fill it in.")
+        raise RowError(row, name, "is empty. Remove it or fill it in.")
     return str(text)
 
 
-def _is_whole(value: Any) -> bool:
+def _is_whole(value: object) -> bool:
     # A table with a gap in a column of integers holds them as floats.
     return (
         isinstance(value, Real)
@@ -109,16 +109,13 @@ def _span(text: str, choice: tuple, row: int) -> Span:
     if isinstance(first, str) and first.strip() and all(map(_is_whole, rest)):
         return _find(text, first.strip(), int(rest[0]) if rest else None, row)
     if not rest or not all(map(_is_whole, choice)):
-        raise InputError(
-            f"Row {row} of texts must be {_FORMS}, with integers for the numbers; "
-            f"got {brief((text, *choice))}."
-        )
+        problem = f"must be {_FORMS}, with integers for the numbers"
+        raise RowError(row, "texts", f"{problem}; got {brief((text, *choice))}.")
     start, end = map(int, choice)
     if not 0 <= start < end <= len(text) or not text[start:end].strip():
-        raise InputError(
-            f"Row {row} of texts has the span ({start}, {end}), which is blank or "
-            f"outside its text. Choose 0 <= start < end <= {len(text)}."
-        )
+        problem = f"has the span ({start}, {end}), which is blank or outside its text."
+        remedy = f"Choose 0 <= start < end <= {len(text)}."
+        raise RowError(row, "texts", f"{problem} {remedy}")
     # A space at the edge would bring in the next word's token, which starts with it.
     part = text[start:end]
     return end - len(part.lstrip()), start + len(part.rstrip())
@@ -135,16 +132,16 @@ def _find(text: str, word: str, occurrence: int | None, row: int) -> Span:
     if not spans:
         raise InputError(
             f"{where} is not a whole word of {brief(text)}. Match its case and "
-            "accents, or give (text, start, end)."
+            "accents, or give (text, start, end).",
+            parameter="texts",
         )
     if occurrence is None and len(spans) > 1:
         raise InputError(
             f"{where} occurs {len(spans)} times, at {brief(spans)}. Choose one with "
-            "(text, word, occurrence), counting from 0, or with (text, start, end)."
+            "(text, word, occurrence), counting from 0, or with (text, start, end).",
+            parameter="texts",
         )
     if not -len(spans) <= (occurrence or 0) < len(spans):
-        raise InputError(
-            f"{where} has no occurrence {occurrence}. "
-            f"Choose from 0 to {len(spans) - 1}."
-        )
+        problem = f"has no occurrence {occurrence}. Choose from 0 to {len(spans) - 1}."
+        raise InputError(f"{where} {problem}", parameter="texts")
     return spans[occurrence or 0]

@@ -91,7 +91,7 @@ def answer(
 
 @torch.no_grad()
 def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
-    inputs: dict[str, Any] = pad(
+    inputs: dict = pad(
         [query.tokens for query in queries], runtime.checkpoint, runtime.device
     )
     if runtime.checkpoint.family == "decoder":
@@ -103,7 +103,7 @@ def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
     targets = [target for query in queries for target in query.targets]
     narrowed = False
 
-    def narrow(projection: Any, args: tuple) -> tuple:
+    def narrow(projection: object, args: tuple) -> tuple:
         """Let only the positions that are read be projected onto the vocabulary."""
         nonlocal narrowed
         narrowed = True

@@ -5,7 +5,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ import transformers
 
 from .._checks import check_option
 from ..exceptions import InputError
-from ._checkpoint import Checkpoint, loading, not_a_text_model
+from ._checkpoint import Checkpoint, loading, model_error, not_a_text_model
 from ._tokens import Tokens
 
 _AUTO_CLASSES = {
@@ -28,14 +28,14 @@ _recent: dict[tuple, Any] = {}
 _recent_lock = threading.Lock()
 
 
-def resolve_dtype(dtype: Any) -> torch.dtype:
+def resolve_dtype(dtype: object) -> torch.dtype:
     """Return the torch type for its name."""
     name = str(dtype).removeprefix("torch.")
     check_option("dtype", name, ("float32", "bfloat16", "float16"))
     return getattr(torch, name)
 
 
-def resolve_device(device: Any, checkpoint: Checkpoint) -> torch.device:
+def resolve_device(device: str | torch.device, checkpoint: Checkpoint) -> torch.device:
     """Return the device to compute on, or say why it cannot be used."""
     if device == "auto":
         if checkpoint.loaded is not None:
@@ -49,7 +49,8 @@ def resolve_device(device: Any, checkpoint: Checkpoint) -> torch.device:
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         raise InputError(
             f"device={device!r} is not available here. Use 'auto' or 'cpu', or "
-            "'cuda' or 'mps' on a machine that has one."
+            "'cuda' or 'mps' on a machine that has one.",
+            parameter="device",
         ) from error
     return torch.device(device)
 
@@ -100,9 +101,10 @@ def _pretrained(checkpoint: Checkpoint, head: str, dtype: torch.dtype) -> Any:
     missing = sorted(k for k in report["missing_keys"] if not k.startswith(unused))
     if missing:
         kind = "complete checkpoint" if head == "none" else f"{head} language model"
-        raise InputError(
-            f"model {checkpoint.name!r} lacks {len(missing)} of the tensors needed, "
-            f"such as {missing[0]}, and they would be random. Give a {kind}."
+        raise model_error(
+            checkpoint.name,
+            f"lacks {len(missing)} of the tensors needed, such as {missing[0]}, and "
+            f"they would be random. Give a {kind}.",
         )
     return model
 
@@ -136,13 +138,13 @@ def _twin(model: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
     return copy.deepcopy(model, shared).eval()
 
 
-def _hooks(model: Any) -> Iterator[Any]:
-    for module in model.modules():
-        yield from module._forward_hooks.values()
-        yield from module._forward_pre_hooks.values()
+def _hooks(model: torch.nn.Module) -> Iterator[object]:
+    # torch has no public way to list them.
+    for module, kind in product(model.modules(), ("_forward", "_forward_pre")):
+        yield from getattr(module, f"{kind}_hooks").values()
 
 
-def _package(function: Any) -> str:
+def _package(function: object) -> str:
     return str(function.__module__).partition(".")[0]
 
 
@@ -159,7 +161,8 @@ def fingerprint(
         if any(_package(hook) != "transformers" for hook in _hooks(checkpoint.loaded)):
             raise InputError(
                 "The model has forward hooks, and the cache cannot know what they "
-                "change. Pass cache=False, or remove them."
+                "change. Pass cache=False, or remove them.",
+                parameter="cache",
             )
         # It may have been trained since the last call.
         weights = _digest(_trunk(checkpoint.loaded))
@@ -210,5 +213,6 @@ def check_finite(values: torch.Tensor, checkpoint: Checkpoint) -> None:
     if not values.isfinite().all():
         raise InputError(
             f"model {checkpoint.name!r} gave NaN or infinity. Use dtype='float32' or "
-            "'bfloat16' if this was float16; otherwise its weights are at fault."
+            "'bfloat16' if this was float16; otherwise its weights are at fault.",
+            parameter="dtype",
         )

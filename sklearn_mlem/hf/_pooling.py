@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._checks import check_option, warn
 from ..exceptions import InputError
-from ._inputs import Span
+from ._inputs import RowError, Span
 from ._tokens import Tokens, overlapping, tokenize
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ def resolve_pooling(pooling: str, checkpoint: "Checkpoint", words: bool) -> str:
         if pooling == "cls":
             raise InputError(
                 "pooling='cls' stands for a whole text, and these rows choose words. "
-                "Use 'mean', 'first' or 'last'."
+                "Use 'mean', 'first' or 'last'.",
+                parameter="pooling",
             )
         return "mean" if pooling == "auto" else pooling
     if pooling != "auto":
@@ -55,6 +56,7 @@ def locate(
         warn(
             f"pooling={pooling!r} takes the first token, which in a decoder such as "
             f"{checkpoint.name} sees none of the others. Use 'last' or 'mean'.",
+            parameter="pooling",
         )
     remedy = "Shorten it, or pass truncate=True."
     tokenized = tokenize(checkpoint, texts, truncate=truncate, remedy=remedy)
@@ -79,14 +81,10 @@ def locate(
 def _word_range(tokens: Tokens, span: Span, row: int, full: bool) -> tuple[int, int]:
     kept = [o for o, real in zip(tokens.offsets, tokens.in_text, strict=True) if real]
     if full and (span[0] < kept[0][0] or span[1] > kept[-1][1]):
-        raise InputError(
-            f"Row {row} of texts chooses characters {span}, which truncation cuts "
-            "off. Shorten the text around them."
-        )
+        problem = f"chooses characters {span}, which truncation cuts off."
+        raise RowError(row, "texts", f"{problem} Shorten the text around them.")
     positions = overlapping(tokens, span)
     if not positions:
-        raise InputError(
-            f"Row {row} of texts chooses characters {span}, which the tokenizer "
-            "drops. Choose others."
-        )
+        problem = f"chooses characters {span}, which the tokenizer drops."
+        raise RowError(row, "texts", f"{problem} Choose others.")
     return positions[0], positions[-1] + 1

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from reprlib import repr as brief
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._checks import is_integer
-from ..exceptions import InputError
 from ._inputs import RowError, Span
 
 if TYPE_CHECKING:
@@ -61,6 +59,7 @@ def tokenize(
                 name,
                 f"has {len(ids)} tokens, and the limit of {checkpoint.name} is "
                 f"{limit}. {remedy}",
+                "truncate" if "truncate" in remedy else None,
             )
         in_text = tuple(not added for added in encoded["special_tokens_mask"][row])
         if not any(in_text):
@@ -90,14 +89,6 @@ def overlapping(tokens: Tokens, span: Span) -> list[int]:
         for position, (start, end) in enumerate(tokens.offsets)
         if tokens.in_text[position] and start < span[1] and end > span[0]
     ]
-
-
-def check_batch_size(batch_size: int | str) -> None:
-    """Refuse a batch size that is neither "auto" nor a positive integer."""
-    if batch_size != "auto" and not (is_integer(batch_size) and int(batch_size) > 0):
-        raise InputError(
-            f"batch_size must be 'auto' or a positive integer; got {batch_size!r}."
-        )
 
 
 def batches(

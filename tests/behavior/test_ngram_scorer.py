@@ -48,7 +48,7 @@ def test_it_is_an_estimator():
         np.testing.assert_array_equal(same.score_samples(CORPUS), scores)
     with pytest.raises(NotFittedError):
         clone(scorer).score_samples(CORPUS)
-    with pytest.raises(ValueError, match="order must be a positive integer"):
+    with pytest.raises(ValueError, match="order must be an integer from 1"):
         NGramScorer(0).fit(CORPUS)
     with pytest.raises(TypeError, match="single string"):
         NGramScorer().fit("a b")

@@ -1,4 +1,4 @@
-"""The options of each command."""
+"""The options of each command. Nothing that is slow to import belongs here."""
 
 import csv
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import __version__
-from .._pairs.targets import TARGETS
-from ..datasets._readers.stimuli import MISSING_VALUES
 from ._console import PROGRAM
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
@@ -19,8 +17,11 @@ DATASETS = (
     "long_range_agreement",
     "mixed_sentences",
 )
+# The library's own, which would take seconds to import. A test keeps them equal.
+TARGETS = ("squared", "linear", "rank", "minmax")
+MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
 # The options that every estimator around a model takes under the same name.
-RUNTIME = ("device", "dtype", "trust_remote_code")
+RUNTIME = ("device", "dtype", "batch_size", "trust_remote_code")
 _FOR_MODELS = (*RUNTIME, "pooling", "truncate", "untrained")
 # Options that would be ignored beside the first.
 _EXCLUDES = {
@@ -107,6 +108,12 @@ def _jobs(text: str) -> int:
     if text != "-1" and not (text.isdecimal() and int(text)):
         raise ArgumentTypeError(f"must be a positive integer or -1, got {text!r}")
     return int(text)
+
+
+def _batch_size(text: str) -> int | str:
+    if text != "auto" and not (text.isdecimal() and int(text)):
+        raise ArgumentTypeError(f"must be a positive integer or auto, got {text!r}")
+    return text if text == "auto" else int(text)
 
 
 def _path(text: str) -> Path:
@@ -240,6 +247,13 @@ def _model(parser: ArgumentParser, repeated: str) -> Add:
         choices=("float32", "bfloat16", "float16"),
         default="float32",
         help="the model's precision (default: float32)",
+    )
+    add(
+        "--batch-size",
+        type=_batch_size,
+        default="auto",
+        metavar="N",
+        help="the most texts to run at once (default: auto)",
     )
     add("--trust-remote-code", **_FLAG, help="run code that comes with the model")
     return add

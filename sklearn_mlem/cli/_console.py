@@ -6,8 +6,6 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tqdm import tqdm
-
 from ..exceptions import InputError, InputWarning
 
 PROGRAM = "sklearn-mlem"
@@ -36,6 +34,8 @@ def explain(problem: BaseException, args: Namespace) -> str:
 
 def complain(message: str) -> None:
     """Write a line to standard error, clear of any progress bar."""
+    from tqdm import tqdm  # which --help need not wait for
+
     tqdm.write(f"{PROGRAM}: {message}", file=sys.stderr)
 
 

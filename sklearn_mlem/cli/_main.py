@@ -9,6 +9,7 @@ from importlib import import_module
 from ..exceptions import InputError
 from ._arguments import parse
 from ._console import complain, explain, plain_warnings
+from ._interrupts import interruptible
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,14 +34,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    args = parse(argv)
     try:
-        with plain_warnings(args) as warned:
-            # Imported only now, so that --help does not wait for matplotlib.
-            import_module(f"._{args.command}", __package__).run(args, warned)
+        return _run(parse(argv))
     except KeyboardInterrupt:
         complain("interrupted")
         return 130
+
+
+def _run(args: Namespace) -> int:
+    try:
+        with interruptible(), plain_warnings(args) as warned:
+            # Imported only now, so that --help waits for no numerical library.
+            import_module(f"._{args.command}", __package__).run(args, warned)
     except (ImportError, InputError, MemoryError, OSError) as error:
         if args.traceback:
             raise
@@ -50,8 +55,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _explain(error: Exception, args: Namespace) -> str:
-    if isinstance(error, MemoryError):
-        return f"Out of memory. Use fewer stimuli or --layers. {explain(error, args)}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: " * bool(error.filename) + f"{error.strerror}."
-    return explain(error, args)
+    message = explain(error, args)
+    if isinstance(error, MemoryError):
+        remedies = ["a smaller --batch-size"] * bool(args.model)
+        remedies += ["fewer --layers"] * ("layers" in args) + ["fewer stimuli"]
+        cause = f" ({message.rstrip('.')})" if message else ""
+        return f"Out of memory{cause}. Try {' or '.join(remedies)}."
+    return message

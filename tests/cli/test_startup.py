@@ -1,0 +1,43 @@
+"""The package imports its names lazily, so that the command starts at once."""
+
+import subprocess
+import sys
+from inspect import signature
+
+import pytest
+
+import sklearn_mlem
+from sklearn_mlem._pairs.targets import TARGETS
+from sklearn_mlem.cli import _arguments
+from sklearn_mlem.datasets import read_stimuli
+
+
+@pytest.mark.parametrize(("line", "status"), [("--help", 0), ("study --layrs 1", 2)])
+def test_the_parser_imports_no_numerical_library(line, status):
+    command = [sys.executable, "-X", "importtime", "-m", "sklearn_mlem", *line.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert done.returncode == status
+    assert imported & {"argparse", "numpy", "tqdm"} == {"argparse"}
+
+
+def test_the_parser_has_the_librarys_choices():
+    assert _arguments.TARGETS == TARGETS
+    default = signature(read_stimuli).parameters["missing_values"].default
+    assert default == _arguments.MISSING_VALUES
+
+
+def test_every_name_is_there():
+    namespace = {}
+    exec("from sklearn_mlem import *", namespace)
+    for name in sklearn_mlem.__all__:
+        assert namespace[name].__name__ == name
+        assert name in dir(sklearn_mlem)
+    assert not hasattr(sklearn_mlem, "MLEMClassifier")
+
+
+def test_a_module_needs_no_import_of_its_own(monkeypatch):
+    module = sys.modules["sklearn_mlem.datasets"]
+    monkeypatch.delitem(vars(sklearn_mlem), "datasets")
+    assert "datasets" in dir(sklearn_mlem)
+    assert sklearn_mlem.datasets is module

@@ -4,15 +4,15 @@ import hashlib
 import json
 import platform
 import re
-import signal
-import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from os import fsync
+from os.path import lexists
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from shutil import rmtree
+from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import Any, Protocol
 
 import pandas as pd
@@ -21,6 +21,7 @@ from .. import __version__
 from .._checks import warn
 from ..exceptions import InputError
 from ..plot._save import draw_off_screen, render
+from ._interrupts import uninterrupted
 from ._wording import listing
 
 FORMAT_VERSION = 1
@@ -111,9 +112,8 @@ class Results:
                         file.write(content)
                         file.flush()
                         fsync(file.fileno())
-                with _uninterrupted():
-                    for name in files:
-                        Path(staging, name).replace(self.folder / name)
+                with uninterrupted():
+                    _swap(Path(staging), self.folder, list(files))
         if stale := [path.name for path in self._earlier() if path.name not in files]:
             warn(f"{self.folder} still has {listing(stale)}, not from this run.")
 
@@ -155,14 +155,21 @@ def _writing(folder: Path) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ignore Ctrl-C, which here would leave the results of two runs mixed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield  # no other thread is interrupted
-        return
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
+def _swap(staging: Path, folder: Path, names: list[str]) -> None:
+    """Move all of these files from `staging` to `folder`, or else none."""
+    # Outside `staging`, so that they outlast a failure to put them back.
+    aside = Path(mkdtemp(prefix="earlier-results-", dir=folder))
+    moves = [(folder / n, aside / n) for n in names if lexists(folder / n)]
+    moves += [(staging / n, folder / n) for n in names]
+    for done, (source, target) in enumerate(moves):
+        try:
+            source.replace(target)
+        except OSError as error:
+            for origin, moved in reversed(moves[:done]):
+                moved.replace(origin)
+            aside.rmdir()
+            raise InputError(
+                f"Cannot replace {folder / source.name}: {error.strerror}. Close it if "
+                "it is open, or use another --out. The folder is as it was."
+            ) from error
+    rmtree(aside, ignore_errors=True)

@@ -1,7 +1,7 @@
 """The stimuli that the options ask for, and how each column was treated."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,8 +37,11 @@ def load_stimuli(args: Namespace) -> Bunch:
         )
         return Bunch(**data, name=str(args.file))
     name = args.dataset or DATASETS[0]
-    options["categorical"] = "all"
-    data = select_stimuli(_built_in(name), **options)
+    table = _built_in(name)
+    if args.categorical and args.categorical != ["all"]:
+        find_columns(args.categorical, table.columns, "--categorical")
+    options["categorical"] = "all"  # which every feature of a built-in set is
+    data = select_stimuli(table, **options)
     return Bunch(**data, name=name)
 
 
@@ -52,9 +55,9 @@ def _built_in(name: str) -> Table:
     return Table(Path(name), columns, list(range(1, len(data.sentences) + 1)), None)
 
 
-def find_columns(names: Sequence[str], table: pd.DataFrame, option: str) -> list[str]:
+def find_columns(names: Sequence[str], table: Iterable[str], option: str) -> list[str]:
     """The table's spelling of the columns that an option names."""
-    known = {name_key(column): column for column in table.columns}
+    known = {name_key(column): column for column in table}
     for name in names:
         if name_key(name) not in known:
             raise InputError(f"{option} has {name!r}, which is not in {list(table)}.")

@@ -43,6 +43,14 @@ def no_long_work(monkeypatch):
     monkeypatch.setattr(HFActivationExtractor, "transform_layers", fail)
 
 
+@pytest.fixture
+def ctrl_c():
+    # A shell starts a background job with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield partial(signal.raise_signal, signal.SIGINT)
+    signal.signal(signal.SIGINT, inherited)
+
+
 @pytest.mark.parametrize("command", ["", "profile", "study", "pairs"])
 def test_help(run, command):
     status, out, _ = run(f"{command} --help")
@@ -61,6 +69,8 @@ def test_help(run, command):
         ("profile --axis 2", "--axis needs --responses"),
         ("profile --cv 1", "--cv: must be from 2"),
         ("profile --n-jobs 0", "--n-jobs: must be a positive"),
+        ("pairs --batch-size 0", "--batch-size: must be a positive"),
+        (f"{OWN} --batch-size 4", "--batch-size does not apply with --responses"),
         ("profile --out=", "the path is empty"),
         ("profile --features ,", "expected a name"),
         ("profile --feature-group a,b", "expected NAME=COLUMN"),
@@ -96,6 +106,7 @@ def test_arguments_that_make_no_sense(run, line, message):
         ("profile stimuli.csv --distances y.npy", "has shape (60, 3, 12)"),
         ("profile constant.csv --responses y.npy", "No feature of constant.csv takes"),
         ("profile wide.csv --responses y.npy", "limit is 300 features"),
+        ("profile --categorical nonsense", "--categorical has 'nonsense'"),
         ("profile --model no/such/model", "neither a folder nor a name"),
     ],
 )
@@ -176,15 +187,12 @@ def test_a_failure_while_writing_leaves_earlier_results(
     assert contents() == before
 
 
-def test_ctrl_c_cannot_mix_two_runs(run, figures, responses, monkeypatch, request):
-    # A shell starts a background job with the signal ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(partial(signal.signal, signal.SIGINT, inherited))
+def test_ctrl_c_cannot_mix_two_runs(run, figures, responses, monkeypatch, ctrl_c):
     assert run(OWN).status == 0
     before = contents()
 
     def replace(source, target):
-        signal.raise_signal(signal.SIGINT)
+        ctrl_c()
         os.replace(source, target)
 
     monkeypatch.setattr(Path, "replace", replace)
@@ -226,6 +234,47 @@ def test_a_bug_is_not_taken_for_bad_input(run, responses, monkeypatch):
     with pytest.raises(ValueError, match="a bug"):
         run(OWN.replace("profile", "study"))
     assert not Path("mlem-results").exists()
+
+
+@pytest.mark.parametrize("name", ["profile.csv", "profile_settings.json"])
+@pytest.mark.parametrize("step", ["moving it aside", "moving the new one in"])
+def test_a_file_that_cannot_be_replaced_leaves_all_the_others(
+    run, figures, responses, monkeypatch, name, step
+):
+    assert run(OWN).status == 0
+    Path("mlem-results/profile.pdf").unlink()  # A file that is new must go again too.
+    before, held = contents(), Path("mlem-results", name)
+
+    def replace(source, target):
+        incoming = source.name == name and source.parent.name.startswith(".partial")
+        if source == held if step == "moving it aside" else incoming:
+            raise PermissionError(errno.EACCES, "In use by another process")
+        os.replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    assert_refused(run(f"{OWN} --layers 1"), f"Cannot replace {held}: In use by")
+    assert contents() == before
+
+
+def test_a_model_that_runs_out_of_memory(run, sentences, tiny_models, monkeypatch):
+    error = MemoryError("cuda cannot hold\n512 texts.")
+    monkeypatch.setattr(HFActivationExtractor, "transform_layers", raises(error))
+    assert_refused(
+        run("profile sentences.csv --model", tiny_models[0]),
+        "Out of memory (cuda cannot hold 512 texts). Try a smaller --batch-size or",
+    )
+
+
+def test_ctrl_c_that_a_library_turns_into_an_error(run, responses, monkeypatch, ctrl_c):
+    def broken_import(*args, **kwargs):
+        try:
+            ctrl_c()
+        except KeyboardInterrupt:
+            raise RuntimeError("initialization failed") from None
+
+    monkeypatch.setattr(_profile, "layer_profile", broken_import)
+    status, _, err = run(OWN)
+    assert (status, err) == (130, "sklearn-mlem: interrupted\n")
 
 
 def test_traceback_on_request():

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from language_models import BERT, save, tiny
+from language_models import BERT, batches_run, save, tiny
 from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
 from sklearn.preprocessing import StandardScaler
@@ -107,6 +107,7 @@ def test_built_in_sets_take_the_same_options(run, figures):
     y = np.random.default_rng(0).normal(size=(520, 1, 4))
     np.save("y.npy", y)
     line = "--dataset short-sentences --features verb_frequency,subject_gender"
+    line += " --categorical Subject_Gender"
     assert run(f"profile {line} --responses y.npy").status == 0
     assert_frame_equal(table(), layer_profile(features, y, random_state=0))
 
@@ -184,6 +185,12 @@ def test_the_cache_is_on_unless_refused(run, figures, sentences, tiny_models):
     assert any(Path("cache").iterdir())
     assert settings()["sources"][0]["model"].endswith("(untrained)")
     assert not np.allclose(table()["weight"], trained["weight"], atol=0)
+
+
+def test_batch_size_reaches_the_model(run, figures, sentences, tiny_models):
+    with batches_run() as batches:
+        run("profile sentences.csv --batch-size 3 --model", tiny_models[0])
+    assert max(map(len, batches)) == 3
 
 
 def test_repeated_sentences_warn_once_unless_grouped(

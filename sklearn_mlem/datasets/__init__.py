@@ -9,6 +9,7 @@ from ._builtin.synthetic import make_mlem
 from ._readers.arrays import read_distances, read_responses
 from ._readers.minimal_pairs import load_blimp, read_pairs
 from ._readers.stimuli import read_stimuli
+from ._readers.treebank import read_conllu
 
 __all__ = [
     "load_blimp",
@@ -19,6 +20,7 @@ __all__ = [
     "make_relative_clauses",
     "make_sentences",
     "make_short_sentences",
+    "read_conllu",
     "read_distances",
     "read_pairs",
     "read_responses",

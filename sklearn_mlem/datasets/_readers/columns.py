@@ -1,8 +1,9 @@
 """Decide whether a column of text holds numbers or levels, or say what is in doubt."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -34,19 +35,17 @@ def read_feature(
     `named` says that the user asked for this very column to be categorical, and so
     vouches for its levels. `decimal_comma` says that the file writes 4,5 for 4.5.
     """
-    cells = table.columns[column]
-    # Each distinct value with the index of its first cell.
-    first: dict[str, int] = {}
-    for index, cell in enumerate(cells):
-        if cell not in missing:
-            first.setdefault(cell, index)
+    cells = table.cells(column)
+    first = _first_cells(cells, missing)
     words = [cell for cell in first if not _NUMBER.fullmatch(cell)]
 
     levels: dict[str, object]
-    if first and not words and not (categorical and _has_codes(first)):
+    numeric = bool(first) and not words
+    if numeric and not categorical:
         numbers = _numbers(table, column, first, decimal_comma)
-        if not categorical:
-            return np.array([numbers.get(cell, np.nan) for cell in cells])
+        return np.array([numbers.get(cell, np.nan) for cell in cells])
+    if numeric and not _has_codes(first, table.delimiter, decimal_comma):
+        numbers = {cell: to_number(cell) for cell in first}
         whole = all(number.is_integer() for number in numbers.values())
         levels = {cell: int(x) if whole else x for cell, x in numbers.items()}
     elif all(cell.casefold() in ("true", "false") for cell in first):
@@ -62,45 +61,95 @@ def read_feature(
     )
 
 
-def uses_decimal_commas(table: Table) -> bool:
-    """Whether the file writes 4,5 for 4.5. Only semicolons make 4,500 proof of it."""
+def read_numbers(table: Table, column: str, decimal_comma: bool) -> np.ndarray:
+    """Return a column in which every cell must be a number."""
+    cells = table.texts(column)
+    first = _first_cells(cells)
+    for cell, index in first.items():
+        if not _NUMBER.fullmatch(cell):
+            place = table.locate(column, index)
+            raise InputError(f"{place}: {cell!r} is not a plain number. Correct it.")
+    numbers = _numbers(table, column, first, decimal_comma)
+    return np.array([numbers[cell] for cell in cells])
+
+
+def uses_decimal_commas(table: Table, columns: Iterable[str]) -> bool:
+    """Whether columns have 4,5 for 4.5. Only semicolons make 4,500 proof of it."""
     return any(
         table.delimiter == ";" or not _THOUSANDS.fullmatch(cell)
-        for cells in table.columns.values()
-        for cell in filter(_DECIMAL_COMMA.fullmatch, cells)
+        for column in columns
+        for cell in filter(_DECIMAL_COMMA.fullmatch, table.columns[column])
     )
 
 
-def _has_codes(cells: Collection[str]) -> bool:
+def _first_cells(cells: list[str], missing: Collection[str] = ()) -> dict[str, int]:
+    """Each distinct value with the index of its first cell."""
+    first: dict[str, int] = {}
+    for index, cell in enumerate(cells):
+        if cell not in missing:
+            first.setdefault(cell, index)
+    return first
+
+
+def _has_codes(
+    cells: Collection[str], delimiter: str | None, decimal_comma: bool
+) -> bool:
     """Whether a float would lose some label's identity: 007, 1.10 beside 1.1."""
-    stems = {cell.rstrip("0") for cell in cells if re.search(r"\.\d*[1-9]0+$", cell)}
-    return any(
-        re.match(r"0\d", cell) or (len(cell) > 15 and cell.isdecimal()) or cell in stems
-        for cell in cells
+    zeros = r"^\+|[.,]0+$" if delimiter == ";" else r"^\+|\.0+$"
+    spellings = {re.sub(zeros, "", cell) for cell in cells}
+    return (
+        len(set(map(to_number, cells))) < len(spellings)
+        or any(re.fullmatch(r"0\d.*|\d{16,}", cell) for cell in cells)
+        or doubt_about_marks(cells, delimiter, decimal_comma) is not None
     )
+
+
+def doubt_about_marks(
+    numbers: Collection[str], delimiter: str | None, decimal_comma: bool
+) -> tuple[str, str] | None:
+    """Return a number whose comma or point could mean two things, and the reason."""
+    commas = [cell for cell in numbers if "," in cell]
+    points = [cell for cell in numbers if "." in cell]
+    if commas and points:
+        return commas[0], (
+            f"has a comma, but {points[0]!r} has a point. Use one decimal mark, and "
+            "no thousands separator."
+        )
+    # Decimals are either all padded or never: 1.200 beside 35 is neither.
+    half_padded = len(points) < len(numbers) and any(c.endswith("0") for c in points)
+    foreign = points if decimal_comma else commas or (points if half_padded else [])
+    if foreign and all(map(_THOUSANDS.fullmatch, foreign)):
+        return foreign[0], (
+            "may have a decimal mark or a thousands separator. Save the numbers "
+            "without thousands separators, and with one decimal mark throughout the "
+            "file."
+        )
+    # Only semicolons show that a comma is the file's decimal mark.
+    seen: dict[float, str] = {}
+    for cell in commas if delimiter != ";" else ():
+        if (other := seen.setdefault(to_number(cell), cell)) != cell:
+            return cell, (
+                f"would be the same number as {other!r}. Spell them alike or, if they "
+                "are labels, name the column in categorical=."
+            )
+    return None
 
 
 def _numbers(
     table: Table, column: str, first: dict[str, int], decimal_comma: bool
 ) -> dict[str, float]:
-    commas = [cell for cell in first if "," in cell]
-    points = [cell for cell in first if "." in cell]
-    if commas and points:
+    if doubt := doubt_about_marks(first, table.delimiter, decimal_comma):
+        cell, reason = doubt
         raise InputError(
-            f"{table.locate(column, first[commas[0]])}: {commas[0]!r} has a comma, but "
-            f"{points[0]!r} in row {table.row_numbers[first[points[0]]]} has a point. "
-            "Use one decimal mark, and no thousands separator."
+            f"{table.locate(column, first[cell])}: {cell!r} {reason}",
+            parameter="categorical" if "categorical=" in reason else None,
         )
-    # Decimals are either all padded or never: 1.200 beside 35 is neither.
-    half_padded = len(points) < len(first) and any(c.endswith("0") for c in points)
-    foreign = points if decimal_comma else commas or (points if half_padded else [])
-    if foreign and all(map(_THOUSANDS.fullmatch, foreign)):
-        raise InputError(
-            f"{table.locate(column, first[foreign[0]])}: {foreign[0]!r} may have a "
-            "decimal mark or a thousands separator. Save the numbers without "
-            "thousands separators, and with one decimal mark throughout the file."
-        )
-    return {cell: float(_plain(cell)) for cell in first}
+    return {cell: to_number(cell) for cell in first}
+
+
+def to_number(cell: str) -> float:
+    """The value of a number with either decimal mark."""
+    return float(_plain(cell))
 
 
 def _plain(number: str) -> str:
@@ -129,21 +178,31 @@ def _level_key(cell: str) -> str | Decimal:
     return re.sub(r"(?<=\w)\.$", "", spelling_key(cell))
 
 
+def find_misspelling(
+    cells: Iterable[str], locate: Callable[[int], str], rows: Sequence[int]
+) -> str | None:
+    """Describe the first two levels that look like one, if there are any."""
+    seen: dict[str | Decimal, tuple[str, int]] = {}
+    for cell, index in _first_cells(list(cells), missing=[""]).items():
+        other, earlier = seen.setdefault(_level_key(cell), (cell, index))
+        if other != cell:
+            return (
+                f"{locate(index)}: {cell!r} differs from {other!r} in row "
+                f"{rows[earlier]} only in case, spacing, padding or a full stop."
+            )
+    return None
+
+
 def _check_spellings(
     table: Table, column: str, first: dict[str, int], named: bool
 ) -> None:
-    seen: dict[str | Decimal, str] = {}
-    for cell, index in first.items():
-        if (other := seen.setdefault(_level_key(cell), cell)) == cell:
-            continue
-        problem = (
-            f"{table.locate(column, index)}: {cell!r} differs from {other!r} in row "
-            f"{table.row_numbers[first[other]]} only in case, spacing, padding or a "
-            "full stop."
+    cells = (cell if cell in first else "" for cell in table.columns[column])
+    problem = find_misspelling(cells, partial(table.locate, column), table.row_numbers)
+    if problem and not named:
+        raise InputError(
+            f"{problem} Spell them alike or, if they are two levels, name the column "
+            "in categorical=.",
+            parameter="categorical",
         )
-        if not named:
-            remedy = "if they are two levels, name the column in categorical=."
-            message = f"{problem} Spell them alike or, {remedy}"
-            raise InputError(message, parameter="categorical")
+    if problem:
         warn(f"{problem} They count as two levels.")
-        return

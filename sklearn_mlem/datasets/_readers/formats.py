@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,14 +19,19 @@ from ...exceptions import InputError
 
 _DELIMITERS = "\t;,|"
 _ROWS_TO_SNIFF = 200
+_ALL_ZERO = "is stored as 0, like all in its column, so it seems never computed"
 _INVISIBLE = "\u200b\u2060\ufeff"
 
 
 class Row(NamedTuple):
-    """A row that is not empty, with the number that an editor shows beside it."""
+    """A row, with the number that an editor shows beside it."""
 
     number: int
     cells: list[str]
+
+
+class Unreadable(str):
+    """Stands for a cell with what is wrong with it, in case its column is used."""
 
 
 def _strip(text: str) -> str:
@@ -34,6 +40,8 @@ def _strip(text: str) -> str:
 
 def clean_cell(value: object) -> str:
     """A value as text, without the spaces around it."""
+    if isinstance(value, Unreadable):
+        return value
     # macOS may store an accent apart from its letter, which tokenizers would see.
     return "" if value is None else unicodedata.normalize("NFC", _strip(str(value)))
 
@@ -43,7 +51,8 @@ def _rows(numbered: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:
     return [row for row in rows if any(row.cells)]
 
 
-def _decode(path: Path, encoding: str) -> str:
+def decode(path: Path, encoding: str) -> str:
+    """The text of a file, with plain line endings."""
     remedy = (
         "Give the file's encoding with encoding=: Excel on Windows writes "
         "'cp1252', and 'utf-16' for Unicode text."
@@ -60,46 +69,78 @@ def _decode(path: Path, encoding: str) -> str:
             f"delete it. If not, the file is not {encoding!r} text. {remedy}",
             parameter="encoding",
         )
-    return text.removeprefix("\ufeff")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_delimited(path: Path, encoding: str) -> tuple[list[Row], str]:
-    """Return the rows and their delimiter."""
-    text = _decode(path, encoding)
-    if hint := re.match(r'"?sep=([^\r\n"])"?', text):  # Excel's own first line
+    """Return the rows, empty ones included, and their delimiter."""
+    text = decode(path, encoding)
+    if hint := re.match(r'"?sep=([^\n"])"?', text):  # Excel's own first line
         text, delimiter = text[hint.end() :], hint[1]
     else:
         # On a tie, a comma within cells is likelier than a tab or a semicolon.
-        fits = {delimiter: _fit(text, delimiter) for delimiter in _DELIMITERS}
+        fits = {mark: _fit(_split(text, mark)) for mark in _DELIMITERS}
+        if path.suffix.lower() in (".tsv", ".tab"):
+            fits["\t"] = max(fits["\t"], _fit(_split(text, "\t", quotes=False)))
         delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
 
     # Only strict parsing finds stray quotes, which swallow rows or lose characters.
     # It also refuses harmless spaces after a closing quote, so it runs without them.
-    unpadded = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|\Z)', '"', text)
+    unpadded = re.sub(rf'" +(?=[{re.escape(delimiter)}\n]|\Z)', '"', text)
+    quotes = delimiter != "\t" or not _has_bare_quotes(unpadded)
     n_sound = 0
     try:
-        for _ in _split(unpadded, delimiter, strict=True):
+        for _ in _split(unpadded, delimiter, quotes=quotes, strict=True):
             n_sound += 1
     except csv.Error as error:
-        raise InputError(
-            f"{path}, row {n_sound + 1}: a cell's quotes do not pair up ({error}). "
-            "Enclose such a cell in quotes, and double the quotes inside it."
-        ) from None
-    return _rows(enumerate(_split(text, delimiter), start=1)), delimiter
+        problem = (
+            f"a cell's quotes do not pair up ({error}). Enclose such a cell in "
+            "quotes, and double the quotes inside it."
+        )
+        if "field limit" in str(error):
+            limit = csv.field_size_limit()
+            problem = f"a cell is longer than the limit of {limit:,} characters."
+            if max(map(len, text.split("\n"))) <= limit:
+                problem += " It runs over many lines: was its quote left open?"
+        raise InputError(f"{path}, row {n_sound + 1}: {problem}") from None
+    rows = enumerate(_split(text, delimiter, quotes=quotes), start=1)
+    return [Row(n, list(map(clean_cell, cells))) for n, cells in rows], delimiter
 
 
-def _split(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
-    lines = io.StringIO(text, newline=None)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _split(
+    text: str, delimiter: str, *, quotes: bool = True, strict: bool = False
+) -> Iterator[list[str]]:
+    return csv.reader(
+        io.StringIO(text),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
 
 
-def _fit(text: str, delimiter: str) -> int:
-    """Count the rows that have the commonest width, unless that width is one cell."""
-    rows = (row for row in _split(text, delimiter) if any(map(_strip, row)))
+def _has_bare_quotes(text: str) -> bool:
+    """Whether a tab-separated file has quotes as text, and not around its cells.
+
+    It does if its lines are whole rows, which would be lost if quotes enclosed cells.
+    """
+    lines = [line for line in text.split("\n") if "\t" in line]
+    if '""' in text or len({line.count("\t") for line in lines}) != 1:
+        return False
+    if all(line.startswith('"') for line in lines):
+        return False
     try:
-        widths = Counter(map(len, islice(rows, _ROWS_TO_SNIFF)))
+        return sum(len(row) > 1 for row in _split(text, "\t", strict=True)) < len(lines)
     except csv.Error:
-        return 0
+        return True
+
+
+def _fit(rows: Iterable[list[str]]) -> int:
+    """Count the rows that have the commonest width, unless that width is one cell."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        for row in islice((r for r in rows if any(map(_strip, r))), _ROWS_TO_SNIFF):
+            widths[len(row)] += 1
     width = max(widths, key=lambda width: (widths[width], width), default=1)
     return widths[width] if width > 1 else 0
 
@@ -115,7 +156,7 @@ def read_records(path: Path, encoding: str) -> dict[int, dict[str, object]]:
 
     decoder = json.JSONDecoder(object_pairs_hook=distinct)
     records = {}
-    for number, line in enumerate(io.StringIO(_decode(path, encoding), None), start=1):
+    for number, line in enumerate(decode(path, encoding).split("\n"), start=1):
         if not (line := _strip(line)):
             continue
         try:
@@ -143,18 +184,34 @@ def read_json_lines(path: Path, encoding: str) -> list[Row]:
     return _rows([(0, names), *((n, values(record)) for n, record in records.items())])
 
 
-def read_parquet(path: Path) -> list[Row]:
-    """Return the rows, the names first."""
-    from pyarrow import ArrowException, parquet
+def read_parquet(path: Path, encoding: str) -> tuple[list[Row], list[str]]:
+    """Return the rows, the names first, and the columns that are stored as levels."""
+    from pyarrow import ArrowException, parquet, types
 
     with path.open("rb") as file:
         try:
             table = parquet.ParquetFile(file).read()
             values = [column.to_pylist() for column in table.columns]
+            described = (table.schema.pandas_metadata or {}).get("columns", [])
         except (ArrowException, OSError, OverflowError, ValueError) as error:
             raise InputError(f"{path} is not a sound Parquet file: {error}") from None
-    columns = [[None if pd.isna(x) is True else x for x in cells] for cells in values]
-    return _rows(enumerate([table.column_names, *zip(*columns, strict=True)]))
+    # Arrow gives back only levels of text as such. pandas notes the others.
+    levels = [field.name for field in table.schema if types.is_dictionary(field.type)]
+    levels += [c["name"] for c in described if c["pandas_type"] == "categorical"]
+
+    def cell(value: object) -> object:
+        if not isinstance(value, bytes):
+            return None if pd.isna(value) is True else value
+        try:
+            return value.decode(encoding)
+        except (LookupError, UnicodeError):
+            return Unreadable(
+                f"the cell holds bytes that are not {encoding!r} text. Give their "
+                "encoding with encoding=, or leave the column out."
+            )
+
+    rows = zip(*(map(cell, column) for column in values), strict=True)
+    return _rows(enumerate([table.column_names, *rows])), list(map(clean_cell, levels))
 
 
 def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
@@ -177,26 +234,40 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[Row]]:
         if not pages:
             message = f"{path} has no sheet {sheet!r}; it has {values.sheetnames}."
             raise InputError(message, parameter="sheet")
-    found = {
-        page.title: _sheet_rows(path, page, formulas[page.title]) for page in pages
-    }
+    found = {page.title: _sheet_rows(page, formulas[page.title]) for page in pages}
     return {title: rows for title, rows in found.items() if rows}
 
 
-def _sheet_rows(path: Path, page: Any, formulas: Any) -> list[Row]:
+def _unescape(value: object) -> object:
+    """A workbook spells a control character as _x000D_, which openpyxl leaves."""
+    if not isinstance(value, str):
+        return value
+    text = re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
+    return re.sub("\r\n?", "\n", text)
+
+
+def _sheet_rows(page: Any, formulas: Any) -> list[Row]:
     # With its dimensions, a sheet has every cell up to the last formatted one.
     formulas.reset_dimensions()
     grid: defaultdict[int, dict[int, object]] = defaultdict(dict)
+    results: defaultdict[int, dict[int, object]] = defaultdict(dict)
     for cell in (c for cells in formulas.rows for c in cells if c.value is not None):
         saved = page.cell(cell.row, cell.column)
-        if saved.value is not None:
-            grid[cell.row][cell.column] = saved.value
-        elif cell.data_type == "f" and saved.data_type == "n":
-            raise InputError(
-                f"{path}: cell {cell.coordinate} of sheet {page.title!r} has a "
-                "formula whose result was never saved. Open the workbook in a "
-                "spreadsheet program and save it, or store the cell as text."
-            )
+        grid[cell.row][cell.column] = _unescape(saved.value)
+        if cell.data_type == "f" and saved.data_type == "n":
+            results[cell.column][cell.row] = saved.value
+    # A program that cannot calculate stores no result, or 0 for every formula.
+    for column, values in results.items():
+        all_zero = not any(values.values())
+        for row, value in values.items():
+            if value is None or all_zero:
+                found = "was never saved" if value is None else _ALL_ZERO
+                grid[row][column] = Unreadable(
+                    f"cell {page.cell(row, column).coordinate} of sheet "
+                    f"{page.title!r} has a formula whose result {found}. Recalculate "
+                    "the workbook in a spreadsheet program and save it, or store "
+                    "plain values."
+                )
     # A cell that is merged down its column shows one value for all those rows.
     for merged in page.merged_cells.ranges:
         if (column := merged.min_col) == merged.max_col:

@@ -1,8 +1,9 @@
 """Read a user's table of stimuli."""
 
-from collections.abc import Hashable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,23 +12,26 @@ from sklearn.utils import Bunch
 from ..._checks import warn
 from ...exceptions import InputError
 from .columns import read_feature, uses_decimal_commas
-from .table import Table, name_key, read_table, warn_of_unseen
+from .source import TEXT, find_source
+from .table import Names, Table, as_list, name_key, read_table
 
-_TEXT = "sentence"
 _LENGTH = "length"
 MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
-
-Names = str | Sequence[str] | None
 
 
 def read_stimuli(
     path: str | PathLike[str],
     *,
-    text_column: str | None = _TEXT,
+    text_column: str | None = TEXT,
     features: Names = None,
     ignore: Names = None,
     categorical: Names = None,
     groups: str | None = None,
+    items: str | Mapping[str, str] | None = None,
+    word_column: str | None = None,
+    span_columns: Sequence[str] | None = None,
+    image_column: str | None = None,
+    audio_column: str | None = None,
     add_length: bool = False,
     missing_values: Names = MISSING_VALUES,
     encoding: str = "utf-8",
@@ -45,9 +49,11 @@ def read_stimuli(
         A CSV, TSV, xlsx, JSON Lines or Parquet file.
     text_column : str or None, default="sentence"
         The column of texts. With None the table needs none, as for recordings of
-        your own; a column named "sentence" is still read as the texts.
+        your own; a column named "sentence" is still read as the texts. Nor does a
+        table of images or sounds need one.
     features : str or list of str, default=None
-        The feature columns, in order. By default all but the texts and `groups`.
+        The feature columns, in order. By default, all that no other parameter
+        gives a part. Only the columns that are used are checked.
     ignore : str or list of str, default=None
         Columns to leave out of the features.
     categorical : str or list of str, default=None
@@ -55,6 +61,17 @@ def read_stimuli(
     groups : str, default=None
         A column, which may be the texts, whose equal values mark stimuli that must
         stay in one fold.
+    items : str or dict of str, default=None
+        The column that names each stimulus's item, such as the lemma of its verb,
+        or a dict from features to such columns. They are returned as ``words``.
+    word_column : str, default=None
+        A column with the word of each text that is the stimulus.
+    span_columns : pair of str, default=None
+        The two columns with the start and the end of the part that is the stimulus.
+        In a text they count characters from 0, as a slice does, and are checked
+        against `word_column` if that is given too. In a recording they are seconds.
+    image_column, audio_column : str, default=None
+        A column with the path of each image or recording, from the table's folder.
     add_length : bool, default=False
         Whether to add the continuous feature ``length``: the number of words,
         counted between spaces.
@@ -71,16 +88,26 @@ def read_stimuli(
     data : :class:`~sklearn.utils.Bunch`
         With these attributes:
 
+        stimuli : list of length n_stimuli, or None
+            What an extractor takes: texts, ``(text, word)``, ``(text, start, end)``,
+            paths, or ``(path, start, end)``.
         sentences : list of str of length n_stimuli, or None
             The texts.
         features : DataFrame of shape (n_stimuli, n_features)
             Categorical features as categories, continuous ones as floats.
         groups : ndarray of shape (n_stimuli,), or None
             The labels in the `groups` column.
+        words : dict of ndarray of shape (n_stimuli,), or None
+            The labels in the `items` columns, under the name of each feature. Pass
+            it as ``items`` to an analysis.
+        names : dict of list of str
+            The columns in which every stimulus has a value of its own, against which
+            the labels in a file of responses or distances can be checked.
         rows : list of int of length n_stimuli
             The row of each stimulus in the file, counted from 1.
         columns : dict of list of str
-            The file's columns under "text", "groups" and "ignored".
+            The file's columns under "text", "groups" and "ignored", and, if they
+            are used, under "items", "word", "span", "image" and "audio".
 
     Examples
     --------
@@ -97,109 +124,177 @@ def read_stimuli(
     0     sg   7.1
     1    NaN   7.0
     """
-    for parameter, value in ("text_column", text_column), ("groups", groups):
+    names = {
+        "text_column": text_column,
+        "groups": groups,
+        "word_column": word_column,
+        "image_column": image_column,
+        "audio_column": audio_column,
+    }
+    for parameter, value in names.items():
         if not isinstance(value, str | None):
             raise TypeError(f"{parameter} must be a column's name; got {value!r}.")
-    expected = [text_column or _TEXT]
-    if text_column is None:
-        expected += _as_list(features, "features")
+    if not isinstance(items, str | Mapping | None):
+        raise TypeError(
+            "items must be a column's name, or a dict from features to columns' "
+            f"names; got {items!r}."
+        )
+    expected = [text_column or TEXT]
+    if media := image_column or audio_column:
+        expected.append(media)
+    elif text_column is None:
+        expected += as_list(features, "features")
     return select_stimuli(
         read_table(path, encoding=encoding, sheet=sheet, expected=expected),
-        text_column=text_column,
         features=features,
         ignore=ignore,
         categorical=categorical,
-        groups=groups,
+        items=items,
+        span_columns=span_columns,
         add_length=add_length,
         missing_values=missing_values,
+        **names,
     )
+
+
+def table_of_set(name: str, data: Bunch) -> Table:
+    """A built-in set as if it were a file, so that the same options apply to it."""
+    columns = {TEXT: data.sentences} | {
+        feature: ["" if pd.isna(level) else str(level) for level in column]
+        for feature, column in data.features.items()
+    }
+    rows = list(range(1, len(data.sentences) + 1))
+    return Table(Path(name), columns, rows, categorical=list(data.features))
 
 
 def select_stimuli(
     table: Table,
     *,
-    text_column: str | None,
-    features: Names,
-    ignore: Names,
-    categorical: Names,
-    groups: str | None,
-    add_length: bool,
-    missing_values: Names,
+    text_column: str | None = TEXT,
+    features: Names = None,
+    ignore: Names = None,
+    categorical: Names = None,
+    groups: str | None = None,
+    items: str | Mapping[str, str] | None = None,
+    word_column: str | None = None,
+    span_columns: Sequence[str] | None = None,
+    image_column: str | None = None,
+    audio_column: str | None = None,
+    add_length: bool = False,
+    missing_values: Names = MISSING_VALUES,
 ) -> Bunch:
     """Give each column of a table its part, as `read_stimuli` describes."""
-    all_categorical = _as_list(categorical, "categorical") == ["all"]
-    missing = {"", *map(str.strip, _as_list(missing_values, "missing_values"))}
-    if text_column is None:
-        text = table.find(_TEXT)
-    else:
-        remedy = "Name the column of texts with text_column=."
-        text = table.require(text_column, remedy, "text_column")
-    sentences = None if text is None else table.texts(text)
-    [group] = _resolve(table, groups, "groups") or [""]
-    named = [] if all_categorical else _resolve(table, categorical, "categorical")
-    chosen = [column for column in table.columns if column not in (text, group)]
+    source = find_source(
+        table, text_column, word_column, span_columns, image_column, audio_column
+    )
+    [group] = table.resolve(groups, "groups") or [""]
+    carriers = list(items.values()) if isinstance(items, Mapping) else items
+    roles = source.roles() | {
+        "groups": [group] if group else [],
+        "items": table.resolve(carriers, "items"),
+    }
+    taken = {column for columns in roles.values() for column in columns}
+    chosen = [column for column in table.columns if column not in taken]
     if features is not None:
-        chosen = _resolve(table, features, "features")
-    ignored = _resolve(table, ignore, "ignore")
+        chosen = table.resolve(features, "features")
+    ignored = table.resolve(ignore, "ignore")
+    chosen = [column for column in chosen if column not in ignored]
 
-    decimal_comma = uses_decimal_commas(table)
-    columns = {
-        column: read_feature(
+    if all_categorical := as_list(categorical, "categorical") == ["all"]:
+        categorical = None
+    named = table.resolve(categorical, "categorical")
+    missing = {"", *map(str.strip, as_list(missing_values, "missing_values"))}
+    levels = chosen if all_categorical else [*named, *table.categorical]
+    numbers = [column for column in chosen if column not in levels] + source.span
+    decimal_comma = uses_decimal_commas(table, numbers)
+
+    def read(column: str, categorical: bool) -> pd.Categorical | np.ndarray:
+        return read_feature(
             table,
             column,
             missing=missing,
-            categorical=all_categorical or column in named,
+            categorical=categorical,
             named=column in named,
             decimal_comma=decimal_comma,
         )
-        for column in chosen
-        if column not in ignored
-    }
-    unused = [c for c in table.columns if c not in (text, group, *columns)]
+
+    def labels(column: str) -> np.ndarray:
+        if column in (source.text, source.image, source.audio):
+            return np.array(table.texts(column), dtype=object)
+        return np.asarray(read(column, categorical=True))
+
+    sentences = table.texts(source.text) if source.text else None
+    stimuli = source.rows(table, decimal_comma)
+    columns = {column: read(column, column in levels) for column in chosen}
     if add_length:
-        columns[_LENGTH] = _lengths(table, sentences, list(columns))
+        columns[_LENGTH] = _lengths(table, sentences, chosen)
     if not columns:
         raise InputError(
             f"{table.path} gives no feature; its columns are {list(table.columns)}. "
             "Add a column per feature, or check features= and ignore=.",
             parameter="ignore" if ignored else "features",
         )
+    frame = pd.DataFrame(columns)
 
-    labels = None
+    group_labels = None
     if group:
-        labels = _groups(table, group, text, missing, group in named, decimal_comma)
-    if text is not None:
-        _warn_of_repeats(table, text, labels)
-        warn_of_unseen(table.columns[text], partial(table.locate, text))
+        group_labels = labels(group)
+        problem = "the group is missing. Every stimulus needs one."
+        _refuse_any(table, group, pd.isna(group_labels), problem, "groups")
+    words = _words(table, frame, items, labels) if items else None
+    source.warn(table, group_labels)
+    if features is None and not source.span and (source.text or source.audio):
+        _warn_of_spans(table, frame)
+    roles = {k: v for k, v in roles.items() if v or k in ("text", "groups")}
+    roles["ignored"] = [c for c in table.columns if c not in (*taken, *chosen)]
     return Bunch(
+        stimuli=stimuli,
         sentences=sentences,
-        features=pd.DataFrame(columns),
-        groups=labels,
-        rows=table.row_numbers,
-        columns={
-            "text": [text] if text else [],
-            "groups": [group] if group else [],
-            "ignored": unused,
+        features=frame,
+        groups=group_labels,
+        words=words,
+        names={
+            column: cells
+            for column, cells in table.columns.items()
+            if len(set(cells)) == len(cells)
         },
+        rows=table.row_numbers,
+        columns=roles,
     )
 
 
-def _as_list(names: Names, parameter: str) -> list[str]:
-    if names is None:
-        return []
-    listed = list(names) if pd.api.types.is_list_like(names) else [names]
-    if not all(isinstance(name, str) for name in listed):
-        raise TypeError(
-            f"{parameter} must be a string or a list of strings; got {names!r}."
-        )
-    return [str(name) for name in listed]
+def _refuse_any(
+    table: Table, column: str, wrong: np.ndarray, problem: str, parameter: str
+) -> None:
+    if wrong.any():
+        place = table.locate(column, int(wrong.argmax()))
+        raise InputError(f"{place}: {problem}", parameter=parameter)
 
 
-def _resolve(table: Table, names: Names, parameter: str) -> list[str]:
-    remedy = f"Correct {parameter}=."
-    return [
-        table.require(name, remedy, parameter) for name in _as_list(names, parameter)
-    ]
+def _words(
+    table: Table,
+    features: pd.DataFrame,
+    items: str | Mapping[str, str],
+    labels: Callable[[str], np.ndarray],
+) -> dict[str, np.ndarray]:
+    """The item of each stimulus, under each feature that has items."""
+    if isinstance(items, str):
+        items = dict.fromkeys(features, items)
+    known = {name_key(feature): feature for feature in features}
+    words, labels = {}, cache(labels)
+    for name, carrier in items.items():
+        if (feature := known.get(name_key(str(name)))) is None:
+            raise InputError(
+                f"items= names {name!r}, which is not among the features, "
+                f"{list(features)}. Map each feature to the column of its items.",
+                parameter="items",
+            )
+        [column] = table.resolve(carrier, "items")
+        words[feature] = labels(column)
+        lacking = pd.isna(words[feature]) & features[feature].notna().to_numpy()
+        problem = f"the item is missing. Every stimulus with {feature!r} needs one."
+        _refuse_any(table, column, lacking, problem, "items")
+    return words
 
 
 def _lengths(table: Table, sentences: list[str] | None, taken: list[str]) -> np.ndarray:
@@ -215,46 +310,14 @@ def _lengths(table: Table, sentences: list[str] | None, taken: list[str]) -> np.
     return np.array([len(sentence.split()) for sentence in sentences], dtype=float)
 
 
-def _groups(
-    table: Table,
-    column: str,
-    text: str | None,
-    missing: set[str],
-    named: bool,
-    decimal_comma: bool,
-) -> np.ndarray:
-    if column == text:
-        return np.array(table.columns[column], dtype=object)
-    labels = read_feature(
-        table,
-        column,
-        missing=missing,
-        categorical=True,
-        named=named,
-        decimal_comma=decimal_comma,
-    )
-    if (absent := pd.isna(labels)).any():
-        place = table.locate(column, int(absent.argmax()))
-        message = f"{place}: the group is missing. Every stimulus needs one."
-        raise InputError(message, parameter="groups")
-    return np.asarray(labels)
-
-
-def _warn_of_repeats(table: Table, column: str, groups: np.ndarray | None) -> None:
-    sentences = table.columns[column]
-    first: dict[Hashable, int] = {}
-    leaks = [
-        index
-        for index, sentence in enumerate(sentences)
-        if (earlier := first.setdefault(sentence, index)) != index
-        and (groups is None or groups[earlier] != groups[index])
-    ]
-    if leaks:
-        sentence = sentences[leaks[0]]
-        warn(
-            f"{table.locate(column, leaks[0])}: {sentence!r} repeats row "
-            f"{table.row_numbers[first[sentence]]} ({len(leaks)} repeated in all). "
-            "Copies in different folds inflate the held-out scores. Keep them "
-            f"together with groups={column!r}.",
-            "groups",
-        )
+def _warn_of_spans(table: Table, features: pd.DataFrame) -> None:
+    numeric = {name_key(name): name for name in features.select_dtypes("number")}
+    for key, start in numeric.items():
+        if "start" in key and (end := numeric.get(key.replace("start", "end"))):
+            warn(
+                f"{table.path}: {start!r} and {end!r} are read as features, and each "
+                "stimulus is taken whole. If they mark a part of it, name them in "
+                "span_columns=. If they are features, list them in features=.",
+                "span_columns",
+            )
+            return

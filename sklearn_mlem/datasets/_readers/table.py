@@ -3,17 +3,19 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from os.path import expanduser
 from pathlib import Path
 from statistics import median_high
 
+from pandas.api.types import is_list_like
+
 from ..._checks import warn
 from ...exceptions import InputError
 from . import formats
-from .formats import Row
+from .formats import Row, Unreadable
 
 JSON_LINES = (".jsonl", ".ndjson")
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", "")
@@ -27,14 +29,22 @@ _UNSEEN = re.compile("[\0-\b\x0e-\x1f\xa0\xad\u200b\u202f\u2060\ufeff]")
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
+Names = str | Sequence[str] | None
+
+
 @dataclass(frozen=True)
 class Table:
-    """Columns of stripped text, with what a message needs to point at a cell."""
+    """Columns of stripped text, with what a message needs to point at a cell.
+
+    A fault in a column is raised by `cells`, so only columns in use are judged.
+    """
 
     path: Path
     columns: dict[str, list[str]]
     row_numbers: list[int]
-    delimiter: str | None
+    delimiter: str | None = None
+    # The columns that are known to hold levels, even if those are numbers.
+    categorical: Collection[str] = ()
 
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name."""
@@ -49,18 +59,48 @@ class Table:
             )
         return column
 
+    def resolve(self, names: Names, parameter: str) -> list[str]:
+        """Return the file's spelling of the columns that a parameter names."""
+        remedy = f"Correct {parameter}=."
+        found = (self.require(n, remedy, parameter) for n in as_list(names, parameter))
+        return list(dict.fromkeys(found))
+
     def locate(self, column: str, index: int) -> str:
         return f"{self.path}, column {column!r}, row {self.row_numbers[index]}"
 
+    def fault(self, column: str) -> str | None:
+        """Say why a column cannot be read, if it cannot."""
+        for index, cell in enumerate(self.columns[column]):
+            if isinstance(cell, Unreadable):
+                return f"{self.locate(column, index)}: {cell}"
+        return None
+
+    def cells(self, column: str) -> list[str]:
+        if fault := self.fault(column):
+            raise InputError(fault)
+        return self.columns[column]
+
     def texts(self, column: str) -> list[str]:
         """Return a column in which every cell must be filled."""
-        cells = self.columns[column]
+        cells = self.cells(column)
         if "" in cells:
             raise InputError(
                 f"{self.locate(column, cells.index(''))}: the cell is empty. Fill it "
                 "in, or delete the row."
             )
         return cells
+
+
+def as_list(names: Names, parameter: str) -> list[str]:
+    """The strings that a parameter gives: none, one or several."""
+    if names is None:
+        return []
+    listed = list(names) if is_list_like(names) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(
+            f"{parameter} must be a string or a list of strings; got {names!r}."
+        )
+    return [str(name) for name in listed]
 
 
 def warn_of_unseen(texts: Iterable[str], locate: Callable[[int], str]) -> None:
@@ -103,10 +143,11 @@ def read_table(
         raise InputError(f"sheet= is for workbooks; {path} is none.", parameter="sheet")
     wanted = {name_key(name) for name in expected}
     delimiter = None
+    levels: list[str] = []
     if suffix in JSON_LINES:
         rows = formats.read_json_lines(path, encoding)
     elif suffix in _PARQUET:
-        rows = formats.read_parquet(path)
+        rows, levels = formats.read_parquet(path, encoding)
     elif suffix in _WORKBOOKS:
         # openpyxl warns about styles and extensions, which hold no data.
         with warnings.catch_warnings(action="ignore"):
@@ -114,7 +155,7 @@ def read_table(
         rows = _drop_titles(_choose_sheet(path, sheets, wanted), wanted)
     else:
         rows, delimiter = formats.read_delimited(path, encoding)
-        rows = _drop_titles(rows, wanted)
+        rows = _drop_titles([row for row in rows if any(row.cells)], wanted)
     if len(rows) < 2:
         raise InputError(f"{path} has no data. It needs a header and rows below it.")
 
@@ -124,7 +165,7 @@ def read_table(
     if suffix in _DELIMITED + _WORKBOOKS:
         _check_rows(path, header, body)
     numbers = [row.number for row in body]
-    return Table(path, _columns(path, header, body), numbers, delimiter)
+    return Table(path, _columns(path, header, body), numbers, delimiter, levels)
 
 
 def _names_any(row: Row, wanted: set[str]) -> bool:
@@ -150,20 +191,35 @@ def _choose_sheet(
 
 
 def _drop_titles(rows: list[Row], wanted: set[str]) -> list[Row]:
-    """Start at the header. A title fills at most half as many cells as most rows."""
+    """Start at the header: the first full row, or a wider one that has a wanted name.
+
+    A full row fills more than half as many cells as most rows do.
+    """
     if not rows:
         return rows
     top = rows[:_ROWS_TO_SEARCH]
     typical = median_high(map(_n_filled, top))
-    candidates = [
+    full = [
         index
         for index, row in enumerate(top)
         # Over an index and one column, the header itself fills a single cell.
         if _n_filled(row) > typical / 2 or (typical == 2 and not row.cells[0])
     ]
-    named = [index for index, row in enumerate(top) if _names_any(row, wanted)]
-    best = [index for index in named if index in candidates] or named or candidates
-    return rows[best[0] :]
+    first = full[0]
+    # No stimulus is wider than its header, so a level cannot pass for a name.
+    widest = _width(rows[first]) + _has_row_names(rows[first], rows[first + 1 :])
+    for index in full:
+        if _names_any(rows[index], wanted) and (
+            index == first or _width(rows[index]) > widest
+        ):
+            return rows[index:]
+        widest = max(widest, _width(rows[index]))
+    above = (index for index in range(first) if _names_any(rows[index], wanted))
+    return rows[next(above, first) :]
+
+
+def _width(row: Row) -> int:
+    return max(index + 1 for index, cell in enumerate(row.cells) if cell)
 
 
 def _has_row_names(header: Row, body: list[Row]) -> bool:
@@ -178,7 +234,7 @@ def _has_row_names(header: Row, body: list[Row]) -> bool:
 
 def _check_rows(path: Path, header: Row, body: list[Row]) -> None:
     """Refuse rows that would pass for stimuli: second headers, notes and cut rows."""
-    width = max(index + 1 for index, name in enumerate(header.cells) if name)
+    width = _width(header)
     # Some programs leave out the empty cells that end a row. Beside rows that keep
     # theirs, or alone among whole rows, a short row has more likely lost a cell.
     n_short = sum(len(row.cells) < width for row in body)
@@ -223,21 +279,28 @@ def _columns(path: Path, header: Row, body: list[Row]) -> dict[str, list[str]]:
             row.cells[position] if position < len(row.cells) else ""
             for row in [header, *body]
         )
-        if not _UNNAMED.fullmatch(name):
+        if isinstance(name, Unreadable):
+            columns[f"column {position + 1}"] = [name] * len(cells)
+        elif not _UNNAMED.fullmatch(name):
             if (first := positions.setdefault(name_key(name), position)) != position:
-                raise InputError(
-                    f"{path}, header row: columns {first + 1} and {position + 1} have "
-                    f"one name, {header.cells[first]!r} and {name!r}. Rename one."
+                fault = Unreadable(
+                    f"in the header, columns {first + 1} and {position + 1} have one "
+                    f"name, {header.cells[first]!r} and {name!r}. Rename one."
                 )
+                name, cells = header.cells[first], [fault] * len(cells)
             columns[name] = cells
         elif any(cells) and not ((name or not columns) and _is_index(cells)):
-            index = next(index for index, cell in enumerate(cells) if cell)
-            raise InputError(
-                f"{path}, row {body[index].number}: {cells[index]!r} is in column "
-                f"{position + 1}, which has no name in the header (row "
+            problem = (
+                f"is in column {position + 1}, which has no name in the header (row "
                 f"{header.number}). Name the column, or put quotes around any cell "
                 "that holds the delimiter."
             )
+            for row, cell in zip(body, cells, strict=True):
+                # A stray delimiter has moved the cells of every column after it.
+                if cell and len(row.cells) > len(header.cells):
+                    raise InputError(f"{path}, row {row.number}: {cell!r} {problem}")
+            faults: list[str] = [c and Unreadable(f"{c!r} {problem}") for c in cells]
+            columns.setdefault(f"column {position + 1}", faults)
     return columns
 
 

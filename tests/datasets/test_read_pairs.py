@@ -5,6 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from sklearn_mlem.datasets import load_blimp, make_agreement_pairs, read_pairs
+from sklearn_mlem.exceptions import InputError, InputWarning
 
 PAIR = {"sentence_good": "I am.", "sentence_bad": "I is.", "UID": "be", "pairID": "0"}
 
@@ -69,3 +70,69 @@ def test_sentences_are_cleaned_alike_in_every_format(tmp_path, blimp):
     place = "pair 1" if blimp else "row 2"
     with pytest.warns(UserWarning, match=f"'sentence_good', {place}.*invisible"):
         assert read("I\xa0am.")[0] == "I\xa0am."
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.jsonl", "."])
+def test_the_two_columns_can_be_named(tmp_path, name):
+    pairs = pd.DataFrame({"wrong": ["I is."], "sen": ["I am."], "sentence_good": ["x"]})
+    pairs.to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    pairs.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    assert read_pairs(tmp_path / name, good="sen", bad="wrong").to_dict("records") == [
+        {"sentence_good": "I am.", "sentence_bad": "I is.", "input_sentence_good": "x"}
+    ]
+
+
+def test_lines_that_alternate(tmp_path):
+    (tmp_path / "be.txt").write_bytes(b'I is.\r\nI am.\r\n\r\n"Go," he say.\nHe says.')
+    (tmp_path / "an.txt").write_text("a owl\nan owl\n")
+    assert read_pairs(tmp_path, first="bad").to_numpy().tolist() == [
+        ["an owl", "a owl", "an"],
+        ["I am.", "I is.", "be"],
+        ["He says.", '"Go," he say.', "be"],
+    ]
+    pairs = read_pairs(tmp_path / "an.txt", first="good")
+    assert pairs["sentence_good"].tolist() == ["a owl"]
+    for path in tmp_path, tmp_path / "an.txt", tmp_path / "be.txt":
+        with pytest.raises(InputError, match="first='good' or") as caught:
+            read_pairs(path)
+        assert caught.value.parameter == "first"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("a\nb\nc", {}, "line 3: 'c' has no partner"),
+        ("a\n\nc\nd\n\nf", {}, "line 1: 'a' has no partner"),
+        ("True\ta\nFalse\tb", {}, "line 1: there is a tab"),
+        ("\n", {}, "no minimal pairs"),
+        ("a\nb", {"first": "best"}, "first must be one of"),
+        ("a\nb", {"good": "a"}, "no columns"),
+        ("a\nb", {"good": "a", "bad": "A"}, "both name"),
+    ],
+)
+def test_faults_in_lines(tmp_path, content, options, message):
+    (tmp_path / "a.txt").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_pairs(tmp_path / "a.txt", **{"first": "good"} | options)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_conditions_that_differ_in_case(tmp_path, name):
+    pairs = pd.DataFrame([PAIR | {"condition": c} for c in ("agreement", "Agreement")])
+    pairs.to_csv(tmp_path / "a.csv", index=False)
+    pairs.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    with pytest.raises(InputError, match="'Agreement' differs from 'agreement'"):
+        read_pairs(tmp_path / name)
+    assert read_pairs(tmp_path / name, conditions="uid")["condition"].nunique() == 2
+
+
+def test_other_columns_draw_only_a_warning(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("sentence_good,sentence_bad,kind\na,b,The\nc,d,the")
+    with pytest.warns(InputWarning, match="'kind'.*two conditions"):
+        read_pairs(path)
+    with pytest.raises(InputError, match="'kind', row 3"):
+        read_pairs(path, conditions="kind")
+    path.write_text("sentence_good,sentence_bad,\na,b,note")
+    with pytest.warns(InputWarning, match="no name.*left out"):
+        assert read_pairs(path).shape == (1, 2)

@@ -1,9 +1,8 @@
 """Decide whether a column of text holds numbers or levels, or say what is in doubt."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from decimal import Decimal
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,8 @@ from ..._checks import warn
 from ...exceptions import InputError
 from .table import Table, spelling_key
 
-_NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
+NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 # Numbers as a spreadsheet displays them: 1,234.5  1 234  12%  $5  (3)  '7  4.5 ms
 _FORMATTED = re.compile(
     r"[-+−(']?[$€£¥]? ?-?\d[\d.,'’\s]*([%$€£¥)]|\s(ms|s|Hz|cm|mm|kg))?-?"
@@ -37,7 +37,7 @@ def read_feature(
     """
     cells = table.cells(column)
     first = _first_cells(cells, missing)
-    words = [cell for cell in first if not _NUMBER.fullmatch(cell)]
+    words = [cell for cell in first if not NUMBER.fullmatch(cell)]
 
     levels: dict[str, object]
     numeric = bool(first) and not words
@@ -53,7 +53,7 @@ def read_feature(
     else:
         if not categorical:
             _check_not_numeric(table, column, first, words)
-        _check_spellings(table, column, first, named)
+        _check_spellings(table, column, missing, named)
         levels = {cell: cell for cell in first}
     return pd.Categorical(
         [levels.get(cell) for cell in cells],
@@ -66,7 +66,7 @@ def read_numbers(table: Table, column: str, decimal_comma: bool) -> np.ndarray:
     cells = table.texts(column)
     first = _first_cells(cells)
     for cell, index in first.items():
-        if not _NUMBER.fullmatch(cell):
+        if not NUMBER.fullmatch(cell):
             place = table.locate(column, index)
             raise InputError(f"{place}: {cell!r} is not a plain number. Correct it.")
     numbers = _numbers(table, column, first, decimal_comma)
@@ -161,7 +161,7 @@ def _check_not_numeric(
 ) -> None:
     """Refuse a column of numbers that a few cells would turn into categories."""
     cells = [cell for cell in table.columns[column] if cell in first]
-    numeric = {c for c in first if _NUMBER.fullmatch(c) or _FORMATTED.fullmatch(c)}
+    numeric = {c for c in first if NUMBER.fullmatch(c) or _FORMATTED.fullmatch(c)}
     one_word_among_many = len(words) == 1 and len(numeric) > 2
     if one_word_among_many or 2 * sum(c in numeric for c in cells) > len(cells):
         raise InputError(
@@ -173,31 +173,31 @@ def _check_not_numeric(
 
 
 def _level_key(cell: str) -> str | Decimal:
-    if _NUMBER.fullmatch(cell):
+    if NUMBER.fullmatch(cell):
         return Decimal(_plain(cell))
     return re.sub(r"(?<=\w)\.$", "", spelling_key(cell))
 
 
 def find_misspelling(
-    cells: Iterable[str], locate: Callable[[int], str], rows: Sequence[int]
+    table: Table, column: str, missing: Collection[str] = ("",)
 ) -> str | None:
     """Describe the first two levels that look like one, if there are any."""
-    seen: dict[str | Decimal, tuple[str, int]] = {}
-    for cell, index in _first_cells(list(cells), missing=[""]).items():
-        other, earlier = seen.setdefault(_level_key(cell), (cell, index))
-        if other != cell:
+    first = _first_cells(table.columns[column], missing)
+    seen: dict[str | Decimal, str] = {}
+    for cell, index in first.items():
+        if (other := seen.setdefault(_level_key(cell), cell)) != cell:
             return (
-                f"{locate(index)}: {cell!r} differs from {other!r} in row "
-                f"{rows[earlier]} only in case, spacing, padding or a full stop."
+                f"{table.locate(column, index)}: {cell!r} differs from {other!r} in "
+                f"{table.row} {table.row_numbers[first[other]]} only in case, spacing, "
+                "padding or a full stop."
             )
     return None
 
 
 def _check_spellings(
-    table: Table, column: str, first: dict[str, int], named: bool
+    table: Table, column: str, missing: Collection[str], named: bool
 ) -> None:
-    cells = (cell if cell in first else "" for cell in table.columns[column])
-    problem = find_misspelling(cells, partial(table.locate, column), table.row_numbers)
+    problem = find_misspelling(table, column, missing)
     if problem and not named:
         raise InputError(
             f"{problem} Spell them alike or, if they are two levels, name the column "

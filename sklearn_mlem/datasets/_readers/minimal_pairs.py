@@ -1,5 +1,6 @@
 """Read minimal pairs, from BLiMP or from a user's table."""
 
+from collections.abc import Collection, Sequence
 from functools import partial
 from os import PathLike
 from os.path import expanduser
@@ -7,11 +8,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from ..._checks import check_option, warn
 from ...exceptions import InputError
-from .formats import clean_cell, read_records
-from .table import JSON_LINES, read_table, warn_of_unseen
+from .columns import find_misspelling
+from .formats import clean_cell, decode, read_records
+from .table import JSON_LINES, Names, Table, name_key, read_table, warn_of_unseen
 
 _SENTENCES = ("sentence_good", "sentence_bad")
+_CONDITIONS = ("condition", "paradigm", "phenomenon", "uid", "linguistics_term")
+_LINES = "If each line is a sentence, give their order: first='good' or first='bad'."
 
 
 def load_blimp(path: str | PathLike[str], *, encoding: str = "utf-8") -> pd.DataFrame:
@@ -47,23 +52,30 @@ def load_blimp(path: str | PathLike[str], *, encoding: str = "utf-8") -> pd.Data
       sentence_good sentence_bad UID
     0         I am.        I is.  be
     """
-    path = Path(expanduser(path))
-    files = [path]
-    if path.is_dir():
-        files = [
-            file
-            for file in sorted(path.iterdir(), key=lambda file: file.name)
-            # macOS leaves a hidden "._name" beside each file on other file systems.
-            if file.suffix.lower() in JSON_LINES and not file.name.startswith(".")
-        ]
+    return _read_json(Path(expanduser(path)), encoding, _SENTENCES)
+
+
+def _files(path: Path, suffixes: Collection[str]) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [
+        file
+        for file in sorted(path.iterdir(), key=lambda file: file.name)
+        # macOS leaves a hidden "._name" beside each file on other file systems.
+        if file.suffix.lower() in suffixes and not file.name.startswith(".")
+    ]
+
+
+def _read_json(path: Path, encoding: str, columns: Sequence[str]) -> pd.DataFrame:
     rows = []
-    for file in files:
+    for file in _files(path, JSON_LINES):
         for number, record in read_records(file, encoding).items():
-            for column in _SENTENCES:
+            for column in columns:
                 if not isinstance(text := record.get(column), str) or not text.strip():
                     raise InputError(
                         f"{file}, column {column!r}, row {number}: expected a "
-                        f"sentence, got {text!r}. Fill it in, or delete the row."
+                        f"sentence, got {text!r}. Fill it in, or delete the row. The "
+                        f"row has the columns {list(record)}."
                     )
             rows.append(record)
     if not rows:
@@ -75,15 +87,36 @@ def load_blimp(path: str | PathLike[str], *, encoding: str = "utf-8") -> pd.Data
 
 
 def read_pairs(
-    path: str | PathLike[str], *, encoding: str = "utf-8", sheet: str | None = None
+    path: str | PathLike[str],
+    *,
+    good: str = "sentence_good",
+    bad: str = "sentence_bad",
+    first: str | None = None,
+    conditions: Names = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
 ) -> pd.DataFrame:
-    """Read minimal pairs from a table, a BLiMP file or a BLiMP folder.
+    """Read minimal pairs from a table, from lines of text, or from BLiMP.
+
+    Read more in :ref:`pair_files`.
 
     Parameters
     ----------
     path : str or path-like
-        A table with the columns ``sentence_good`` and ``sentence_bad``, in any
-        format of :func:`read_stimuli`, or anything that :func:`load_blimp` takes.
+        A table in any format of :func:`read_stimuli`, or anything that
+        :func:`load_blimp` takes. With `first`, a text file or a folder of ``.txt``
+        files.
+    good, bad : str, default="sentence_good" and "sentence_bad"
+        The columns of the acceptable and of the unacceptable sentences.
+    first : {"good", "bad"}, default=None
+        Says that the file has a sentence on each line, and which of each pair's two
+        comes first. The file's name becomes the column ``paradigm``.
+    conditions : str or list of str, default=None
+        The columns that you will group the pairs by. Two values in them that differ
+        only in case, spacing or a full stop are refused. By default they are any of
+        ``condition``, ``paradigm``, ``phenomenon``, ``UID`` and
+        ``linguistics_term``, and such values in a table's other columns draw a
+        warning.
     encoding : str, default="utf-8"
         The encoding of a text file.
     sheet : str, default=None
@@ -92,9 +125,9 @@ def read_pairs(
     Returns
     -------
     pairs : DataFrame of shape (n_pairs, n_columns)
-        ``sentence_good`` and ``sentence_bad``, spelled so whatever their case in
-        the file, and the other columns. In a table those are text, and missing
-        where the cell is empty. Sentences lose the spaces around them.
+        ``sentence_good`` and ``sentence_bad``, named so whatever the file calls
+        them, and the other columns. In a table those are text, and missing where
+        the cell is empty. Sentences lose the spaces around them.
 
     Examples
     --------
@@ -108,32 +141,128 @@ def read_pairs(
     0         I am.        I is.   be
     """
     path = Path(expanduser(path))
+    for parameter, name in ("good", good), ("bad", bad):
+        if not isinstance(name, str):
+            raise TypeError(f"{parameter} must be a column's name; got {name!r}.")
+    if name_key(good) == name_key(bad):
+        raise InputError(f"good= and bad= both name {good!r}.", parameter="bad")
+    if first is not None:
+        check_option("first", first, ("good", "bad"))
+        if (good, bad) != _SENTENCES or sheet is not None:
+            message = "first= is for lines of text, which have no columns or sheets."
+            raise InputError(message, parameter="first")
+        return _clean(_read_lines(path, encoding, first), path, _SENTENCES, conditions)
     if path.is_dir():
-        return _clean_blimp(path, encoding)
-    table = read_table(path, encoding=encoding, sheet=sheet, expected=_SENTENCES)
+        if not _files(path, JSON_LINES) and _files(path, [".txt"]):
+            raise InputError(f"{path} holds text files. {_LINES}", parameter="first")
+        pairs = _read_json(path, encoding, (good, bad))
+        return _clean(pairs, path, (good, bad), conditions)
+
+    try:
+        table = read_table(path, encoding=encoding, sheet=sheet, expected=(good, bad))
+        remedy = "Name the two columns of sentences with good= and bad=."
+        good, bad = (
+            table.require(good, remedy, "good"),
+            table.require(bad, remedy, "bad"),
+        )
+    except InputError as error:
+        if path.suffix.lower() != ".txt" or error.parameter == "encoding":
+            raise
+        raise InputError(f"{error} {_LINES}", parameter="first") from None
     if path.suffix.lower() in JSON_LINES and {"UID", *_SENTENCES} <= set(table.columns):
-        return _clean_blimp(path, encoding)
-    remedy = "A table of minimal pairs needs 'sentence_good' and 'sentence_bad'."
-    renamed = {table.require(name, remedy): name for name in _SENTENCES}
-    for column in renamed:
+        return _clean(
+            _read_json(path, encoding, (good, bad)), path, (good, bad), conditions
+        )
+    return _from_table(table, (good, bad), conditions)
+
+
+def _from_table(
+    table: Table, sentences: Sequence[str], conditions: Names
+) -> pd.DataFrame:
+    for column in sentences:
         warn_of_unseen(table.texts(column), partial(table.locate, column))
-    return pd.DataFrame(
-        {
-            renamed.get(column, column): [cell or None for cell in cells]
-            for column, cells in table.columns.items()
-        }
+    judged = _conditions(table, conditions)
+    columns = {}
+    for column in table.columns:
+        if column not in judged and (fault := table.fault(column)):
+            warn(f"{fault} The column is left out.")
+            continue
+        columns[column] = [cell or None for cell in table.cells(column)]
+        if column in judged:
+            _check_condition(table, column)
+    for column in columns if conditions is None else ():
+        if column not in sentences and (problem := find_misspelling(table, column)):
+            warn(
+                f"{problem} They would count as two conditions. If you do not group "
+                "by this column, name those that you do in conditions=.",
+                "conditions",
+            )
+    return _rename(pd.DataFrame(columns), sentences)
+
+
+def _clean(
+    pairs: pd.DataFrame, path: Path, sentences: Sequence[str], conditions: Names
+) -> pd.DataFrame:
+    """Treat the sentences and conditions as a table's, and keep the other values."""
+    numbers = list(range(1, len(pairs) + 1))
+    table = Table(path, {column: [] for column in pairs}, numbers, row="pair")
+    judged = _conditions(table, conditions)
+    for column in *sentences, *judged:
+        table.columns[column] = [
+            "" if pd.isna(x) is True else clean_cell(x) for x in pairs[column]
+        ]
+        pairs[column] = pairs[column].map(clean_cell, na_action="ignore")
+    for column in sentences:
+        warn_of_unseen(pairs[column], partial(table.locate, column))
+    for column in judged:
+        _check_condition(table, column)
+    return _rename(pairs, sentences)
+
+
+def _conditions(table: Table, conditions: Names) -> list[str]:
+    if conditions is None:
+        return [column for column in table.columns if name_key(column) in _CONDITIONS]
+    return table.resolve(conditions, "conditions")
+
+
+def _check_condition(table: Table, column: str) -> None:
+    if problem := find_misspelling(table, column):
+        raise InputError(
+            f"{problem} Spell them alike or, if they are two conditions, leave the "
+            "column out of conditions=.",
+            parameter="conditions",
+        )
+
+
+def _rename(pairs: pd.DataFrame, sentences: Sequence[str]) -> pd.DataFrame:
+    """Give the sentences their usual names, which another column must then give up."""
+    displaced = {c: f"input_{c}" for c in pairs if name_key(c) in _SENTENCES}
+    return pairs.rename(
+        columns=displaced | dict(zip(sentences, _SENTENCES, strict=True))
     )
 
 
-def _clean_blimp(path: Path, encoding: str) -> pd.DataFrame:
-    """BLiMP's table, with its sentences and conditions read as those of any other."""
-    pairs = load_blimp(path, encoding=encoding)
-    for column in pairs.columns.intersection([*_SENTENCES, "UID", "linguistics_term"]):
-        pairs[column] = pairs[column].map(clean_cell, na_action="ignore")
-    for column in _SENTENCES:
-        warn_of_unseen(pairs[column], partial(_locate_pair, path, column))
-    return pairs
-
-
-def _locate_pair(path: Path, column: str, index: int) -> str:
-    return f"{path}, column {column!r}, pair {index + 1}"
+def _read_lines(path: Path, encoding: str, first: str) -> pd.DataFrame:
+    rows = []
+    for file in _files(path, [".txt"]):
+        numbered = enumerate(map(clean_cell, decode(file, encoding).split("\n")), 1)
+        lines = {number: line for number, line in numbered if line}
+        for number, line in lines.items():
+            if "\t" in line:
+                raise InputError(
+                    f"{file}, line {number}: there is a tab, as in a table. With "
+                    "first=, each line must be a sentence and nothing else.",
+                    parameter="first",
+                )
+        # After a lost line, every later pair would be the wrong way round.
+        for number in list(lines)[::2]:
+            if number + 1 not in lines:
+                raise InputError(
+                    f"{file}, line {number}: {lines[number]!r} has no partner on the "
+                    "next line. Look for a title or a missing sentence, here or above."
+                )
+            pair = lines[number], lines[number + 1]
+            rows.append((*(pair if first == "good" else pair[::-1]), file.stem))
+    if not rows:
+        raise InputError(f"{path} holds no minimal pairs as lines of text.")
+    return pd.DataFrame(rows, columns=[*_SENTENCES, "paradigm"])

@@ -11,12 +11,11 @@ from sklearn.utils import Bunch
 
 from ..._checks import warn
 from ...exceptions import InputError
-from .columns import read_feature, uses_decimal_commas
+from .columns import MISSING_VALUES, read_feature, uses_decimal_commas
 from .source import TEXT, find_source
 from .table import Names, Table, as_list, name_key, read_table
 
 _LENGTH = "length"
-MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
 
 
 def read_stimuli(

@@ -45,6 +45,8 @@ class Table:
     delimiter: str | None = None
     # The columns that are known to hold levels, even if those are numbers.
     categorical: Collection[str] = ()
+    # What a message calls a row.
+    row: str = "row"
 
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name."""
@@ -66,7 +68,7 @@ class Table:
         return list(dict.fromkeys(found))
 
     def locate(self, column: str, index: int) -> str:
-        return f"{self.path}, column {column!r}, row {self.row_numbers[index]}"
+        return f"{self.path}, column {column!r}, {self.row} {self.row_numbers[index]}"
 
     def fault(self, column: str) -> str | None:
         """Say why a column cannot be read, if it cannot."""

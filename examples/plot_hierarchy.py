@@ -28,14 +28,14 @@ order = levels.query("layer == 11")["feature"].tolist()
 print(order)
 
 # %%
-# The first sets the marker, the second the colour and the third the shade.
+# The first sets the colour, the second the shade and the third the marker.
 display = MDSDisplay(mds_embedding(responses, labels=layers), data.features[order])
 display.plot(layers=[11])
 plt.show()
 
 # %%
-# Questions stand apart from the first layer on. The shades, which are the tenses, part
-# only later.
+# Questions stand apart from the first layer on. The markers, which are the tenses,
+# part only later.
 display.plot(layers=[1, 5, 9])
 plt.show()
 

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from ..analysis._tables import check_table
 from ..exceptions import InputError
 from ._canvas import Canvas, Panels, count_lines, set_labels, text_width
-from ._looks import GREY, Entry, Look, style, symbol
+from ._looks import GREY, OTHER_COLORS, Entry, Look, styles, symbol
 
 _COLUMNS = ["accuracy", "ci_low", "ci_high", "n_pairs", "n_ties", "n_left_out"]
 _MAX_ROWS = 500
@@ -92,9 +92,10 @@ class PairAccuracyDisplay:
         y = row + 0.8 * ((lane + 0.5) / len(models) - 0.5)
         counts = [_count(*n) for n in table[_COLUMNS[3:]].to_numpy(int)]
 
+        looks = styles(models, palette=OTHER_COLORS)
         entries: list[Entry] = [
-            (symbol(style(k)["marker"], style(k)["color"]), model)
-            for k, model in enumerate(models if "model" in table else [])
+            (symbol(looks[model]["marker"], looks[model]["color"]), model)
+            for model in (models if "model" in table else [])
         ]
         entries.append((Line2D([], [], color=GREY), "confidence interval"))
         entries.append((Line2D([], [], color=GREY, linestyle=":"), "chance"))
@@ -103,9 +104,9 @@ class PairAccuracyDisplay:
         canvas = Canvas(ax, (width, 1.1 + pitch * len(conditions)), legend=entries)
         (ax,) = canvas.axes
         self.lines_ = []
-        for k in range(len(models)):
+        for k, model in enumerate(models):
             value, low, high = table.loc[lane == k, _COLUMNS[:3]].to_numpy(float).T
-            look: Look = style(k) | {"linestyle": "", "markersize": 5}
+            look: Look = looks[model] | {"linestyle": "", "markersize": 5}
             ax.hlines(y[lane == k], low, high, color=look["color"])
             self.lines_ += ax.plot(value, y[lane == k], **look)
         for height, count in zip(y, counts, strict=True):

@@ -2,17 +2,18 @@
 
 import math
 import textwrap
-from collections.abc import Hashable, Iterable, Sequence
-from typing import cast
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PolyCollection
+from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
-from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D, ScaledTranslation, blended_transform_factory
 from numpy.typing import ArrayLike
 
@@ -56,7 +57,7 @@ class Canvas:
         if n_panels > _MAX_PANELS:
             raise InputError(
                 f"The limit is {_MAX_PANELS} panels in a figure; got {n_panels}. Draw "
-                "a part of the layers or models at a time.",
+                "a part of the layers, features or models at a time.",
                 parameter="layers",
             )
         self.owned, self.entries = ax is None, legend
@@ -95,7 +96,7 @@ class Canvas:
     def label_y(self, label: str) -> None:
         """Label the y axis of each row's first panel."""
         for panel in self.axes[:: self.n_columns if self.owned else 1]:
-            panel.set_ylabel(label)
+            panel.set_ylabel(label, **PLAIN)
 
     def title(
         self, title: str | None, top: Axes | None = None, *, above: bool = False
@@ -116,6 +117,16 @@ class Canvas:
             self.figure.suptitle(text, **PLAIN)
         else:
             (top or self.axes[0]).set_title(text, **PLAIN)
+
+    def colorbar(self, image: ScalarMappable, label: str, **options: Any) -> Colorbar:
+        """One colour bar, to the right of all the panels."""
+        shrink = min(1, 3.5 / (self.figure.bbox.height / self.figure.dpi))
+        bar = self.figure.colorbar(
+            image, ax=self.axes, shrink=shrink, pad=0.02, **options
+        )
+        bar.set_label(label, **PLAIN)
+        bar.minorticks_off()
+        return bar
 
     def legend(self) -> Legend | None:
         """Draw the legend to the right of the panels, if it has any line."""
@@ -148,13 +159,13 @@ def write_centred(ax: Axes, text: str) -> None:
     ax.text(0.5, 0.5, text, c=GREY, size="small", transform=ax.transAxes, **CENTRED)
 
 
-def add_strip(ax: Axes, label: str) -> Axes:
-    """A low panel on top of `ax`, for a second measure of the same layers."""
+def add_strip(ax: Axes, label: str, height: float = 0.7, above: float = 0) -> Axes:
+    """A low panel on top of `ax`, `above` so many inches of other strips."""
     # Its height is in inches: one that grew with `ax` would defeat the layout engine.
     top = ScaledTranslation(0, 1, cast(Affine2D, ax.transAxes))
     transform = blended_transform_factory(ax.transAxes, ax.figure.dpi_scale_trans + top)
     strip = ax.inset_axes(
-        (0, 0.18, 1, 0.7), transform=transform, sharex=ax, ylabel=label
+        (0, above + 0.18, 1, height), transform=transform, sharex=ax, ylabel=label
     )
     strip.tick_params(bottom=False, labelbottom=False)
     strip.spines[["top", "right", "bottom"]].set_visible(False)
@@ -172,45 +183,27 @@ def set_labels(axis: Axis, positions: ArrayLike, labels: Sequence[object]) -> No
     axis.set_ticks(positions, texts, **options)
 
 
-class LayerAxis:
-    """Where layers stand: numbers at their value, and names in the order given."""
+def draw_boxes(
+    ax: Axes, x: ArrayLike, low: ArrayLike, high: ArrayLike, width: float, look: Look
+) -> PolyCollection:
+    """Floating bars, as one artist: `Axes.bar` makes one for each, which is slow."""
+    values = np.array([x, low, high], dtype=float)
+    x, low, high = values[:, ~np.isnan(values).any(axis=0)]
+    corners = (
+        np.add.outer(x, np.array([-1, 1, 1, -1]) * width / 2),
+        np.c_[low, low, high, high],
+    )
+    boxes = PolyCollection(list(np.dstack(corners)), **look)
+    ax.add_collection(boxes)
+    return boxes
 
-    def __init__(self, layers: pd.Series) -> None:
-        self.layers = pd.Index(list(layers.unique()), tupleize_cols=False)
-        self.numeric = self.layers.dtype.kind in "iuf"
-        self.x = np.arange(len(self.layers), dtype=float)
-        if self.numeric:
-            self.layers = self.layers.sort_values()
-            self.x = self.layers.to_numpy(float)
-        self.step = np.diff(self.x).min() if len(self.x) > 1 else 1.0
-        # The inches that slanted names take below a panel.
-        self.margin = 0 if self.numeric else 0.7 * text_width(self.layers, 40)
 
-    def locate(self, layers: Iterable[Hashable], name: str) -> np.ndarray:
-        """The positions of another table's layers."""
-        found = self.layers.get_indexer(pd.Index(list(layers), tupleize_cols=False))
-        if (found < 0).any():
-            raise InputError(
-                f"{name} has the layer {list(layers)[found.argmin()]!r}, which is not "
-                f"among {self.layers.tolist()}. Give both analyses the same labels.",
-                parameter=name,
-            )
-        return self.x[found]
+def add_grid(ax: Axes) -> None:
+    """Faint lines at the ticks of the y axis."""
+    ax.grid(axis="y", color="0.92", linewidth=0.6)
+    ax.set_axisbelow(True)
 
-    def align(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
-        """A table's row for each layer, in the axis's order; NaN if it has none."""
-        return table.set_axis(self.locate(table["layer"], name)).reindex(self.x)
 
-    def draw(self, ax: Axes, label: str) -> None:
-        """Tick and label the x axis."""
-        ax.set_xlabel(label, **PLAIN)
-        ax.set_xlim(self.x[0] - 0.6 * self.step, self.x[-1] + 0.6 * self.step)
-        whole = self.layers.dtype.kind in "iu"
-        if not self.numeric:
-            kept = slice(None, None, math.ceil(len(self.x) / 16))
-            set_labels(ax.xaxis, self.x[kept], self.layers[kept])
-        elif whole and np.ptp(self.x) < 14:
-            ax.set_xticks(self.x)
-        else:
-            locator = MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole)
-            ax.xaxis.set_major_locator(locator)
+def one_or_all(items: Sequence[Axes]) -> Axes | np.ndarray | None:
+    """Nothing, the only panel, or an array of them."""
+    return np.array(items) if len(items) > 1 else next(iter(items), None)

@@ -7,23 +7,23 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, StepPatch
 from matplotlib.ticker import MaxNLocator
 
 from ..analysis._clusters import LEFT_OUT, cluster_means, importances_of
-from ._canvas import Canvas, Panels, panel_title, write_centred
+from ._canvas import Canvas, Panels, draw_boxes, panel_title, write_centred
 from ._choices import by_layer, choose
-from ._looks import COLORS, PALE, Entry, Look, heading, note
+from ._looks import PALE, Colors, Entry, Look, heading, note, styles
 
-_FILLS = COLORS[:-1]  # black is the line of R²
-_HATCHES = ("", "///", "...", "xxx")
+_HATCHES = {"-": "", "--": "///", ":": "...", "-.": "xxx"}
 
 
 class UnitClusterDisplay:
-    """The importances of every unit in one layer's clusters: Figure 5.
+    """The importances of every unit in one layer's clusters.
 
-    Each cluster has a panel, and each unit a stack of its positive importances, not
-    divided by its R². Units stand in order of falling R².
+    This is Figure 5 of Jalouzot et al. (2024). Each cluster has a panel with a scale
+    of its own, under the name of the feature that leads it. Each unit is a stack of
+    its positive importances, not divided by its R². Units stand in order of falling R².
 
     Parameters
     ----------
@@ -67,6 +67,7 @@ class UnitClusterDisplay:
         *,
         layer: Hashable = None,
         features: Sequence[Hashable] | None = None,
+        colors: Colors = None,
         title: str | None = None,
     ) -> Self:
         """Draw a panel for each cluster.
@@ -81,6 +82,8 @@ class UnitClusterDisplay:
         features : list, default=None
             The features to colour, in order. By default, those that lead a cluster in
             any layer. The others are summed, in grey.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
         title : str, default=None
             The title. By default, the layer.
 
@@ -99,24 +102,30 @@ class UnitClusterDisplay:
         kept = units["cluster"] != LEFT_OUT
         groups = units[kept].groupby("cluster")
 
-        looks, entries = _fills(names, means.shape[1])
+        looks, entries = _fills(names, colors, means.shape[1])
         entries += [heading(""), (Line2D([], [], color="black"), "held-out R²")]
         if not kept.all():
             count = f"{(~kept).sum():,} of {len(units):,}"
             entries.append(note(f"{count} units are left out for a low R²"))
-        canvas = Canvas(ax, (3.0, 2.5), len(groups), legend=entries, sharey=True)
+        if len(groups) > 1:
+            entries.append(note("Each panel has its own scale"))
+        canvas = Canvas(ax, (2.9, 2.5), len(groups), n_columns=4, legend=entries)
         self.lines_ = []
         for (cluster, rows), panel in zip(groups, canvas.axes, strict=True):
             importances = importances_of(rows, "clusters").mul(rows["score"], axis=0)
             edges = np.arange(len(rows) + 1) + 0.5
             stack = _stack(importances, names)
             for (low, high), look in zip(stack, looks, strict=False):
-                panel.stairs(high, edges, baseline=low, fill=True, **look)
+                # `Axes.stairs` would walk each step of the outline to find its limits.
+                panel.add_artist(StepPatch(high, edges, baseline=low, **look))
             line = "k.-" if len(rows) < 20 else "k-"
             self.lines_ += panel.plot(edges[1:] - 0.5, rows["score"], line, lw=1.2)
             size = f"{len(rows):,} unit" + "s" * (len(rows) > 1)
-            panel_title(panel, f"Cluster {cluster}: {size}")
-            panel.set(xlim=edges[[0, -1]], xlabel="Units, by falling R²")
+            leader = importances_of(rows, "clusters").mean().idxmax()
+            panel_title(panel, f"Cluster {cluster}: {size}\n{leader}")
+            top = 1.05 * max(stack[-1][1].max(), rows["score"].max())
+            panel.set(xlim=edges[[0, -1]], ylim=(0, top), xlabel="Units, by falling R²")
+            panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
             panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         canvas.label_y("Importance")
         canvas.title(f"Layer {layer}" if title is None else title, above=True)
@@ -125,10 +134,11 @@ class UnitClusterDisplay:
 
 
 class LayerClusterDisplay:
-    """The mean profile of each cluster of units, layer by layer: Figure E.1.
+    """The mean profile of each cluster of units, layer by layer.
 
-    Each cluster is a stack of its positive mean normalised importances, as shares of
-    their sum, with its number of units underneath.
+    This is Figure E.1 of Jalouzot et al. (2024). Each cluster is a stack of its
+    positive mean normalised importances, as shares of their sum, with its number of
+    units underneath.
 
     Parameters
     ----------
@@ -168,6 +178,7 @@ class LayerClusterDisplay:
         *,
         layers: Sequence[Hashable] | None = None,
         features: Sequence[Hashable] | None = None,
+        colors: Colors = None,
         title: str | None = None,
     ) -> Self:
         """Draw a panel for each layer.
@@ -181,6 +192,8 @@ class LayerClusterDisplay:
         features : list, default=None
             The features to colour, in order. By default, those that lead a cluster in
             any layer. The others are summed, in grey.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
         title : str, default=None
             The title.
 
@@ -195,7 +208,7 @@ class LayerClusterDisplay:
         found = by_layer(summary)
         shares = means.div(means.clip(lower=0).sum(axis=1), axis=0)
         n_slots = max(len(found.get(layer, [0])) for layer in layers)
-        looks, entries = _fills(names, means.shape[1])
+        looks, entries = _fills(names, colors, means.shape[1])
         size = max(2.0, 0.3 * n_slots), 1.9
         canvas = Canvas(ax, size, len(layers), n_columns=4, legend=entries, sharey=True)
         for layer, panel in zip(layers, canvas.axes, strict=True):
@@ -203,9 +216,9 @@ class LayerClusterDisplay:
             x = np.arange(len(rows))
             stack = _stack(shares.loc[rows.index], names)
             for (low, high), look in zip(stack, looks, strict=False):
-                panel.bar(x, high - low, bottom=low, **look)
+                draw_boxes(panel, x, low, high, 0.8, look)
             panel.set_xticks(x, [f"{n:,}" for n in rows["n_units"]], fontsize="x-small")
-            panel.set(xlim=(-0.6, n_slots - 0.4), ylim=(0, 1))
+            panel.set(xlim=(-0.6, n_slots - 0.4), ylim=(0, 1), yticks=[0, 0.5, 1])
             panel_title(panel, f"Layer {layer}")
             if rows.empty:
                 write_centred(panel, "no unit was clustered")
@@ -227,14 +240,13 @@ def _coloured(
     return n_led.sort_values(ascending=False, kind="stable").index.tolist()
 
 
-def _fills(names: list[Hashable], n_features: int) -> tuple[list[Look], list[Entry]]:
+def _fills(
+    names: list[Hashable], colors: Colors, n_features: int
+) -> tuple[list[Look], list[Entry]]:
     """The look of each feature, then of the rest, and their lines in the legend."""
     looks: list[Look] = [
-        {
-            "facecolor": _FILLS[k % len(_FILLS)],
-            "hatch": _HATCHES[k // len(_FILLS) % len(_HATCHES)],
-        }
-        for k in range(len(names))
+        {"facecolor": look["color"], "hatch": _HATCHES[look["linestyle"]]}
+        for look in styles(names, colors).values()
     ]
     labels = list(names)
     if n_others := n_features - len(names):

@@ -12,9 +12,10 @@ from ._looks import CENTRED, PALE
 
 
 class FeatureCorrelationDisplay:
-    """The correlations of the features' pair differences: Figure A.1.
+    """The correlations of the features' pair differences.
 
-    A feature that never differs has no correlation, and is grey.
+    This is Figure A.1 of Jalouzot et al. (2024). A feature that never differs has no
+    correlation, and is grey.
 
     Parameters
     ----------

@@ -14,11 +14,15 @@ class Kind(NamedTuple):
     series: str = "feature"
     spread: str = "folds"  # what the band is taken over
     pvalues: tuple[str, ...] = ("pvalue_fdr", "pvalue_fwer", "pvalue")
+    two_sided: bool = False
 
 
 _GROUP = Kind(spread="subjects", pvalues=("pvalue_fwer", "pvalue_fdr", "pvalue"))
+_WEIGHTS = _GROUP._replace(measure="weight", label="Weight")
 _RSA = Kind("correlation", "Correlation with neural distances")
+_CONTRAST = Kind("difference", "Difference in importance (a − b)", two_sided=True)
 DECODING = Kind("auc", "Decoding AUC", 0.5)
+NESTING = Kind("nesting", "Nesting", 0.5)
 # A CSV keeps only columns, so a table is of the first kind whose columns it has.
 _KINDS = {
     ("importance", "weight"): Kind(),
@@ -27,10 +31,13 @@ _KINDS = {
     ("importance", "n_subjects"): _GROUP,
     ("importance", "pvalue_fwer"): _GROUP,  # as version 0.1 wrote it
     ("importance",): Kind(),
+    ("weight", "n_subjects"): _WEIGHTS,
+    ("weight", "subject"): _WEIGHTS,
+    ("difference",): _CONTRAST,
     ("auc",): DECODING,
     ("correlation", "method"): _RSA._replace(series="method"),
     ("correlation",): _RSA,
-    ("nesting",): Kind("nesting", "Nesting", 0.5),
+    ("nesting",): NESTING,
 }
 
 

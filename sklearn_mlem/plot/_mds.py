@@ -7,25 +7,32 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgba_array
-from matplotlib.patches import Patch
+from matplotlib.markers import MarkerStyle
 from numpy.typing import ArrayLike
 
+from .._checks import check_count
 from .._validation import as_table
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
 from ._canvas import Canvas, Panels, panel_title, write_centred
-from ._choices import by_layer, choose
-from ._looks import COLORS, MARKERS, Entry, heading, note, symbol
+from ._choices import by_layer, choose, choose_features
+from ._looks import MARKERS, OTHER_COLORS, Entry, heading, note, symbol
+from ._reading import Reading
 
-_HUES = to_rgba_array(COLORS[:-1])[:, :3]  # black has no shades
+_HUES = to_rgba_array(list(OTHER_COLORS))[:, :3]
 _NEUTRAL = np.full(3, 0.45)
-_MAX_LEVELS = (len(MARKERS), len(_HUES), 10)
+_MAX_SHADES = 10
+_SHAPES = [
+    m.get_path().transformed(m.get_transform()) for m in map(MarkerStyle, MARKERS)
+]
 
 
 class MDSDisplay:
-    """The stimuli in a plane, marked by their features: Figures 3B, 3D and C.1.
+    """The stimuli in a plane, marked by their features.
 
-    The legend says so if the map shows a sample, and each panel gives its stress.
+    These are Figures 3B, 3D and C.1 of Jalouzot et al. (2024). The legend says so if
+    the map shows a sample. Each panel gives its stress, which is 0 for a map that
+    keeps every distance.
 
     Parameters
     ----------
@@ -33,12 +40,20 @@ class MDSDisplay:
         From :func:`~sklearn_mlem.analysis.mds_embedding`.
     features : array-like of shape (n_stimuli,) or (n_stimuli, n_marked)
         One to three features of all the stimuli, the most important first. They set
-        the marker, the colour and the shade; a lone one sets marker and colour.
-        There are 8 markers, 6 colours and 10 shades. With more values than that,
-        numbers are cut at their quartiles, and the rarest levels share a mark.
+        the colour, the shade and the marker; with fewer than three, the last sets the
+        marker too. There are 6 colours, 10 shades and 8 markers. With more values than
+        that, numbers are cut at their quartiles, and the rarest levels share a mark.
+    profile : DataFrame, default=None
+        From :func:`~sklearn_mlem.analysis.layer_profile`. With it, `features` may hold
+        any number of features, and the marks go to the three that are the most
+        important, on average, in the layers that are drawn.
 
     Attributes
     ----------
+    layers_ : list
+        The layers that are drawn.
+    features_ : list
+        The features that are marked, the most important first.
     scatters_ : list of list of PathCollection
         For each panel, the points of each level of the first feature.
     ax_ : Axes, or ndarray of shape (n_layers,)
@@ -59,15 +74,25 @@ class MDSDisplay:
     [100, 100]
     """
 
-    def __init__(self, embedding: pd.DataFrame, features: ArrayLike) -> None:
+    profile: pd.DataFrame | None = None  # a pickle from version 0.1 has none
+
+    def __init__(
+        self,
+        embedding: pd.DataFrame,
+        features: ArrayLike,
+        *,
+        profile: pd.DataFrame | None = None,
+    ) -> None:
         self.embedding = embedding
         self.features = features
+        self.profile = profile
 
     def plot(
         self,
         ax: Panels = None,
         *,
         layers: Sequence[Hashable] | None = None,
+        top: int | None = None,
         title: str | None = None,
     ) -> Self:
         """Draw a map for each layer.
@@ -78,6 +103,8 @@ class MDSDisplay:
             Where to draw. By default, in a new figure.
         layers : list, default=None
             The layers to draw, at most 100. By default, all.
+        top : int, default=None
+            Draw only so many of those layers: the ones with the lowest stress.
         title : str, default=None
             The title.
 
@@ -91,8 +118,16 @@ class MDSDisplay:
         check_unique(self.embedding, "embedding", columns[:2])
         maps = by_layer(self.embedding)
         layers = choose("layers", layers, list(maps))
+        if top is not None:
+            check_count("top", top)
+            kept = np.argsort([maps[k]["stress"].mean() for k in layers], kind="stable")
+            layers = [layers[k] for k in sorted(kept[:top])]
         table = _check_features(self.features, self.embedding["n_stimuli"].iloc[0])
-        markers, colors, entries = _marks(table)
+        if self.profile is not None:
+            table = table[_leading(self.profile, layers, table)]
+        _check_few(table)
+        self.layers_, self.features_ = layers, table.columns.tolist()
+        levels, markers, colors, entries = _marks(table)
         if (n_shown := max(len(maps[layer]) for layer in layers)) < len(table):
             count = f"{n_shown:,} of {len(table):,}"
             entries.append(note(f"A random sample:\n{count} stimuli"))
@@ -110,10 +145,11 @@ class MDSDisplay:
             rows = points["stimulus"].to_numpy(int)
             x, y = points[["x", "y"]].to_numpy(float).T
             scatters = []
-            for k in np.unique(markers[rows]):
-                own = markers[rows] == k
-                look = {"c": colors[rows[own]], "marker": MARKERS[k], "linewidths": 0}
-                scatters.append(panel.scatter(x[own], y[own], size, **look))
+            for k in np.unique(levels[rows]):
+                own = levels[rows] == k
+                dots = panel.scatter(x[own], y[own], size, colors[rows[own]], lw=0)
+                dots.set_paths([_SHAPES[shape] for shape in markers[rows[own]]])
+                scatters.append(dots)
             self.scatters_.append(scatters)
             if points.empty:
                 write_centred(panel, "no result")
@@ -136,13 +172,31 @@ def _check_features(features: ArrayLike, n_stimuli: int) -> pd.DataFrame:
             f"not; got {len(table)}.",
             parameter="features",
         )
+    return table
+
+
+def _leading(
+    profile: pd.DataFrame, layers: list[Hashable], table: pd.DataFrame
+) -> list[Hashable]:
+    """The three most important features at these layers, among those that vary."""
+    reading = Reading(profile)
+    reading.check_one_model()
+    rows = reading.of(table.columns[table.nunique() > 1].tolist())
+    rows = rows[rows["layer"].isin(layers)]
+    if rows.empty:
+        message = f"profile has no row for any of the features at the layers {layers}."
+        raise InputError(message, parameter="profile")
+    means = rows.groupby("feature", sort=False)["value"].mean()
+    return choose_features(means, None, 3)
+
+
+def _check_few(table: pd.DataFrame) -> None:
     if table.shape[1] > 3:
         raise InputError(
             f"A map can be marked by 3 features; got {table.shape[1]}. Pass "
-            "features[[first, second, third]]; hierarchy_profile gives their order.",
+            "features[[first, second, third]], or a profile to choose them from.",
             parameter="features",
         )
-    return table
 
 
 def _levels(column: pd.Series, most: int) -> tuple[np.ndarray, list[Hashable]]:
@@ -170,31 +224,35 @@ def _levels(column: pd.Series, most: int) -> tuple[np.ndarray, list[Hashable]]:
 
 def _shade(colors: np.ndarray, codes: np.ndarray, n_levels: int) -> np.ndarray:
     """Mix the first levels with black, and the last with white."""
-    darkest, lightest = (-0.3, 0.45) if n_levels < 4 else (-0.6, 0.7)
+    darkest, lightest = (-0.3, 0.55) if n_levels < 4 else (-0.6, 0.7)
     amount = np.linspace(darkest, lightest, n_levels)[codes, None]
     return colors * (1 - abs(amount)) + np.maximum(amount, 0)
 
 
-def _marks(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, list[Entry]]:
-    """Each stimulus's marker and colour, and the legend that explains them."""
+def _marks(
+    table: pd.DataFrame,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Entry]]:
+    """Each stimulus's level of the first feature, marker and colour, and the legend."""
     titles = table.columns.tolist()
-    limits = _MAX_LEVELS if len(titles) > 1 else _MAX_LEVELS[1:]
-    found = [_levels(table.iloc[:, f], limits[f]) for f in range(len(titles))]
-    markers, names = found[0]
+    levels, names = _levels(table.iloc[:, 0], len(_HUES))
+    colors, markers = _HUES[levels], levels
     entries: list[Entry] = [heading(titles[0])]
     for k, name in enumerate(names):
-        entries.append((symbol(MARKERS[k], _NEUTRAL if found[1:] else _HUES[k]), name))
-    if not found[1:]:
-        return markers, _HUES[markers], entries
-
-    codes, names = found[1]
-    colors = _HUES[codes]
-    entries.append(heading(titles[1]))
-    entries += [(Patch(color=_HUES[k]), name) for k, name in enumerate(names)]
-    if found[2:]:
-        codes, names = found[2]
+        entries.append(
+            (symbol("s" if titles[1:] else MARKERS[k], OTHER_COLORS[k]), name)
+        )
+    if titles[1:]:
+        codes, names = _levels(table.iloc[:, 1], _MAX_SHADES)
         colors = _shade(colors, codes, len(names))
         greys = _shade(_NEUTRAL, np.arange(len(names)), len(names))
+        entries.append(heading(titles[1]))
+        # Shades of many levels are hard to tell apart, so a free marker repeats them.
+        markers = codes % len(MARKERS)
+        for k, name in enumerate(names):
+            shape = "s" if titles[2:] else MARKERS[k % len(MARKERS)]
+            entries.append((symbol(shape, tuple(greys[k])), name))
+    if titles[2:]:
+        markers, names = _levels(table.iloc[:, 2], len(MARKERS))
         entries.append(heading(titles[2]))
-        entries += [(Patch(color=greys[k]), name) for k, name in enumerate(names)]
-    return markers, colors, entries
+        entries += [(symbol(MARKERS[k], mfc="white"), n) for k, n in enumerate(names)]
+    return levels, markers, colors, entries

@@ -7,37 +7,38 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from .._checks import check_fraction
 from ..analysis import layer_profile
 from ..analysis._tables import check_table
 from ..exceptions import InputError
 from ._canvas import (
     Canvas,
-    LayerAxis,
     Panels,
+    add_grid,
     add_strip,
+    one_or_all,
     panel_title,
     set_labels,
     text_width,
 )
-from ._choices import choose_features
-from ._kinds import DECODING, Kind, kind_of
-from ._looks import GREY, PLAIN, Entry, Look, heading, style, symbol
+from ._kinds import DECODING, NESTING
+from ._layer_axis import LayerAxis
+from ._looks import COLORS, GREY, OTHER_COLORS, PLAIN, Colors, Looks, sections, styles
+from ._reading import Reading
 from ._scale import LogScale
+from ._series import MAX_MARKED, blank_entries, draw_series, key_entries
 
-_PVALUES = {"pvalue_fwer": "FWER", "pvalue_fdr": "FDR", "pvalue": "uncorrected"}
-_MAX_MARKED = 50  # past this many layers, markers would merge
-_BLANK: Look = {"facecolor": "none", "edgecolor": "0.8", "hatch": "///", "lw": 0}
+_STRIP = 0.9  # inches
 
 
 class ProfileDisplay:
-    """The importance of features across layers: Figures 3A, 3C and B.2 to B.4.
+    """Features across layers, as in Figures 3A and 3C of Jalouzot et al. (2024).
 
     Nothing is dropped in silence. A result that is not significant is hollow, or a
-    thin line in a long series. One that a log axis cannot show lies in a grey strip
+    thin line in a long series. One that is significant for these items but not for
+    new ones is half filled. One that a log axis cannot show lies in a grey strip
     at the bottom, and a layer without a result is hatched. The band is the interval
     from ``ci_low`` to ``ci_high`` if the table has one, and otherwise one standard
     deviation, which is not a confidence interval.
@@ -46,12 +47,16 @@ class ProfileDisplay:
     ----------
     profile : DataFrame
         From :func:`~sklearn_mlem.analysis.layer_profile`, or from
-        ``importance_intervals``, ``group_profile``, ``model_profile``,
-        ``average_models``, ``decoding_profile``, ``rsa_profile``, ``rsa_scores`` or
-        ``hierarchy_profile``. A ``model`` column gives a panel per model, and a
-        single layer puts the features side by side.
+        ``importance_intervals``, ``contrast_profile``, ``group_profile``,
+        ``model_profile``, ``average_models``, ``decoding_profile``, ``rsa_profile`` or
+        ``rsa_scores``. A ``model`` column gives a panel per model, and a single layer
+        puts the features side by side. For ``hierarchy_profile``, prefer
+        :class:`NestingDisplay`.
     decoding : DataFrame, default=None
         From :func:`~sklearn_mlem.analysis.decoding_profile`, drawn above.
+    confidence : float, default=None
+        The level of the table's intervals, for the legend. A table knows its own
+        until it is saved as a CSV.
 
     Attributes
     ----------
@@ -61,6 +66,8 @@ class ProfileDisplay:
         Their lines.
     ax_ : Axes, or ndarray of shape (n_models,)
         The panels.
+    score_ax_ : Axes, ndarray of shape (n_models,) or None
+        The panels of R².
     decoding_ax_ : Axes, ndarray of shape (n_models,) or None
         The panels of the AUC.
     legend_ : Legend or None
@@ -80,11 +87,18 @@ class ProfileDisplay:
     ['feature_2', 'feature_1']
     """
 
+    confidence: float | None = None  # a pickle from version 0.1 has none
+
     def __init__(
-        self, profile: pd.DataFrame, *, decoding: pd.DataFrame | None = None
+        self,
+        profile: pd.DataFrame,
+        *,
+        decoding: pd.DataFrame | None = None,
+        confidence: float | None = None,
     ) -> None:
         self.profile = profile
         self.decoding = decoding
+        self.confidence = confidence
 
     @classmethod
     def from_responses(
@@ -123,7 +137,11 @@ class ProfileDisplay:
         top: int | None = 4,
         log: bool | None = None,
         significance: float = 0.05,
+        pvalue: str | None = None,
+        score: bool = False,
+        colors: Colors = None,
         xlabel: str = "Layer",
+        ylabel: str | None = None,
         title: str | None = None,
     ) -> Self:
         """Draw the profile.
@@ -135,13 +153,23 @@ class ProfileDisplay:
         features : list, default=None
             The features to draw, in order. By default, the `top` ones.
         top : int or None, default=4
-            How many features to draw, ranked by their peak. None is all of them.
+            How many features to draw, ranked by their peak, which in a contrast
+            may be negative. None is all of them.
         log : bool, default=None
             Whether the y axis is logarithmic. By default, only for importances.
         significance : float, default=0.05
-            The level for ``pvalue_fdr``, or for ``pvalue_fwer`` in a group's profile.
+            The level under which a p-value is significant.
+        pvalue : str, default=None
+            The column of p-values. By default it is ``"pvalue_fdr"``, and in a group's
+            profile ``"pvalue_fwer"``.
+        score : bool, default=False
+            Whether to draw each layer's held-out R² above.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
         xlabel : str, default="Layer"
             What the layers are, such as "Time (s)".
+        ylabel : str, default=None
+            What is measured, such as "Tuned − base". By default, the table's measure.
         title : str, default=None
             The title.
 
@@ -150,218 +178,149 @@ class ProfileDisplay:
         display : ProfileDisplay
             The display, with its artists.
         """
-        check_fraction("significance", significance)
-        check_table(self.profile, "profile", ["layer"], "layer_profile")
-        kind = kind_of(self.profile)
-        table = _tidy(self.profile, kind, significance)
-        peaks = table.groupby("feature", sort=False)["value"].max()
-        self.features_ = names = choose_features(peaks, features, top)
-        shown = table[table["feature"].isin(names)]
-        models = table["model"].unique().tolist()
+        reading = Reading(
+            self.profile,
+            significance=significance,
+            pvalue=pvalue,
+            confidence=self.confidence,
+        )
+        kind, models, table = reading.kind, reading.models, reading.rows
+        if kind is NESTING:
+            _name_mixed_levels(reading)
+        self.features_ = names = reading.choose(features, top)
+        looks = styles(
+            names, colors, COLORS if kind.series == "feature" else OTHER_COLORS
+        )
+        shown = reading.of(names)
         decoding = None if self.decoding is None else _match(self.decoding, models)
+        scores = {model: reading.scores(model) for model in models if score}
         scale = None
         if kind.measure == "importance" if log is None else log:
             scale = LogScale(shown["value"], shown["high"], len(names))
 
-        entries = _series_entries(self.profile, names, table["feature"].nunique())
-        entries += _key_entries(self.profile, kind, shown, scale, significance)
+        n_layers = table["layer"].nunique()
+        dense = n_layers > MAX_MARKED
+        series = reading.count(names)
+        labels = [reading.label(name) for name in names]
         width, height = (5.6, 3.7) if len(models) == 1 else (4.2, 3.3)
-        height += 0.9 * (decoding is not None)
-        if table["layer"].nunique() > 1:
+        height += _STRIP * ((decoding is not None) + bool(score))
+        if n_layers > 1:
             height += LayerAxis(table["layer"]).margin
+            handles = (Line2D([], [], ms=5 * (not dense), **k) for k in looks.values())
+            series += zip(handles, labels, strict=True)
         else:
             width = max(width, 0.3 * len(names))
-            height += 0.7 * text_width(names)
+            height += 0.7 * text_width(labels)
+        key = key_entries(reading, shown, scale, dense=dense) + blank_entries(shown)
+        entries = sections(series, key)
         canvas = Canvas(ax, (width, height), len(models), legend=entries, sharey=True)
 
-        lines, strips = [], []
+        lines, of_scores, of_decoding = [], [], []
         for model, panel in zip(models, canvas.axes, strict=True):
             layers = LayerAxis(table.loc[table["model"] == model, "layer"])
             rows = shown[shown["model"] == model]
-            lines.append(_draw_panel(panel, rows, names, layers, scale, xlabel))
+            lines.append(_draw_lines(panel, rows, looks, layers, scale, dense))
+            if len(layers.x) > 1:
+                layers.draw(panel, xlabel)
+                layers.hatch_blanks(panel, rows)
+            else:
+                set_labels(panel.xaxis, range(len(names)), labels)
+                panel.set_xlim(-0.6, len(names) - 0.4)
+                panel.set_xlabel(f"{xlabel} {layers.layers[0]}", **PLAIN)
             if scale is None:
-                panel.axhline(kind.chance, color=GREY, linewidth=0.6, zorder=1)
-            if decoding is not None:
-                rows = decoding[decoding["model"] == model]
-                strips.append(_draw_decoding(panel, rows, names, layers))
-            if len(models) > 1:
-                panel_title(strips[-1] if strips else panel, model)
-        if scale is not None:
-            for panel in canvas.axes:
+                panel.axhline(kind.chance, color=GREY, linewidth=0.8, zorder=1)
+            else:
                 scale.draw(panel)
-        canvas.label_y(kind.label)
+            upper = panel
+            if score:
+                upper = _draw_score(panel, scores[model], layers, self.profile["score"])
+                of_scores.append(upper)
+            if decoding is not None:
+                upper = add_strip(panel, "Decoding\nAUC", above=_STRIP * score)
+                _draw_decoding(
+                    upper, decoding[decoding["model"] == model], looks, layers
+                )
+                of_decoding.append(upper)
+            if len(models) > 1:
+                panel_title(upper, model)
+        canvas.label_y(kind.label if ylabel is None else ylabel)
         if title is None and len(models) == 1 and "model" in self.profile:
             title = models[0]
-        canvas.title(title, strips[0] if strips else None)
+        canvas.title(title, upper)
 
         self.lines_ = np.array(lines if len(models) > 1 else lines[0])
-        self.decoding_ax_ = np.array(strips) if strips[1:] else next(iter(strips), None)
+        self.score_ax_, self.decoding_ax_ = map(one_or_all, (of_scores, of_decoding))
         self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
         return self
 
 
-def _tidy(profile: pd.DataFrame, kind: Kind, significance: float) -> pd.DataFrame:
-    """Any kind of profile in one set of columns."""
-    measure, series = kind.measure, kind.series
-    check_table(profile, "profile", [series, measure], "layer_profile")
-    profile = profile.reset_index(drop=True)
-    value = profile[measure].astype(float)
-    if value.isna().all():
-        message = f"profile has nothing to draw: every {measure} is NaN."
-        raise InputError(message, parameter="profile")
-    names = profile[series].astype(object)
-    if measure == "nesting" and profile.groupby("level")[series].nunique().max() > 1:
-        names = "level " + profile["level"].astype(str)
-    pvalue = next((profile[p] for p in kind.pvalues if p in profile), 0 * value)
-    table = profile[["layer"]].assign(feature=names, value=value)
-    table["model"] = profile.get("model", "")
-    table["low"] = profile.get("ci_low", value - profile.get("std", np.nan))
-    table["high"] = profile.get("ci_high", value + profile.get("std", np.nan))
-    table["significant"] = pvalue.astype(float) < significance
-    table = table.dropna(subset="feature")
-    if (repeated := table.duplicated(["model", "layer", "feature"])).any():
-        row = table[repeated].iloc[0]
-        raise InputError(
-            f"profile has two rows for {row['feature']!r} at layer {row['layer']}. "
-            "Tell several profiles apart with a 'model' column.",
-            parameter="profile",
-        )
-    return table
+def _name_mixed_levels(reading: Reading) -> None:
+    """A line for each level, if the levels' features change with the layer."""
+    if "level" in reading.table:
+        levels = reading.table.loc[reading.rows.index, "level"]
+        if reading.rows.groupby(levels)["feature"].nunique().max() > 1:
+            reading.rows["feature"] = "level " + levels.astype(str)
 
 
 def _match(decoding: pd.DataFrame, models: list[Hashable]) -> pd.DataFrame:
     """The decoding table, with the model of each row."""
     check_table(decoding, "decoding", ["layer", "feature", "auc"], "decoding_profile")
-    table = _tidy(decoding, DECODING, 0.05)
-    found = table["model"].unique().tolist()
+    reading = Reading(decoding, "decoding", kind=DECODING)
+    found = reading.models
     if len(found) == len(models) == 1 and "" in (*found, *models):
-        return table.assign(model=models[0])
+        return reading.rows.assign(model=models[0])
     if not set(found) <= set(models):
         raise InputError(
             f"decoding is of the models {found}, but profile is of {models}. Give both "
             "tables the same 'model' column.",
             parameter="decoding",
         )
-    return table
+    return reading.rows
 
 
-def _series_entries(
-    profile: pd.DataFrame, names: list[Hashable], total: int
-) -> list[Entry]:
-    entries: list[Entry] = []
-    if len(names) < total:
-        entries.append(heading(f"{len(names)} of {total} features"))
-    if (n_layers := profile["layer"].nunique()) > 1:
-        for k, name in enumerate(names):
-            line = Line2D([], [], markersize=5 * (n_layers <= _MAX_MARKED), **style(k))
-            entries.append((line, name))
-    return entries
-
-
-def _key_entries(
-    profile: pd.DataFrame,
-    kind: Kind,
-    shown: pd.DataFrame,
-    scale: LogScale | None,
-    level: float,
-) -> list[Entry]:
-    """What the marks mean, for those that occur."""
-    entries: list[Entry] = []
-    if (shown["value"].notna() & ~shown["significant"]).any():
-        correction = next(_PVALUES[name] for name in kind.pvalues if name in profile)
-        mark = symbol("o", markerfacecolor="white", markersize=5)
-        if shown["layer"].nunique() > _MAX_MARKED:
-            mark = Line2D([], [], color=GREY, linewidth=0.6)
-        entries.append((mark, f"not significant\n({correction} p ≥ {level:g})"))
-    if scale is not None and scale.has_strip:
-        what = "too small for the axis" if scale.cuts_positives else "zero or negative"
-        entries.append((symbol("v", markersize=5), what))
-    if shown["high"].notna().any():
-        band = f"± 1 SD over {kind.spread}"
-        if "ci_high" in profile:
-            band = "confidence interval"
-            if "confidence" in profile.attrs:
-                band = f"{100 * profile.attrs['confidence']:g}% {band}"
-            band += "\nover models" * (kind.spread == "models")
-        entries.append((Patch(color=GREY, alpha=0.25, linewidth=0), band))
-    if not shown.groupby(["model", "layer"], sort=False)["value"].count().all():
-        entries.append((Patch(**_BLANK), "no result"))
-    return [heading(""), *entries] if entries else []
-
-
-def _series(rows: pd.DataFrame, name: Hashable, layers: LayerAxis) -> pd.DataFrame:
-    return layers.align(rows[rows["feature"] == name], "decoding")
-
-
-def _draw_panel(
+def _draw_lines(
     ax: Axes,
     rows: pd.DataFrame,
-    names: list[Hashable],
+    looks: Looks,
     layers: LayerAxis,
     scale: LogScale | None,
-    xlabel: str,
+    dense: bool,
 ) -> list[Line2D]:
-    alone = len(layers.x) == 1
+    add_grid(ax)
     lines = []
-    for k, name in enumerate(names):
-        at = np.array([k]) if alone else layers.x
-        lines.append(_draw_series(ax, at, _series(rows, name, layers), k, scale))
-    if alone:
-        set_labels(ax.xaxis, range(len(names)), names)
-        ax.set_xlim(-0.6, len(names) - 0.4)
-        ax.set_xlabel(f"{xlabel} {layers.layers[0]}", **PLAIN)
-    else:
-        layers.draw(ax, xlabel)
-        scored = layers.locate(rows.dropna(subset="value")["layer"], "profile")
-        for x in np.setdiff1d(layers.x, scored):
-            ax.axvspan(x - layers.step / 2, x + layers.step / 2, **_BLANK)
-    ax.grid(axis="y", color="0.92", linewidth=0.6)
-    ax.set_axisbelow(True)
+    for k, (name, look) in enumerate(looks.items()):
+        x = layers.x if len(layers.x) > 1 else np.array([k])
+        own = layers.series(rows, name)
+        lines.append(draw_series(ax, x, own, look, scale, k, dense=dense))
     return lines
 
 
-def _draw_series(
-    ax: Axes, x: np.ndarray, rows: pd.DataFrame, k: int, scale: LogScale | None
-) -> Line2D:
-    look = style(k)
-    color, marker = look["color"], look.pop("marker")
-    y, low, high = rows[["value", "low", "high"]].to_numpy(float).T
-    significant = rows["significant"].eq(True).to_numpy()
-    under = np.zeros(len(x), dtype=bool)
-    if scale is not None:
-        under = y < scale.floor
-        y = np.where(under, scale.lane(k), y)
-        low, high = np.maximum([low, high], scale.floor)
-    if len(x) == 1:
-        ax.vlines(x, low, high, color=color, alpha=0.35, linewidth=9)
+def _draw_score(
+    ax: Axes, scores: pd.DataFrame, layers: LayerAxis, of_all_models: pd.Series
+) -> Axes:
+    strip = add_strip(ax, "Held-out\nR²")
+    y = layers.align(scores, "profile")["score"].to_numpy(float)
+    if len(y) > 1:
+        strip.plot(layers.x, y, "k.-" if len(y) <= MAX_MARKED else "k-", lw=1)
     else:
-        ax.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)
-
-    if len(x) > _MAX_MARKED:
-        (line,) = ax.plot(x, y, linewidth=0.6, **look)
-        # Points, too: a lone significant layer has no segment.
-        ax.plot(x, np.where(significant, y, np.nan), lw=2, marker=".", ms=2.5, **look)
-        ax.plot(x[under], y[under], "v", color=color, markersize=2)
-        return line
-    (line,) = ax.plot(x, y, linewidth=1.4, **look)
-    for shape, where in ((marker, ~under), ("v", under)):
-        for face, kept in (color, where & significant), ("white", where & ~significant):
-            if kept.any():
-                ax.plot(x[kept], y[kept], shape, color=color, mfc=face, ms=5, zorder=3)
-    return line
+        strip.axhline(y[0], color="black", linewidth=1)
+    strip.axhline(0, color=GREY, linewidth=0.6)
+    strip.update_datalim([(0, end) for end in of_all_models.dropna()], updatex=False)
+    strip.margins(y=0.12)
+    strip.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 4, 5, 10]))
+    add_grid(strip)
+    return strip
 
 
 def _draw_decoding(
-    ax: Axes, rows: pd.DataFrame, names: list[Hashable], layers: LayerAxis
-) -> Axes:
-    strip = add_strip(ax, "Decoding\nAUC")
-    for k, name in enumerate(names):
-        auc = _series(rows, name, layers)["value"].to_numpy(float)
+    strip: Axes, rows: pd.DataFrame, looks: Looks, layers: LayerAxis
+) -> None:
+    for k, (name, look) in enumerate(looks.items()):
+        auc = layers.align(rows[rows["feature"] == name], "decoding")["value"]
         # Side by side, or features at ceiling would hide each other.
-        x = layers.x + 0.6 * layers.step * ((k + 0.5) / len(names) - 0.5)
-        size = 3.5 * (len(x) <= _MAX_MARKED)
-        strip.plot(x if len(x) > 1 else [k], auc, lw=0.8, markersize=size, **style(k))
+        x = layers.x + 0.6 * layers.step * ((k + 0.5) / len(looks) - 0.5)
+        size = 3.5 * (len(x) <= MAX_MARKED)
+        strip.plot(x if len(x) > 1 else [k], auc, lw=0.8, markersize=size, **look)
     strip.axhline(0.5, color=GREY, linewidth=0.6)
-    lowest = np.fmin(0.5, rows.loc[rows["feature"].isin(names), "value"].min())
+    lowest = np.fmin(0.5, rows.loc[rows["feature"].isin(looks), "value"].min())
     strip.set(ylim=(lowest - 0.06, 1.08), yticks=[0.5, 0.75, 1])
-    return strip

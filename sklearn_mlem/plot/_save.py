@@ -6,6 +6,15 @@ import matplotlib
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
+from ._looks import Look
+
+_DPI = 150
+_SETTINGS: Look = {
+    "pdf.fonttype": 42,  # many publishers refuse matplotlib's default, Type 3
+    "figure.constrained_layout.use": False,
+    "figure.autolayout": False,
+}
+
 
 def draw_off_screen() -> None:
     """Open no window for the figures that follow."""
@@ -14,12 +23,16 @@ def draw_off_screen() -> None:
 
 def render(figure: Figure) -> dict[str, bytes]:
     """Return a figure under "png" and "pdf", and close it."""
+    # Laid out once, and not by a dry run before each file.
+    figure.set_dpi(_DPI)
+    if (engine := figure.get_layout_engine()) is not None:
+        engine.execute(figure)
     images = {}
-    # Many publishers refuse matplotlib's default, Type 3 fonts.
-    with matplotlib.rc_context({"pdf.fonttype": 42}):
+    with matplotlib.rc_context(_SETTINGS):
+        figure.set_layout_engine(None)
         for kind, metadata in ("png", {}), ("pdf", {"CreationDate": None}):
             image = io.BytesIO()
-            figure.savefig(image, format=kind, dpi=150, metadata=metadata)
+            figure.savefig(image, format=kind, dpi=_DPI, metadata=metadata)
             images[kind] = image.getvalue()
     plt.close(figure)
     return images

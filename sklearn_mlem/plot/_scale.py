@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import NullLocator
 
 _MAX_DECADES = 7
 
@@ -33,14 +33,12 @@ class LogScale:
     def draw(self, ax: Axes) -> None:
         """Scale and tick the y axis."""
         ax.set_yscale("log")
-        ticks = {10.0**k: rf"$\mathdefault{{10^{{{k}}}}}$" for k in self.decades}
-        minor = np.outer(list(ticks), range(2, 10)).ravel()
+        ticks = {10.0**k: f"{10.0**k:g}" for k in self.decades}
         bottom = self.floor
         if self.has_strip:
             bottom /= self._height
             ax.axhspan(bottom, self.floor, color="0.93", linewidth=0, zorder=0)
             ticks[bottom * self._height**0.4] = "less" if self.cuts_positives else "≤ 0"
         ax.set_yticks(list(ticks), ticks.values())
-        ax.set_yticks(minor, minor=True)
-        ax.yaxis.set_minor_formatter(NullFormatter())
+        ax.yaxis.set_minor_locator(NullLocator())
         ax.set_ylim(bottom, self.top)

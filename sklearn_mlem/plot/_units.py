@@ -11,21 +11,26 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
-from ._canvas import Canvas, LayerAxis, Panels, add_strip
+from ._canvas import Canvas, Panels, add_strip, draw_boxes
 from ._choices import by_layer
-from ._looks import COLORS, GREY, Entry, Look, heading, symbol
+from ._layer_axis import LayerAxis
+from ._looks import GREY, OTHER_COLORS, Entry, Look, heading, symbol
 
-_BLUE, _ORANGE, _SKY = COLORS[0], COLORS[1], "#CFE6F5"
-_WHOLE: Look = {"color": _ORANGE, "marker": "o", "markersize": 4}
+_UNIT, _LAYER, _BOX = GREY, OTHER_COLORS[0], "0.88"
+_WHOLE: Look = {"color": _LAYER, "marker": "o", "markersize": 4}
 _BEST: Look = {"color": "black", "marker": "s", "markersize": 4, "ls": "--"}
+_ROTATED: Look = {"facecolor": "#EAD9A8", "edgecolor": OTHER_COLORS[1], "lw": 0.6}
+_STATISTICS = ["median_score", "best_score", "n_outliers"]
 _MAX_LISTED = 13  # layers in a legend
 
 
 class UnitScoreDisplay:
-    """The R² of single units beside that of the whole layer: Figure 4.
+    """The R² of single units beside that of the whole layer.
 
-    A box spans the middle half of a layer's units, and its whiskers all the units
-    that are not outliers. The strip above counts the outliers.
+    This is Figure 4 of Jalouzot et al. (2024). A box spans the middle half of a
+    layer's units, and its whiskers all the units that are not outliers. The strip
+    above counts the outliers. With `rotations`, gold bands show where the median, the
+    best unit and that count fall when the layer is rotated at random.
 
     Parameters
     ----------
@@ -35,6 +40,8 @@ class UnitScoreDisplay:
         From :func:`~sklearn_mlem.analysis.layer_profile`, for the whole layer's R².
     curve : DataFrame, default=None
         From :func:`~sklearn_mlem.analysis.top_units_curve`, for the best units' R².
+    rotations : DataFrame, default=None
+        From ``rotation_control``, for all the layers or for some.
 
     Attributes
     ----------
@@ -44,6 +51,8 @@ class UnitScoreDisplay:
         The counts of outliers.
     lines_ : list of Line2D
         The lines of ``profile`` and of ``curve``, for those that were given.
+    bands_ : dict of PolyCollection
+        The bands of ``rotations``, by statistic.
     ax_ : Axes
         The panel.
     outlier_ax_ : Axes
@@ -64,16 +73,20 @@ class UnitScoreDisplay:
     1
     """
 
+    rotations: pd.DataFrame | None = None  # a pickle from version 0.1 has none
+
     def __init__(
         self,
         units: pd.DataFrame,
         *,
         profile: pd.DataFrame | None = None,
         curve: pd.DataFrame | None = None,
+        rotations: pd.DataFrame | None = None,
     ) -> None:
         self.units = units
         self.profile = profile
         self.curve = curve
+        self.rotations = rotations
 
     def plot(
         self, ax: Panels = None, *, xlabel: str = "Layer", title: str | None = None
@@ -112,8 +125,12 @@ class UnitScoreDisplay:
             series.append((layers.align(best, "curve"), _BEST, "best d* units"))
 
         entries: list[Entry] = [(Line2D([], [], **k), name) for _, k, name in series]
-        entries.append((Patch(facecolor=_SKY, edgecolor=_BLUE), "single units"))
-        entries.append((symbol("x", _BLUE, markersize=4), "outlier unit"))
+        entries.append((Patch(facecolor=_BOX, edgecolor=_UNIT), "single units"))
+        entries.append((symbol("x", _UNIT, markersize=4), "outlier unit"))
+        bands = {} if self.rotations is None else _bands(self.rotations, layers)
+        if bands:
+            words = "median, best unit and outliers after random rotations"
+            entries.append((Patch(**_ROTATED), words))
         size = np.clip(0.2 * len(x), 5.6, 12), 4.6 + layers.margin
         canvas = Canvas(ax, size, legend=entries)
         (ax,) = canvas.axes
@@ -124,10 +141,10 @@ class UnitScoreDisplay:
             patch_artist=True,
             manage_ticks=False,
             showcaps=False,
-            boxprops={"facecolor": _SKY, "edgecolor": _BLUE},
-            whiskerprops={"color": _BLUE},
-            medianprops={"color": _BLUE, "linewidth": 2},
-            flierprops={"marker": "x", "markersize": 3.5, "mec": _BLUE, "mew": 0.6},
+            boxprops={"facecolor": _BOX, "edgecolor": _UNIT},
+            whiskerprops={"color": _UNIT},
+            medianprops={"color": _UNIT, "linewidth": 2},
+            flierprops={"marker": "x", "markersize": 3.5, "mec": _UNIT, "mew": 0.6},
         )
         self.lines_ = [ax.plot(layers.x, t["score"], **k)[0] for t, k, _ in series]
         ax.axhline(0, color=GREY, linewidth=0.6, zorder=1)
@@ -136,8 +153,15 @@ class UnitScoreDisplay:
 
         strip = add_strip(ax, "Outlier\nunits")
         counts = [len(box["fliers"]) for box in boxes.values()]
-        self.bars_ = strip.bar(x, counts, 0.6 * layers.step, color=_BLUE)
-        strip.set_ylim(0, 1.05 * max(1, *counts))
+        self.bars_ = strip.bar(x, counts, 0.4 * layers.step, color=_UNIT)
+        self.bands_ = {}
+        for statistic, (low, high) in bands.items():
+            panel = strip if statistic == "n_outliers" else ax
+            look = _ROTATED | {"zorder": 0.9}
+            band = draw_boxes(panel, layers.x, low, high, 0.9 * layers.step, look)
+            self.bands_[statistic] = band
+        ax.autoscale_view(scalex=False)
+        strip.set_ylim(0, 1.05 * max(1, strip.dataLim.y1))
         strip.yaxis.set_major_locator(MaxNLocator(3, integer=True))
         canvas.title(title, strip)
         self.ax_, self.outlier_ax_ = ax, strip
@@ -146,7 +170,9 @@ class UnitScoreDisplay:
 
 
 class TopUnitsDisplay:
-    """R² against the number of best units, and its peak in each layer: Figure D.1.
+    """R² against the number of best units, and its peak in each layer.
+
+    This is Figure D.1 of Jalouzot et al. (2024).
 
     Parameters
     ----------
@@ -253,6 +279,18 @@ def _best_rows(curve: pd.DataFrame) -> pd.DataFrame:
     check_table(curve, "curve", columns, "top_units_curve")
     check_unique(curve, "curve", columns[:2])
     return curve[curve["best"]]
+
+
+def _bands(rotations: pd.DataFrame, layers: LayerAxis) -> dict[str, np.ndarray]:
+    """The low and the high end of each statistic's band, at each layer."""
+    columns = ["layer", "statistic", "low", "high"]
+    check_table(rotations, "rotations", columns, "rotation_control")
+    check_unique(rotations, "rotations", columns[:2])
+    return {
+        statistic: layers.align(rows, "rotations")[columns[2:]].to_numpy(float).T
+        for statistic, rows in rotations.groupby("statistic", observed=True)
+        if statistic in _STATISTICS
+    }
 
 
 def _box(units: pd.DataFrame) -> Look:

@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import rgb_to_hsv
 from numpy.testing import assert_allclose
 
 from sklearn_mlem import analysis, plot
@@ -150,7 +151,7 @@ def test_unit_stacks_are_the_importances_in_order_of_score(study):
     assert_allclose(rest.values, units[ODD].clip(lower=0).sum(axis=1))
     assert_allclose(display.lines_[0].get_ydata(), units["score"])
     assert "4 other features" in legend(display)
-    assert legend(display)[-1] == "1 of 21 units are left out for a low R²"
+    assert "1 of 21 units are left out for a low R²" in legend(display)
 
 
 def test_default_layer_has_the_most_leading_features(study):
@@ -160,7 +161,12 @@ def test_default_layer_has_the_most_leading_features(study):
 
 def test_each_layers_clusters_show_their_shares_and_sizes(study):
     display = plot.LayerClusterDisplay(study.clusters).plot(layers=LAYERS[1:])
-    heights = np.array([bars.datavalues for bars in display.ax_.containers])
+    heights = np.array(
+        [
+            [path.get_extents().height for path in bars.get_paths()]
+            for bars in display.ax_.collections
+        ]
+    )
     assert_allclose(heights.sum(axis=0), 1)
     leaders = analysis.summarize_clusters(study.clusters)["feature"][5:].tolist()
     assert [display.features_[k] for k in heights.argmax(axis=0)] == leaders
@@ -195,12 +201,23 @@ def test_each_point_of_a_map_has_the_marks_of_its_own_stimulus(study):
     display = plot.MDSDisplay(study.embedding, features).plot(layers=LAYERS[1])
     stimuli = study.embedding[50:].set_index("x")["stimulus"]
     marks = {
-        (k, tuple(color), tuple(features.iloc[stimuli[x]]))
+        (k, tuple(color), len(shape), *features.iloc[stimuli[x]])
         for k, points in enumerate(display.scatters_[0])
-        for (x, _), color in zip(points.get_offsets(), points.get_fc(), strict=True)
+        for (x, _), color, shape in zip(
+            points.get_offsets(), points.get_fc(), points.get_paths(), strict=True
+        )
     }
-    assert len(marks) == len({mark[:2] for mark in marks}) == 8
-    assert {(k, values[0]) for k, _, values in marks} == {(0, "$u$"), (1, "_v")}
+    marks = pd.DataFrame(marks, columns=["scatter", "color", "shape", *"abc"])
+    marks["hue"] = [round(rgb_to_hsv(color[:3])[0], 6) for color in marks["color"]]
+    assert len(marks) == 8
+    for channel, keys in {
+        "scatter": "a",
+        "hue": "a",
+        "color": "ab",
+        "shape": "c",
+    }.items():
+        assert marks[channel].nunique() == 2 ** len(keys)
+        assert (marks.groupby(list(keys))[channel].nunique() == 1).all()
     assert legend(display)[-1] == "A random sample: 50 of 120 stimuli"
 
 

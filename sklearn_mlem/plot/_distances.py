@@ -1,0 +1,218 @@
+"""The distances that were observed, beside those that a model predicts."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.metrics import pairwise_distances
+
+from .._distance_matrix import DistanceMatrix
+from .._wrappers import unwrap
+from ..exceptions import InputError
+from ._canvas import Canvas, Panels, panel_title, set_labels, text_width
+from ._looks import PALE, Entry
+
+_MAX_TICKS = 40
+
+
+class DistanceDisplay:
+    """The observed distances between stimuli, beside the predicted ones.
+
+    Both matrices have one scale. The diagonal is left white, so that its zeros do not
+    use up the colours, and a pair that has no distance is grey.
+
+    Parameters
+    ----------
+    observed, predicted : DistanceMatrix, or array-like that one can be made from
+        The distances. If both have labels, `predicted` is put in the order of
+        `observed`.
+
+    Attributes
+    ----------
+    images_ : list of AxesImage
+        The two matrices.
+    order_ : ndarray of shape (n_stimuli,)
+        The position in `observed` of each row that is drawn.
+    colorbar_ : Colorbar
+        Their scale.
+    ax_ : ndarray of Axes, of shape (2,)
+        The panels.
+    legend_ : Legend or None
+        The legend, if there is anything to explain.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn_mlem import MLEMRegressor
+    >>> from sklearn_mlem.datasets import make_mlem
+    >>> from sklearn_mlem.plot import DistanceDisplay
+    >>> data = make_mlem(n_features=2, weights=[40, 10], random_state=0)
+    >>> X, y = data.features, data.responses
+    >>> mlem = MLEMRegressor().fit(X[:150], y[:150])
+    >>> X, y = X[150:], y[150:]
+    >>> display = DistanceDisplay.from_estimator(mlem, X, y, sort_by=X)
+    >>> display.images_[1].get_array().shape
+    (50, 50)
+    """
+
+    def __init__(
+        self,
+        observed: DistanceMatrix | ArrayLike,
+        predicted: DistanceMatrix | ArrayLike,
+    ) -> None:
+        self.observed = observed
+        self.predicted = predicted
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: ArrayLike,
+        y: DistanceMatrix | ArrayLike,
+        *,
+        ax: Panels = None,
+        sort_by: ArrayLike | None = None,
+        title: str | None = None,
+    ) -> Self:
+        """Draw the distances of `y` beside those that a fitted MLEM predicts from `X`.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted MLEM, or a pipeline or a search that ends in one.
+        X : array-like of shape (n_stimuli, n_features)
+            The features. Stimuli that were held out of the fit give the fairer picture.
+        y : array-like of shape (n_stimuli, n_units), or DistanceMatrix
+            The responses, which go through the MLEM's ``response_transformer`` and
+            ``metric``, or their distances.
+        ax, sort_by
+            As in :meth:`plot`.
+        title : str, default=None
+            The title. By default, the MLEM's R² on these stimuli.
+
+        Returns
+        -------
+        display : DistanceDisplay
+            The display, with its artists.
+        """
+        mlem, X = unwrap(estimator, X)
+        score = mlem.score(X, y)  # which also refuses a y that is not X's
+        if not isinstance(y, DistanceMatrix) and not hasattr(y, "pattern_descriptors"):
+            if mlem.metric in ("seuclidean", "mahalanobis"):
+                raise InputError(
+                    f"The metric {mlem.metric!r} is learned from the training "
+                    "responses. Compute both matrices, and call "
+                    "DistanceDisplay(observed, predicted).plot().",
+                    parameter="estimator",
+                )
+            if mlem.response_transformer_ is not None:
+                y = mlem.response_transformer_.transform(y)
+            responses = np.asarray(y, dtype=float)
+            y = pairwise_distances(
+                responses.reshape(len(responses), -1), metric=mlem.metric
+            )
+        title = f"R² = {score:.2f}" if title is None else title
+        return cls(y, mlem.predict_distances(X)).plot(ax, sort_by=sort_by, title=title)
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        sort_by: ArrayLike | None = None,
+        title: str | None = None,
+    ) -> Self:
+        """Draw the two matrices.
+
+        Parameters
+        ----------
+        ax : array-like of Axes, of shape (2,), default=None
+            Where to draw. By default, in a new figure.
+        sort_by : array-like of shape (n_stimuli,) or (n_stimuli, n_keys), default=None
+            Features by which to sort the stimuli, the outermost first, with rows in
+            the order of `observed`. Past 40 stimuli, or without labels, the levels of
+            the first one name the blocks.
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : DistanceDisplay
+            The display, with its artists.
+        """
+        observed = DistanceMatrix(self.observed)
+        predicted = _aligned(DistanceMatrix(self.predicted), observed)
+        labels = predicted.labels if observed.labels is None else observed.labels
+        self.order_, at, names = _arrange(len(observed), labels, sort_by)
+        values = np.array([m[self.order_].to_numpy() for m in (observed, predicted)])
+        missing = np.isnan(values)
+        values[:, *np.diag_indices(len(observed))] = np.nan
+        if np.isnan(values[0]).all():
+            message = "observed has nothing to draw: no pair has a distance."
+            raise InputError(message, parameter="observed")
+
+        norm = Normalize(np.nanmin(values), np.nanmax(values))
+        side, margin = np.clip(0.17 * len(names), 3.4, 7), text_width(names, 40)
+        entries: list[Entry] = [(Patch(color=PALE), "no distance")][
+            : int(missing.any())
+        ]
+        size = side + 0.7 + margin / 2, side + 0.6 + 0.75 * margin
+        canvas = Canvas(ax, size, 2, legend=entries)
+        self.images_ = []
+        for k, panel in enumerate(canvas.axes):
+            if missing[k].any():
+                grey = np.where(missing[k], 1, np.nan)
+                panel.imshow(grey, ListedColormap([PALE]), origin="upper")
+            self.images_.append(
+                panel.imshow(values[k], "viridis", norm, origin="upper")
+            )
+            set_labels(panel.xaxis, at, names)
+            set_labels(panel.yaxis, *((at, names) if k == 0 else ([], [])))
+            panel.spines[:].set_visible(False)
+            panel_title(panel, ("Observed", "Predicted")[k])
+        self.colorbar_ = canvas.colorbar(self.images_[0], "Distance")
+        if canvas.owned:
+            canvas.figure.set_layout_engine("compressed")
+        canvas.title(title)
+        self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
+        return self
+
+
+def _aligned(predicted: DistanceMatrix, observed: DistanceMatrix) -> DistanceMatrix:
+    if len(predicted) != len(observed):
+        message = (
+            f"observed has {len(observed)} stimuli, and predicted {len(predicted)}."
+        )
+        raise InputError(message, parameter="predicted")
+    if predicted.labels is None or observed.labels is None:
+        return predicted
+    rows = predicted.labels.get_indexer(observed.labels)
+    if (rows < 0).any():
+        message = f"predicted lacks the stimulus {observed.labels[rows.argmin()]!r}."
+        raise InputError(message, parameter="predicted")
+    return predicted[rows]
+
+
+def _arrange(
+    n_stimuli: int, labels: pd.Index | None, sort_by: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, list[object]]:
+    """The order of the stimuli, and the positions and names of the ticks."""
+    order, at, names = np.arange(n_stimuli), np.array([]), []
+    if sort_by is not None:
+        keys = pd.DataFrame(sort_by).reset_index(drop=True)
+        if len(keys) != n_stimuli:
+            message = f"sort_by has {len(keys)} rows, for {n_stimuli} stimuli."
+            raise InputError(message, parameter="sort_by")
+        keys = keys.set_axis(range(keys.shape[1]), axis=1)
+        order = keys.sort_values(keys.columns.tolist(), kind="stable").index.to_numpy()
+        codes, levels = pd.factorize(keys[0].iloc[order], use_na_sentinel=False)
+        if len(levels) <= _MAX_TICKS:
+            sizes = np.bincount(codes)
+            at, names = sizes.cumsum() - (sizes + 1) / 2, levels.tolist()
+    if labels is not None and n_stimuli <= _MAX_TICKS:
+        at, names = np.arange(n_stimuli), labels[order].tolist()
+    return order, at, names

@@ -1,12 +1,11 @@
 """Check parameters, and warn at the user's own line."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
-from types import FrameType
 from typing import TypeGuard
 
 import numpy as np
@@ -24,7 +23,7 @@ def warn(message: str, parameter: str | None = None) -> None:
     if (held := _held.get()) is not None:
         held.append(warning)
         return
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
@@ -37,17 +36,23 @@ def held_warnings() -> Iterator[list[InputWarning]]:
 
     A worker has no line of the user's to point at, so it hands its warnings back.
     """
-    token = _held.set(held := [])
+    held: list[InputWarning] = []
+    token = _held.set(held)
     try:
         yield held
     finally:
         _held.reset(token)
 
 
-def warn_once_each(held: Sequence[InputWarning]) -> None:
-    """Give the warnings that were held, without their repeats."""
-    for message, parameter in {str(w): w.parameter for w in held}.items():
-        warn(message, parameter)
+@contextmanager
+def warnings_once() -> Iterator[list[InputWarning]]:
+    """Hold the warnings, with any that are added, and give each once at the end."""
+    try:
+        with held_warnings() as held:
+            yield held
+    finally:
+        for message, parameter in {str(w): w.parameter for w in held}.items():
+            warn(message, parameter)
 
 
 def is_integer(value: object) -> TypeGuard[int]:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class DistanceMatrix:
     car  2.0  0.0
     """
 
-    def __init__(self, data: ArrayLike, labels: ArrayLike | None = None) -> None:
+    def __init__(self, data: ArrayLike, labels: Iterable | None = None) -> None:
         data, own_names = _unpack(data)
         self._square = _as_square(data)
         self._square.flags.writeable = False
@@ -84,12 +84,14 @@ class DistanceMatrix:
                 "A DistanceMatrix is indexed by one slice, mask or list of positions, "
                 f"which selects stimuli; got {key!r}. Use to_numpy() to read entries."
             )
-        subset = copy.copy(self)
-        subset._square = self._square[np.ix_(rows, rows)]
-        subset._square.flags.writeable = False
-        subset._source_rows = self._source_rows[rows]
-        subset.labels = None if self.labels is None else self.labels[rows]
-        return subset
+        return copy.copy(self)._keep(rows)  # noqa: SLF001
+
+    def _keep(self, rows: np.ndarray) -> "DistanceMatrix":
+        self._square = self._square[np.ix_(rows, rows)]
+        self._square.flags.writeable = False
+        self._source_rows = self._source_rows[rows]
+        self.labels = None if self.labels is None else self.labels[rows]
+        return self
 
     def to_numpy(self) -> np.ndarray:
         """Return the read-only square array, of shape (n_stimuli, n_stimuli)."""
@@ -118,6 +120,11 @@ class DistanceMatrix:
         return function(*_plain(args), **{k: _plain(v) for k, v in kwargs.items()})
 
 
+def sources(matrix: DistanceMatrix) -> tuple[np.ndarray, list[pd.Index]]:
+    """Its rows in the matrix that it was cut from, and each set of that one's names."""
+    return matrix._source_rows, matrix._source_names  # noqa: SLF001
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_plain, value))
@@ -127,8 +134,8 @@ def _plain(value: Any) -> Any:
 def _unpack(data: Any) -> tuple[Any, list[Any]]:
     """The numbers of a labelled container, and each way that it names its stimuli."""
     if isinstance(data, DistanceMatrix):
-        names = [source[data._source_rows] for source in data._source_names]
-        return data.to_numpy(), names
+        rows, names = sources(data)
+        return data.to_numpy(), [known[rows] for known in names]
     if hasattr(data, "pattern_descriptors"):  # rsatoolbox, which may sort conditions
         return data.dissimilarities, [
             values
@@ -199,8 +206,8 @@ def _symmetrise(data: np.ndarray) -> np.ndarray:
     return square
 
 
-def _check_labels(labels: Any, n_stimuli: int) -> pd.Index:
-    labels = pd.Index(list(labels))
+def _check_labels(names: Iterable, n_stimuli: int) -> pd.Index:
+    labels = pd.Index(list(names))
     if len(labels) != n_stimuli:
         raise InputError(f"Got {len(labels)} labels for {n_stimuli} stimuli.")
     if not labels.is_unique:

@@ -1,7 +1,6 @@
 """How much each feature matters, and whether it does at all."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,18 +9,19 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._checks import warn
+from ._checks import warnings_once
 from ._distance_matrix import DistanceMatrix
-from ._evaluation import Evaluation, over_folds
-from ._folds import RandomState
-from ._pairs.inference import false_discovery
-from ._validation import as_table
-from ._wrappers import unwrap
+from ._engine.folds import CV, RandomState
+from ._engine.plan import Plan
+from ._engine.result import FeatureGroups, Measure, over_folds
+from ._engine.shells import Shell
+from ._engine.wrappers import unwrap
+from ._inputs.responses import as_responses
+from ._regressor import MLEMRegressor
+from ._stats.corrections import false_discovery
 
 
-class ConditionalPermutationImportance(
-    MetaEstimatorMixin, RegressorMixin, BaseEstimator
-):
+class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell):
     """Measure and test the importance of each feature of an MLEM.
 
     A feature's importance is the drop in held-out R² when its pair differences are
@@ -89,13 +89,13 @@ class ConditionalPermutationImportance(
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
-        cv: Any = None,
+        cv: CV = None,
         conditional: bool = True,
-        feature_groups: Mapping[str, Sequence[str | int]] | None = None,
+        feature_groups: FeatureGroups = None,
         n_permutations: int | None = None,
-        imputer: Any = None,
+        imputer: BaseEstimator | None = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
@@ -134,16 +134,24 @@ class ConditionalPermutationImportance(
         self : ConditionalPermutationImportance
             The fitted estimator.
         """
-        settings = self.get_params(deep=False)
-        result = Evaluation(settings.pop("estimator"), X, groups, **settings).run(y)
-        for message in result.confounds():
-            warn(message)
-        validate_data(self, as_table(X), skip_check_array=True)
+        estimator = MLEMRegressor() if self.estimator is None else self.estimator
+        with warnings_once():
+            plan = Plan(estimator, X, groups, self.cv, self.random_state, self.n_jobs)
+            how = (
+                self.conditional,
+                self.feature_groups,
+                self.n_permutations,
+                self.imputer,
+            )
+            measure = Measure(plan, *how, tests=True, verbose=self.verbose)
+            models = plan.models(as_responses(y))
+            result = measure.of(models)
+        validate_data(self, plan.table, skip_check_array=True)
         self.importances_ = result.importances
         self.importances_mean_, self.importances_std_ = over_folds(result.importances)
-        self.pvalues_ = result.pvalues()
+        self.pvalues_ = np.asarray(result.pvalues)
         self.cv_scores_ = result.scores
-        self.estimator_ = result.estimator
+        self.estimator_ = models.estimator()
         self._names, self._weights = result.names, result.weights
         return self
 

@@ -2,128 +2,60 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import validate_data
 
-from ._checks import check_option
 from ._distance_matrix import DistanceMatrix
-from ._encoding import FeatureEncoder, ResponseEncoder, as_matrix, check_usable
-from ._folds import RandomState, draw_seed, encode_groups, make_splits
-from ._pairs.blocks import blocks
-from ._pairs.design import Design
+from ._engine.fit import Fit
+from ._engine.folds import CV, RandomState
+from ._engine.problem import Problem
+from ._engine.settings import ALPHAS, Settings
+from ._engine.shells import MLEMShell, fit_of
+from ._engine.stimuli import learn_stimuli
+from ._engine.wrappers import scored_moments
+from ._inputs.repeats import check_repeats
+from ._inputs.responses import as_responses
+from ._pairs.design import list_terms
 from ._pairs.distances import Metric
-from ._pairs.limits import check_square
-from ._pairs.moments import Moments
-from ._pairs.pairs import Pairs
-from ._pairs.predictor import ResponsePredictor
-from ._pairs.solvers import metric_matrix, solve
-from ._problem import Problem, Stimuli
-from ._repeats import check_held_out, check_repeats
-from ._validation import as_rows, as_table, check_enough, check_rows, check_weights
+from ._pairs.solvers import metric_matrix
 from .exceptions import InputError
 
-ALPHAS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4)
 
-
-class BaseMLEM(RegressorMixin, BaseEstimator):
+class BaseMLEM(RegressorMixin, MLEMShell):
     """What the MLEMs share: all but the choice of alpha."""
 
-    metric: Metric
-    target: str
-    interactions: bool
-    feature_distances: Mapping[str | int, DistanceMatrix] | None
-    response_transformer: Any
-    fit_intercept: bool
-    n_jobs: int | None
+    def _shared_params(self) -> dict:
+        names = ["metric", "target", "interactions", "feature_distances", "n_jobs"]
+        names += ["response_transformer", "fit_intercept"]
+        return {name: getattr(self, name) for name in names}
 
-    def _stimuli(self, X: Any) -> Stimuli:
-        """Check and encode the features."""
-        check_option("fit_intercept", self.fit_intercept, (False, True))
-        self._check_alphas()
-        table = as_table(X)
-        encoder = FeatureEncoder(self.feature_distances, self.interactions)
-        design = encoder.fit(table)
-        check_enough(len(table))
-        return Stimuli(table, encoder, design)
+    def _learn(
+        self, X: ArrayLike, y: ArrayLike | DistanceMatrix, groups: ArrayLike | None
+    ) -> Self:
+        settings = self._settings()
+        stimuli = learn_stimuli(settings, X, groups)
+        if settings.tunes:
+            check_repeats(y, stimuli.groups.codes)
+        fit = Problem(settings, stimuli, as_responses(y)).fit()
+        return self._hold(fit, stimuli.table)
 
-    def _problem(self, stimuli: Stimuli, y: Any) -> Problem:
-        """Check and encode the responses."""
-        settings = self.metric, self.target, self.response_transformer, self.n_jobs
-        return Problem(stimuli, y, lambda: ResponseEncoder(*settings))
-
-    def _check_alphas(self) -> np.ndarray:
-        """The penalties to choose from."""
-        raise NotImplementedError
-
-    def _choose_alpha(self, problem: Problem, rows: np.ndarray, groups: Any) -> float:
-        """The penalty of a model that is trained on `rows`."""
-        return self._check_alphas()[0]
-
-    def _fit(self, problem: Problem, groups: Any = None) -> Self:
-        alpha = self._choose_alpha(problem, problem.rows, groups)
-        return self._fit_alpha(problem, alpha)
-
-    def _fit_alpha(self, problem: Problem, alpha: float) -> Self:
-        pairs, responses = problem.pairs, problem.responses
-        moments = pairs.fitting_moments(problem.rows)
-        self._beta = solve(moments, pairs.design.terms, alpha, self.fit_intercept)
-        self._gram = moments.gram
-        problem.stimuli.encoder.warn_of_penalty(moments, alpha)
-        self.metric_matrix_ = metric_matrix(self._beta, pairs.design.terms)
+    def _hold(self, fit: Fit, table: pd.DataFrame) -> Self:
+        validate_data(self, table, skip_check_array=True)
+        self._fit, self._columns = fit, table.columns
+        terms = list_terms(table.shape[1], fit.features.interactions)
+        self.metric_matrix_ = metric_matrix(fit.beta, terms)
         self.coef_ = self.metric_matrix_.diagonal().copy()
-        self.intercept_ = float(self._beta[0])
-
-        self._features, self._responses = problem.stimuli.encoder, problem.encoder
-        self.response_transformer_ = problem.encoder.transformer
-        self.n_features_in_ = len(self.coef_)
-        self.__dict__.pop("feature_names_in_", None)
-        if hasattr(self._features.transformer, "feature_names_in_"):
-            self.feature_names_in_ = self._features.transformer.feature_names_in_
-        self._predictor = None
-        if not isinstance(responses, DistanceMatrix):
-            self._unit_shape = responses.shape[1:]
-            self._predictor = ResponsePredictor(pairs, as_matrix(responses), alpha)
+        self.intercept_ = float(fit.beta[0])
+        self.response_transformer_ = fit.responses.transformer
+        if fit.cv_scores is not None:
+            self.alpha_, self.cv_scores_ = fit.alpha, fit.cv_scores
         return self
-
-    def _solve(
-        self, moments: Moments, design: Design, rows: np.ndarray, alpha: float
-    ) -> np.ndarray:
-        """What `fit` on `rows` alone would give, in the units of `design`."""
-        return solve(
-            moments, design.terms, alpha, self.fit_intercept, design.spans(rows)
-        )
-
-    def _pairs(self, X: Any, y: Any) -> Pairs:
-        """The pairs of other stimuli, as the fitted model sees them."""
-        check_is_fitted(self)
-        table = as_table(X)
-        design = self._features.design(table)
-        y = as_rows(y)
-        check_rows(table, y)
-        check_held_out(self._responses.texts, y)
-        responses = self._responses.transform(y)
-        check_rows(table, responses)
-        check_enough(len(table), 2, "score")
-        if self._predictor is not None and not isinstance(responses, DistanceMatrix):
-            n_units, expected = as_matrix(responses).shape[1], np.prod(self._unit_shape)
-            if n_units != expected:
-                raise InputError(
-                    f"y has {n_units} units, but had {expected:.0f} in fit."
-                )
-        return self._responses.pairs(design, responses)
-
-    def _moments(self, X: Any, y: Any, sample_weight: Any = None) -> Moments:
-        pairs = self._pairs(X, y)
-        rows = pairs.design.stimuli
-        moments = pairs.moments(rows, check_weights(sample_weight, len(rows)))
-        check_usable(moments.n_pairs, "The test set")
-        return moments
 
     def score(
         self,
@@ -150,7 +82,8 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         score : float
             R², or NaN if all distances are equal.
         """
-        return float(self._moments(X, y, sample_weight).r2(self._beta))
+        beta, moments = scored_moments(self, X, y, sample_weight)
+        return float(moments.r2(beta))
 
     def predict_distances(self, X: ArrayLike) -> np.ndarray:
         """Predict the neural distance of every pair, undoing the target.
@@ -165,17 +98,8 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         distances : ndarray of shape (n_stimuli, n_stimuli)
             Zero on the diagonal. By default, the square root of c + ΔᵀWΔ.
         """
-        check_is_fitted(self)
-        table = as_table(X)
-        check_square(len(table), "Predict for a part of the stimuli at a time.")
-        design = Design(self._features.features(table), self._features.interactions)
-        rows = design.stimuli
-        distances = np.empty((len(rows), len(rows)))
-        for block in blocks(len(rows), len(rows) * design.n_terms):
-            t = design.predict(self._beta, rows[block, None], rows)
-            distances[block] = self._responses.target.invert(t)
-        np.fill_diagonal(distances, 0)
-        return distances
+        fit, table = fit_of(self, X)
+        return fit.distances(table)
 
     def predict(self, X: ArrayLike) -> np.ndarray | DistanceMatrix:
         """Predict what ``y`` was in ``fit``: responses, or a distance matrix.
@@ -193,16 +117,13 @@ class BaseMLEM(RegressorMixin, BaseEstimator):
         y : ndarray of shape (n_stimuli,) or (n_stimuli, n_units), or DistanceMatrix
             The prediction.
         """
-        check_is_fitted(self)
-        table = as_table(X)
-        if self._predictor is None:
+        fit, table = fit_of(self, X)
+        if fit.predictor is None or fit.unit_shape is None:
             index = table.index
             named = index.is_unique and not index.equals(pd.RangeIndex(len(index)))
-            return DistanceMatrix(
-                self.predict_distances(table), index if named else None
-            )
-        y = self._predictor.predict(self._features.features(table))
-        return y.reshape(len(y), *self._unit_shape)
+            return DistanceMatrix(fit.distances(table), index if named else None)
+        y = fit.predictor.predict(fit.features.features(table))
+        return y.reshape(len(y), *fit.unit_shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -284,7 +205,7 @@ class MLEMRegressor(BaseMLEM):
         target: str = "squared",
         interactions: bool = False,
         feature_distances: Mapping[str | int, DistanceMatrix] | None = None,
-        response_transformer: Any = None,
+        response_transformer: BaseEstimator | None = None,
         fit_intercept: bool = True,
         n_jobs: int | None = None,
     ) -> None:
@@ -312,12 +233,12 @@ class MLEMRegressor(BaseMLEM):
         self : MLEMRegressor
             The fitted model.
         """
-        return self._fit(self._problem(self._stimuli(X), y))
+        return self._learn(X, y, None)
 
-    def _check_alphas(self) -> np.ndarray:
+    def _settings(self) -> Settings:
         if not isinstance(self.alpha, Real) or not 0 <= self.alpha < np.inf:
             raise InputError(f"alpha must be a number from 0 up; got {self.alpha!r}.")
-        return np.array([self.alpha], dtype=float)
+        return Settings((float(self.alpha),), **self._shared_params())
 
 
 class MLEMRegressorCV(BaseMLEM):
@@ -382,13 +303,13 @@ class MLEMRegressorCV(BaseMLEM):
         self,
         alphas: ArrayLike = ALPHAS,
         *,
-        cv: Any = None,
+        cv: CV = None,
         random_state: RandomState = None,
         metric: Metric = "euclidean",
         target: str = "squared",
         interactions: bool = False,
         feature_distances: Mapping[str | int, DistanceMatrix] | None = None,
-        response_transformer: Any = None,
+        response_transformer: BaseEstimator | None = None,
         fit_intercept: bool = True,
         n_jobs: int | None = None,
     ) -> None:
@@ -425,50 +346,12 @@ class MLEMRegressorCV(BaseMLEM):
         self : MLEMRegressorCV
             The fitted model.
         """
-        stimuli = self._stimuli(X)
-        check_repeats(y, encode_groups(groups, stimuli.table.index))
-        return self._fit(self._problem(stimuli, y), groups)
+        return self._learn(X, y, groups)
 
-    def _fit(self, problem: Problem, groups: Any = None) -> Self:
-        self.cv_scores_ = self._cross_validate(problem, problem.rows, groups)
-        self.alpha_ = self._best(self.cv_scores_)
-        return self._fit_alpha(problem, self.alpha_)
-
-    def _choose_alpha(self, problem: Problem, rows: np.ndarray, groups: Any) -> float:
-        return self._best(self._cross_validate(problem, rows, groups))
-
-    def _best(self, scores: np.ndarray) -> float:
-        # A fold that scores NaN does so for every alpha.
-        return float(self._check_alphas()[np.nansum(scores, axis=1).argmax()])
-
-    def _cross_validate(
-        self, problem: Problem, rows: np.ndarray, groups: Any
-    ) -> np.ndarray:
-        table, design = problem.stimuli.table, problem.stimuli.design
-        codes = encode_groups(groups, table.index)
-        inner = None if groups is None else np.asarray(groups)[rows]
-        seed = draw_seed(self.random_state)
-        try:
-            splits = make_splits(self.cv, table.iloc[rows], inner, seed)
-        except ValueError as error:
-            if len(rows) == len(table):
-                raise
-            message = f"MLEMRegressorCV cannot split a training fold again. {error}"
-            raise InputError(message) from error
-        splits = [(rows[train], rows[test]) for train, test in splits]
-        scores = []
-        for fold in problem.folds(rows, splits, codes):
-            spans = design.spans(fold.train_rows)
-            betas = [
-                solve(fold.train, design.terms, alpha, self.fit_intercept, spans)
-                for alpha in self._check_alphas()
-            ]
-            scores.append(fold.test.r2(np.array(betas)))
-        return np.transpose(scores)
-
-    def _check_alphas(self) -> np.ndarray:
+    def _settings(self) -> Settings:
         alphas = np.atleast_1d(self.alphas)
         valid = alphas.dtype.kind in "iuf" and alphas.ndim == 1 and alphas.size
         if not valid or not (np.isfinite(alphas) & (alphas >= 0)).all():
             raise InputError(f"alphas must be numbers from 0 up; got {self.alphas!r}.")
-        return alphas.astype(float)
+        tuning = tuple(map(float, alphas)), True, self.cv, self.random_state
+        return Settings(*tuning, **self._shared_params())

@@ -3,24 +3,20 @@
 Pass one as ``scoring``. Each takes an MLEM, or a pipeline or search that ends in one.
 """
 
-from typing import Any
-
-import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from sklearn.base import BaseEstimator
 
 from ._distance_matrix import DistanceMatrix
-from ._encoding import check_usable
-from ._pairs.blocks import tiles
+from ._engine.encoding import check_usable
+from ._engine.wrappers import scored_moments, scored_pairs
 from ._pairs.limits import check_ranks
-from ._pairs.targets import mid_ranks
-from ._wrappers import unwrap
+from ._pairs.listing import spearman
 
 __all__ = ["pearson_scorer", "spearman_scorer"]
 
 
 def pearson_scorer(
-    estimator: Any, X: ArrayLike, y: ArrayLike | DistanceMatrix
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike | DistanceMatrix
 ) -> float:
     """Correlate the predicted target with the true one, over the pairs within ``X``.
 
@@ -46,12 +42,12 @@ def pearson_scorer(
     >>> round(pearson_scorer(MLEMRegressor().fit(X, y), X, y), 2)
     0.84
     """
-    mlem, features = unwrap(estimator, X)
-    return float(mlem._moments(features, y).correlation(mlem._beta))
+    beta, moments = scored_moments(estimator, X, y)
+    return float(moments.correlation(beta))
 
 
 def spearman_scorer(
-    estimator: Any, X: ArrayLike, y: ArrayLike | DistanceMatrix
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike | DistanceMatrix
 ) -> float:
     """Correlate the ranks of predicted and true distances, over the pairs within ``X``.
 
@@ -79,18 +75,8 @@ def spearman_scorer(
     >>> round(spearman_scorer(MLEMRegressor().fit(X, y), X, y), 2)
     0.85
     """
-    mlem, features = unwrap(estimator, X)
-    pairs = mlem._pairs(features, y)
+    fit, pairs = scored_pairs(estimator, X, y)
     rows = pairs.design.stimuli
     check_ranks(len(rows), 8, "Use pearson_scorer, or smaller test folds.")
-    true, predicted = [], []
-    for a, b in tiles(len(rows), pairs.design.n_terms, pairs.distances.width):
-        distances = pairs.distances.tile(rows[a], rows[b])
-        kept = (rows[a, None] < rows[b]) & ~np.isnan(distances)
-        true.append(distances[kept])
-        predicted.append(pairs.design.predict(mlem._beta, rows[a, None], rows[b])[kept])
-    check_usable(sum(map(len, true)), "The test set")
-    ranks = [mid_ranks(np.concatenate(values)) for values in (true, predicted)]
-    if np.ptp(ranks[0]) == 0:
-        return np.nan
-    return float(stats.pearsonr(*ranks).statistic) if np.ptp(ranks[1]) else 0.0
+    check_usable(pairs.design.gram(rows)[0, 0], "The test set")
+    return float(spearman(pairs.design, pairs.distances, fit.beta[None], rows)[0])

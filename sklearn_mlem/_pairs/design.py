@@ -77,7 +77,13 @@ class Design:
 
     def predict(self, beta: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """βᵀz, term by term: BLAS could round two equal pairs differently."""
-        return np.asarray(sum(map(np.multiply, beta, self.z(i, j))))
+        total = np.full(np.broadcast_shapes(i.shape, j.shape), beta[0])
+        for k in np.flatnonzero(beta[1:]):
+            f, g = self.terms[k]
+            delta = self.features[f].differences(i, j)
+            other = delta if f == g else self.features[g].differences(i, j)
+            total += beta[1 + k] * (delta * other)
+        return total
 
     def gram(self, rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """Σ zzᵀ over the pairs within `rows`."""

@@ -1,7 +1,6 @@
 """Neural distances, a tile at a time."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
@@ -19,6 +18,7 @@ EUCLIDEAN_POWERS: dict[Metric, int] = {
     "cosine": 2,
     "correlation": 2,
 }
+LEARNED_METRICS = ("seuclidean", "mahalanobis")
 
 
 class Distances:
@@ -47,7 +47,9 @@ class Precomputed(Distances):
 class AnyMetric(Distances):
     """Distances that `pairwise_distances` computes."""
 
-    def __init__(self, y: np.ndarray, metric: Metric, params: dict[str, Any]) -> None:
+    def __init__(
+        self, y: np.ndarray, metric: Metric, params: dict[str, np.ndarray]
+    ) -> None:
         self.y, self.metric, self.params = y, metric, params
         self.width = y.shape[1]
 
@@ -60,7 +62,8 @@ class AnyMetric(Distances):
             row, column = np.argwhere(~np.isfinite(tile))[0]
             raise InputError(
                 f"metric={self.metric!r} is undefined between rows {i[row]} and "
-                f"{j[column]} of y. Remove one of them, or choose another metric."
+                f"{j[column]} of y. Remove one of them, or choose another metric.",
+                parameter="metric",
             )
         return tile
 
@@ -85,7 +88,8 @@ class Euclidean(Distances):
                     f"Row {block.start + flat.argmax()} of y is "
                     f"{'all zeros' if self.metric == 'cosine' else 'constant'}, so its "
                     f"{self.metric} distance is undefined. Remove that stimulus, or "
-                    "choose another metric."
+                    "choose another metric.",
+                    parameter="metric",
                 )
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
@@ -143,15 +147,17 @@ def dual(lifted: np.ndarray) -> np.ndarray:
     return result
 
 
-def learn_metric(y: np.ndarray, metric: Metric) -> dict[str, Any]:
+def learn_metric(
+    y: np.ndarray, rows: np.ndarray, metric: Metric
+) -> dict[str, np.ndarray]:
     """The parameters that SciPy would otherwise estimate anew from each tile."""
     if metric == "seuclidean":
-        variances = np.var(y, axis=0, ddof=1, dtype=float)
+        variances = np.var(y[rows], axis=0, ddof=1, dtype=float)
         return {"V": np.where(variances > 0, variances, np.inf)}
     if metric == "mahalanobis":
-        n_stimuli, n_units = y.shape
+        n_stimuli, n_units = len(rows), y.shape[1]
         if n_stimuli > n_units:
-            covariance = np.atleast_2d(np.cov(y, rowvar=False))
+            covariance = np.atleast_2d(np.cov(y[rows], rowvar=False))
             spread = np.sqrt(covariance.diagonal())  # units may be volts and tesla
             scales = np.outer(spread, spread)
             if spread.all() and np.linalg.matrix_rank(covariance / scales) == n_units:
@@ -164,7 +170,9 @@ def learn_metric(y: np.ndarray, metric: Metric) -> dict[str, Any]:
     return {}
 
 
-def make_distances(y: np.ndarray, metric: Metric, params: dict[str, Any]) -> Distances:
+def make_distances(
+    y: np.ndarray, metric: Metric, params: dict[str, np.ndarray]
+) -> Distances:
     """The fastest source of distances for this metric."""
     if isinstance(metric, str) and metric in EUCLIDEAN_POWERS:
         return Euclidean(y, metric)

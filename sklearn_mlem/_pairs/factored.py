@@ -26,6 +26,8 @@ from .features import Categorical, Continuous, Feature, Lookup
 MAX_DENSE_LEVELS = 16
 MAX_DENSE_SIZE = 2**26
 
+Matrix = Any  # a NumPy array or a SciPy sparse one, which has no types
+
 
 def make_design(
     features: Sequence[Feature],
@@ -67,7 +69,7 @@ def _expand(
     incomplete = {f for f in term if not features[f].present.all()}
     for size in range(len(term) + 1):
         for same in combinations(term, size):
-            codes: Any = 0
+            codes: np.ndarray | int = 0
             n_levels = 1
             for f in same:
                 codes = codes * features[f].n_levels + np.maximum(features[f].codes, 0)
@@ -112,7 +114,7 @@ class FactoredDesign(Design):
             self._values[:, s] = atom.values
             self._columns[:, s] = self._edges[s] + atom.codes
         starts = np.arange(0, n_stimuli * n_atoms + 1, n_atoms)
-        self.basis: Any = sparse.csr_array(
+        self.basis: Matrix = sparse.csr_array(
             (self._values.ravel(), self._columns.ravel(), starts),
             shape=(n_stimuli, self.n_columns),
         )
@@ -121,7 +123,7 @@ class FactoredDesign(Design):
             and self.n_columns * max(n_stimuli, 8 * self.n_columns) <= MAX_DENSE_SIZE
         )
         # Sums the columns of each atom.
-        self._gather: Any = sparse.csr_array(
+        self._gather: Matrix = sparse.csr_array(
             (np.ones(self.n_columns), np.arange(self.n_columns), self._edges)
         )
         if self.is_dense:
@@ -136,13 +138,13 @@ class FactoredDesign(Design):
         categorical = isinstance(self.features[f], Categorical)
         return self._columns_of(((f,), frozenset()) if categorical else (f, "x"))
 
-    def _counts(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Any:
+    def _counts(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Matrix:
         """How often each two levels occur together."""
         basis = self.basis[rows]
         return basis.T @ (basis if weights is None else basis * weights[:, None])
 
     @cached_property
-    def counts(self) -> Any:
+    def counts(self) -> Matrix:
         """How often each two levels occur together, over all stimuli."""
         counts = self._counts(self.stimuli)
         return counts if self.is_dense else counts.tocsr().sorted_indices()

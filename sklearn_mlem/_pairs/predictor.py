@@ -1,6 +1,7 @@
 """The best linear prediction of responses that an MLEM's weights imply."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.sparse.linalg import splu
 
 from .closed_form import ClosedFormPairs, make_pairs
 from .distances import Euclidean
-from .factored import FactoredDesign, centre
+from .factored import FactoredDesign, Matrix, centre
 from .features import Categorical, Continuous, Feature, Lookup
 from .pairs import Pairs
 from .solvers import solve
@@ -26,6 +27,42 @@ def _embed(table: np.ndarray) -> np.ndarray:
     return vectors[:, kept] * np.sqrt(values[kept])
 
 
+def learn_predictor(pairs: Pairs, y: np.ndarray, alpha: float) -> "ResponsePredictor":
+    """The predictor of the responses `y`, whose pairs these are."""
+    design, rows = pairs.design, pairs.design.stimuli
+    if not (
+        isinstance(pairs.distances, Euclidean)
+        and pairs.distances.metric == "euclidean"
+        and pairs.target == Power(2)
+    ):
+        pairs = make_pairs(design, Euclidean(y), Power(2), pairs.n_jobs)
+    # The squares come first among the terms, whatever the interactions.
+    n_features = len(design.features)
+    moments = pairs.fitting_moments(rows).restrict(1 + n_features)
+    beta = solve(moments, design.terms[:n_features], alpha)
+    noise = max(beta[0], 1e-8 * moments.cross[0] / moments.n_pairs) or 1.0
+    ratios = beta[1:] / noise
+
+    if not isinstance(pairs, ClosedFormPairs):
+        levels = design.remember("levels", lambda: FactoredDesign(design.features))
+        pairs = ClosedFormPairs(levels, Euclidean(y), Power(2))
+    total = pairs.level_sums(rows)
+    columns = [pairs.design.columns_of(f) for f in range(n_features)]
+    centres = {
+        f: centre(feature)
+        for f, feature in enumerate(design.features)
+        if isinstance(feature, Continuous)
+    }
+    tables = {
+        f: feature.table
+        for f, feature in enumerate(design.features)
+        if isinstance(feature, Lookup)
+    }
+    sums = pairs.design.counts, total.origin, total.sums
+    return ResponsePredictor(ratios, *sums, columns, centres, tables)
+
+
+@dataclass(frozen=True)
 class ResponsePredictor:
     """A ridge regression of y on the levels, with a penalty for each feature.
 
@@ -34,37 +71,13 @@ class ResponsePredictor:
     system is solved at the first prediction.
     """
 
-    def __init__(self, pairs: Pairs, y: np.ndarray, alpha: float) -> None:
-        design, rows = pairs.design, pairs.design.stimuli
-        if not (
-            isinstance(pairs.distances, Euclidean)
-            and pairs.distances.metric == "euclidean"
-            and pairs.target == Power(2)
-        ):
-            pairs = make_pairs(design, Euclidean(y), Power(2), pairs.n_jobs)
-        # The squares come first among the terms, whatever the interactions.
-        n_features = len(design.features)
-        moments = pairs.fitting_moments(rows).restrict(1 + n_features)
-        beta = solve(moments, design.terms[:n_features], alpha)
-        noise = max(beta[0], 1e-8 * moments.cross[0] / moments.n_pairs) or 1.0
-        self.ratios = beta[1:] / noise
-
-        if not isinstance(pairs, ClosedFormPairs):
-            levels = design.remember("levels", lambda: FactoredDesign(design.features))
-            pairs = ClosedFormPairs(levels, Euclidean(y), Power(2))
-        self.counts = pairs.design.counts
-        self.levels = pairs.level_sums(rows)
-        self.columns = [pairs.design.columns_of(f) for f in range(n_features)]
-        self.centres = {
-            f: centre(feature)
-            for f, feature in enumerate(design.features)
-            if isinstance(feature, Continuous)
-        }
-        self.tables = {
-            f: feature.table
-            for f, feature in enumerate(design.features)
-            if isinstance(feature, Lookup)
-        }
+    ratios: np.ndarray  # each weight over the intercept
+    counts: Matrix
+    origin: np.ndarray
+    sums: np.ndarray
+    columns: list[np.ndarray]  # of the basis, for each feature
+    centres: dict[int, float]
+    tables: dict[int, np.ndarray]
 
     @cached_property
     def _effects(self) -> np.ndarray:
@@ -84,12 +97,12 @@ class ResponsePredictor:
         penalty = sparse.diags_array(np.append(0.0, np.ones(scaling.shape[1] - 1)))
         system = scaling.T @ sparse.csr_array(self.counts) @ scaling + penalty
         solver = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
-        return scaling @ solver.solve(scaling.T @ self.levels.sums[:, :-2])
+        return scaling @ solver.solve(scaling.T @ self.sums[:, :-2])
 
     def predict(self, features: Sequence[Feature]) -> np.ndarray:
         """Responses. A missing value or an unknown level adds nothing to them."""
         effects = self._effects
-        y = np.tile(self.levels.origin + effects[0], (len(features[0].present), 1))
+        y = np.tile(self.origin + effects[0], (len(features[0].present), 1))
         for f, (feature, columns) in enumerate(
             zip(features, self.columns, strict=True)
         ):

@@ -1,13 +1,12 @@
 """Maps from a neural distance to the target t that is regressed, and back."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from .blocks import tiles
 from .distances import Distances
 from .limits import check_ranks
+from .listing import tie_starts, usable_pairs
 
 TARGETS = ("squared", "linear", "rank", "minmax")
 LEARNED_TARGETS = ("rank", "minmax")
@@ -51,41 +50,17 @@ class Rank:
 Target = Power | Rank
 
 
-def stream(distances: Distances, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """The distance of every pair within `rows` that has one, in pieces."""
-    for a, b in tiles(len(rows), 1, distances.width):
-        tile = distances.tile(rows[a], rows[b])
-        values = tile[np.triu_indices_from(tile, 1)] if a == b else tile.ravel()
-        if (values := values[~np.isnan(values)]).size:
-            yield values
-
-
-def tie_starts(ordered: np.ndarray) -> np.ndarray:
-    """Where each run of sorted distances that are equal up to rounding begins."""
-    gaps = np.diff(ordered) > 1e-12 * np.abs(ordered[1:])
-    return np.flatnonzero(np.append(True, gaps))
-
-
-def mid_ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks from 0, shared among values that are equal up to rounding."""
-    order = values.argsort()
-    edges = np.append(tie_starts(values[order]), len(values))
-    ranks = np.empty(len(values))
-    ranks[order] = np.repeat((edges[:-1] + edges[1:] - 1) / 2, np.diff(edges))
-    return ranks
-
-
 def learn_target(name: str, distances: Distances, rows: np.ndarray) -> Target:
     """The target called `name`, learned on the pairs within `rows`."""
     if name not in LEARNED_TARGETS:
         return Power(2 if name == "squared" else 1)
     if name == "minmax":
-        extremes = [(values.min(), values.max()) for values in stream(distances, rows)]
+        extremes = [(d.min(), d.max()) for *_, d in usable_pairs(distances, rows)]
         low, high = np.min(extremes), np.max(extremes)
         return Power(2, low, high - low or 1.0)
 
     check_ranks(len(rows), 4, "Use another target, which streams the pairs.")
-    ordered = np.concatenate(list(stream(distances, rows)))
+    ordered = np.concatenate([d for *_, d in usable_pairs(distances, rows)])
     ordered.sort()
     edges = np.append(tie_starts(ordered), len(ordered))
     kept = np.arange(len(edges) - 1)

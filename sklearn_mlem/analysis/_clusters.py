@@ -1,8 +1,7 @@
 """Disentanglement: groups of units that respond to the same features."""
 
+from collections.abc import Iterable
 from functools import partial
-from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,8 @@ from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_samples
 
-from .._checks import check_count
-from .._folds import RandomState, draw_seed
+from .._checks import check_count, check_fraction
+from .._engine.folds import RandomState, draw_seed
 from .._pairs.limits import check_limit
 from ..exceptions import InputError
 from ._layers import map_layers
@@ -26,7 +25,7 @@ _MAX_UNITS = 100_000
 def cluster_units(
     units: pd.DataFrame,
     *,
-    n_clusters: Any = range(2, 9),
+    n_clusters: int | Iterable[int] = range(2, 9),
     min_score: float = 0.01,
     n_jobs: int | None = None,
     random_state: RandomState = None,
@@ -79,11 +78,10 @@ def cluster_units(
             "pass the table from unit_profile, and not from cluster_units."
         )
     check_unique(units, "units", ["layer", "unit"])
-    candidates = list(n_clusters) if np.iterable(n_clusters) else [n_clusters]
-    for k in candidates or [n_clusters]:
+    candidates = list(n_clusters) if isinstance(n_clusters, Iterable) else [n_clusters]
+    for k in candidates or (n_clusters,):
         check_count("n_clusters", k, 2)
-    if not isinstance(min_score, Real) or not 0 < float(min_score) < 1:
-        raise InputError(f"min_score must lie between 0 and 1; got {min_score!r}.")
+    check_fraction("min_score", min_score)
 
     table = units.reset_index(drop=True)
     scores = table["score"].where(table["score"] >= min_score)

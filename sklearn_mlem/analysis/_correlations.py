@@ -1,15 +1,17 @@
 """How far the features of a design can be told apart."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
+from .._engine.stimuli import learn_stimuli
+from .._engine.wrappers import final_settings, seeded, shared_steps
 from .._pairs.design import Design
 from .._pairs.features import Categorical
 from .._pairs.moments import term_covariance
-from .._wrappers import plain_parts, prepare
 
 
 class _PlainDifferences(Design):
@@ -19,7 +21,9 @@ class _PlainDifferences(Design):
         return np.sqrt(super().z(i, j))
 
 
-def feature_correlations(features: ArrayLike, *, estimator: Any = None) -> pd.DataFrame:
+def feature_correlations(
+    features: ArrayLike, *, estimator: BaseEstimator | None = None
+) -> pd.DataFrame:
     """Correlate the pair differences Δ of every two features.
 
     The more two features correlate, the less either can matter given the other.
@@ -47,20 +51,20 @@ def feature_correlations(features: ArrayLike, *, estimator: Any = None) -> pd.Da
     >>> feature_correlations(X).loc["noun"].round(2).to_dict()
     {'noun': 1.0, 'verb': -0.5}
     """
-    if (parts := plain_parts(prepare(estimator, seed=0))) is None:
+    if (steps := shared_steps(seeded(estimator, 0))) is None:
         raise TypeError(
             "estimator must be an MLEM, alone or behind a PairwiseFeatureTransformer; "
             f"got {estimator!r}."
         )
-    transformers, mlem = parts
-    for transformer in transformers:
-        features = transformer.fit_transform(features)
-    stimuli = mlem.set_params(interactions=False)._stimuli(features)
+    for step in steps:
+        features = step.fit_transform(features)
+    settings = replace(final_settings(estimator), interactions=False)
+    stimuli = learn_stimuli(settings, features)
     design = stimuli.design
     if any(type(feature) is not Categorical for feature in design.features):
         design = _PlainDifferences(design.features)
     covariance = term_covariance(design.gram(design.stimuli))[1:, 1:]
     spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.nan))
-    names = stimuli.encoder.names
+    names = stimuli.names
     correlations = np.clip(covariance / np.outer(spread, spread), -1, 1)
     return pd.DataFrame(correlations, pd.Index(names, name="feature"), names)

@@ -2,27 +2,30 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
+from sklearn.base import BaseEstimator
 from sklearn.model_selection import GroupKFold
 
-from .._distance_matrix import DistanceMatrix
-from .._encoding import ResponseEncoder, as_matrix
-from .._evaluation import Evaluation, over_folds
-from .._folds import RandomState
+from .._engine.encoding import learn_encoding
+from .._engine.folds import CV, RandomState
+from .._engine.plan import Plan
+from .._engine.result import (
+    over_folds,
+)
+from .._engine.settings import ALPHAS, Settings
+from .._engine.stimuli import Stimuli
+from .._inputs.layers import Layers, LayersLike
+from .._inputs.responses import (
+    Responses,
+)
 from .._pairs.blocks import blocks
 from .._pairs.features import Categorical, Feature
 from .._pairs.limits import check_limit
-from .._problem import Stimuli, check_varies
-from .._regressor import ALPHAS
-from .._validation import check_rows
-from ..exceptions import InputError
-from ._baseline import plain_evaluation
-from ._layers import map_layers, split_layers, stack_layers
+from ._layers import map_layers, stack_layers
 
 _MAX_TARGETS = 50_000_000  # stimuli times levels, for one feature
 _MAX_RANK = 15_000
@@ -30,10 +33,10 @@ _MAX_RANK = 15_000
 
 def decoding_profile(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -61,8 +64,7 @@ def decoding_profile(
         The responses, as in :func:`layer_profile`, but not distances. Either the
         stimuli or the units must number at most 15,000.
     estimator : estimator, default=None
-        The MLEM to compare with, alone or behind a
-        :class:`~sklearn_mlem.PairwiseFeatureTransformer`. It is not fitted: it says
+        The MLEM to compare with, or a pipeline or a search that ends in one. It says
         which features are categorical, and lends its ``response_transformer``.
     cv, groups, axis, labels, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
@@ -83,53 +85,55 @@ def decoding_profile(
     >>> (decoding["auc"] > 0.99).tolist()
     [True, True, False]
     """
-    layers = split_layers(responses, axis, labels)
-    evaluation, stimuli = plain_evaluation(
-        estimator, features, groups, cv, random_state
-    )
-    for name, feature in zip(
-        stimuli.encoder.names, stimuli.design.features, strict=True
-    ):
-        size = len(stimuli.table) * getattr(feature, "n_levels", 1)
-        what = f"stimuli times levels of {name!r}"
-        check_limit(size, _MAX_TARGETS, what, 6 * size, "Drop it, or merge levels.")
-    function = partial(_decode_layer, evaluation, stimuli)
+    layers = Layers(responses, axis, labels)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    if plan.shared is not None:
+        _check_levels(plan.shared)
+    function = partial(_decode_layer, plan)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     return stack_layers(tables, ["feature"])
 
 
-def _decode_layer(evaluation: Evaluation, stimuli: Stimuli, y: Any) -> pd.DataFrame:
+def _check_levels(stimuli: Stimuli) -> None:
+    for name, feature in zip(stimuli.names, stimuli.design.features, strict=True):
+        size = len(stimuli.table) * getattr(feature, "n_levels", 1)
+        what = f"stimuli times levels of {name!r}"
+        check_limit(size, _MAX_TARGETS, what, 6 * size, "Drop it, or merge levels.")
+
+
+def _decode_layer(plan: Plan, y: Responses) -> pd.DataFrame:
+    models = plan.models(y)
+    _check_levels(stimuli := models.stimuli)
     features = stimuli.design.features
     # Features that are present for the same stimuli share one decomposition.
     patterns: dict[bytes, list[int]] = {}
     for f, feature in enumerate(features):
         patterns.setdefault(feature.present.tobytes(), []).append(f)
 
-    aucs = np.full((len(features), len(evaluation.splits)), np.nan)
-    for k, responses in enumerate(_fold_responses(evaluation, y)):
+    aucs = np.full((len(features), len(plan.splits)), np.nan)
+    for k, responses in enumerate(_fold_responses(plan, models.settings, y)):
         for members in patterns.values():
             present = features[members[0]].present
-            train, test = (rows[present[rows]] for rows in evaluation.splits[k])
+            train, test = (rows[present[rows]] for rows in plan.splits[k])
             members = [f for f in members if _varies(features[f], train, test)]
             if members:
-                groups = None if evaluation.codes is None else evaluation.codes[train]
+                groups = plan.groups.take(train).codes
                 decoder = _Decoder(responses[train], responses[test], groups)
                 for f in members:
                     aucs[f, k] = _auc(decoder, features[f], train, test)
     mean, std = over_folds(aucs)
-    return pd.DataFrame({"feature": stimuli.encoder.names, "auc": mean, "std": std})
+    return pd.DataFrame({"feature": stimuli.names, "auc": mean, "std": std})
 
 
-def _fold_responses(evaluation: Evaluation, y: Any) -> Iterator[np.ndarray]:
+def _fold_responses(
+    plan: Plan, settings: Settings, y: Responses
+) -> Iterator[np.ndarray]:
     """All responses, as the transformer of each training set leaves them."""
-    if isinstance(y, DistanceMatrix):
-        raise InputError("Decoding needs responses, but y is a DistanceMatrix.")
-    check_rows(evaluation.table, y)
-    for train, _ in evaluation.splits:
-        transformer = evaluation.mlem.response_transformer
-        responses = ResponseEncoder("euclidean", "linear", transformer).fit(y, train)
-        check_varies(responses)
-        matrix = as_matrix(np.asarray(responses))
+    settings = Settings(response_transformer=settings.response_transformer)
+    for train, _ in plan.splits:
+        responses = learn_encoding(settings, y, train).responses
+        responses.check_varies()
+        matrix = responses.units("Decoding")
         rank, what = min(matrix.shape), "stimuli or units, whichever are fewer"
         check_limit(rank, _MAX_RANK, what, 4 * rank**2, "Reduce the units with PCA.")
         yield matrix
@@ -165,7 +169,7 @@ class _Ridge:
         mean = targets.mean(axis=0)
         return mean, self.train.T @ (targets - mean)
 
-    def predict(self, targets: np.ndarray, which: Any) -> Iterator[np.ndarray]:
+    def predict(self, targets: np.ndarray, which: slice | list) -> Iterator[np.ndarray]:
         """The predictions for the test stimuli, for each of these penalties."""
         mean, loadings = self._project(targets)
         for shrinkage in self.shrinkage[which]:

@@ -2,33 +2,37 @@
 
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg import eigh, orthogonal_procrustes
 from scipy.spatial.distance import pdist, squareform
+from sklearn.base import BaseEstimator
 from sklearn.manifold import smacof
 
 from .._checks import check_count
-from .._folds import RandomState, draw_seed
+from .._engine.folds import RandomState, draw_seed
+from .._engine.settings import Settings
+from .._engine.wrappers import final_settings, seeded
+from .._inputs.layers import Layers, LayersLike
+from .._inputs.responses import (
+    ConstantResponsesError,
+    Responses,
+)
 from .._pairs.limits import check_limit
-from .._problem import ConstantResponsesError
-from .._regressor import BaseMLEM
-from .._wrappers import final_mlem, prepare
 from ..exceptions import InputError
 from ._baseline import neural_distances, subsample
-from ._layers import map_layers, split_layers, stack_layers
+from ._layers import map_layers, stack_layers
 
 _MAX_STIMULI = 10_000
 
 
 def mds_embedding(
-    responses: Any,
+    responses: LayersLike,
     *,
     max_stimuli: int = 1000,
-    estimator: Any = None,
+    estimator: BaseEstimator | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -72,7 +76,7 @@ def mds_embedding(
     (50, 6)
     """
     check_count("max_stimuli", max_stimuli, 3)
-    layers = split_layers(responses, axis, labels)
+    layers = Layers(responses, axis, labels)
     n_stimuli, *others = dict.fromkeys(map(len, layers.values()))
     if others or n_stimuli < 3:
         raise InputError(
@@ -84,7 +88,7 @@ def mds_embedding(
     size, remedy = len(rows), "Lower max_stimuli."
     check_limit(size, _MAX_STIMULI, "stimuli in a map", 8 * size**2, remedy)
 
-    function = partial(_embed, final_mlem(prepare(estimator, seed)), rows)
+    function = partial(_embed, final_settings(seeded(estimator, seed)), rows)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     for before, table in pairwise(t for t in tables.values() if t is not None):
         points = table[["x", "y"]].to_numpy()
@@ -93,8 +97,8 @@ def mds_embedding(
     return stack_layers(tables, ["stimulus"]).assign(n_stimuli=n_stimuli)
 
 
-def _embed(mlem: BaseMLEM, rows: np.ndarray, y: Any) -> pd.DataFrame:
-    tile = neural_distances(mlem, y).tile(rows, rows)
+def _embed(settings: Settings, rows: np.ndarray, y: Responses) -> pd.DataFrame:
+    tile = neural_distances(settings, y).tile(rows, rows)
     if np.isnan(tile).any():
         i, j = rows[np.argwhere(np.isnan(tile))[0]]
         raise InputError(

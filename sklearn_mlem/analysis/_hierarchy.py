@@ -2,35 +2,46 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
+from sklearn.base import BaseEstimator
 
 from .._checks import check_count
-from .._evaluation import Evaluation, over_folds
-from .._folds import RandomState
+from .._engine.folds import CV, RandomState
+from .._engine.plan import Plan
+from .._engine.result import (
+    Measure,
+    over_folds,
+)
+from .._engine.stimuli import Stimuli
+from .._inputs.layers import Layers, LayersLike
+from .._inputs.responses import (
+    Responses,
+)
+from .._inputs.tables import find_column
 from .._pairs.blocks import blocks
 from .._pairs.distances import Distances
 from .._pairs.features import Categorical
 from .._pairs.pairs import members
-from .._validation import check_rows, find_column
 from ..exceptions import InputError
-from ._baseline import neural_distances, plain_evaluation, subsample
-from ._layers import map_layers, split_layers, stack_layers
+from ._baseline import neural_distances, subsample
+from ._layers import map_layers, stack_layers
+
+Order = Sequence[str | int] | None
 
 
 def hierarchy_profile(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
-    order: Sequence[str | int] | None = None,
+    order: Order = None,
     depth: int = 3,
     max_stimuli: int = 1000,
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -65,7 +76,7 @@ def hierarchy_profile(
     max_stimuli : int, default=1000
         With more stimuli, distances are those of a random sample of this size.
     estimator : estimator, default=None
-        An MLEM, alone or behind a :class:`~sklearn_mlem.PairwiseFeatureTransformer`.
+        An MLEM, or a pipeline or a search that ends in one.
     cv, groups, axis, labels, n_jobs, random_state, verbose
         As in :func:`layer_profile`. No stimulus is compared with its own group.
 
@@ -88,21 +99,12 @@ def hierarchy_profile(
     """
     check_count("depth", depth)
     check_count("max_stimuli", max_stimuli, 3)
-    layers = split_layers(responses, axis, labels)
-    evaluation, stimuli = plain_evaluation(
-        estimator, features, groups, cv, random_state
-    )
-    names = stimuli.encoder.names
-    codes = {
-        name: feature.codes
-        for name, feature in zip(names, stimuli.design.features, strict=True)
-        if isinstance(feature, Categorical)
-    }
-    if not codes:
-        raise InputError(f"No feature is categorical. {_DECLARE}")
-    chosen = None if order is None else _check_order(order, names, codes)
-    rows = subsample(len(stimuli.table), max_stimuli, evaluation.seed)
-    function = partial(_layer_table, evaluation, codes, chosen, depth, rows)
+    layers = Layers(responses, axis, labels)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    rows = subsample(len(plan.table), max_stimuli, plan.seed)
+    if plan.shared is not None:
+        _levels(plan.shared, order)
+    function = partial(_layer_table, plan, order, depth, rows)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     return stack_layers(tables, ["level"] if order is None else ["level", "feature"])
 
@@ -113,34 +115,38 @@ _DECLARE = (
 )
 
 
-def _check_order(order: Any, names: list[str], codes: dict) -> list[str]:
+def _levels(stimuli: Stimuli, order: Order) -> dict[str, np.ndarray]:
+    """The codes of the features in `order`; without one, of all categorical ones."""
+    features = dict(zip(stimuli.names, stimuli.design.features, strict=True))
+    codes = {k: f.codes for k, f in features.items() if isinstance(f, Categorical)}
+    if not codes:
+        message = f"No feature is categorical. {_DECLARE}"
+        raise InputError(message, parameter="categorical_features")
+    if order is None:
+        return codes
     keys = [order] if isinstance(order, str) or not np.iterable(order) else order
-    chosen = [names[find_column(names, key, "order")] for key in keys]
+    chosen = [stimuli.names[find_column(stimuli.names, key, "order")] for key in keys]
     if not chosen or len(set(chosen)) < len(chosen):
         raise InputError(f"order must list distinct features; got {order!r}.")
     if continuous := [name for name in chosen if name not in codes]:
         raise InputError(f"The feature {continuous[0]!r} is continuous. {_DECLARE}")
-    return chosen
+    return {name: codes[name] for name in chosen}
 
 
 def _layer_table(
-    evaluation: Evaluation,
-    codes: dict[str, np.ndarray],
-    order: list[str] | None,
-    depth: int,
-    rows: np.ndarray,
-    y: Any,
+    plan: Plan, given: Order, depth: int, rows: np.ndarray, y: Responses
 ) -> pd.DataFrame:
-    check_rows(evaluation.table, y)
-    if order is None:
-        importances, _ = over_folds(evaluation.cross_validate(y)[0])
-        ranked = pd.Series(importances, evaluation.columns)[list(codes)]
+    models = plan.models(y)
+    order = list(codes := _levels(models.stimuli, given))
+    if given is None:
+        result = Measure(plan).of(models)
+        ranked = pd.Series(over_folds(result.importances)[0], result.names)[order]
         order = (
             ranked.sort_values(ascending=False, kind="stable").index[:depth].tolist()
         )
-    distances = neural_distances(evaluation.mlem, y)
-    parents = np.zeros(len(evaluation.table), dtype=int)
-    groups = np.arange(len(parents)) if evaluation.codes is None else evaluation.codes
+    distances = neural_distances(models.settings, y)
+    parents = np.zeros(len(y), dtype=int)
+    groups = np.arange(len(y)) if plan.groups.codes is None else plan.groups.codes
     nesting = []
     for name in order:
         level = codes[name]

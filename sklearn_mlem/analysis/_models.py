@@ -1,37 +1,45 @@
 """Controls: the same profile for other checkpoints, and for untrained weights."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from tqdm.auto import tqdm
 
 from .._checks import check_fraction
-from .._evaluation import Evaluation
-from .._folds import RandomState
-from .._validation import check_rows
+from .._engine.folds import CV, RandomState
+from .._engine.plan import Plan
+from .._engine.result import (
+    FeatureGroups,
+    Measure,
+)
+from .._inputs.layers import Layers
+from .._inputs.repeats import check_repeats
+from .._inputs.responses import (
+    as_responses,
+)
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor
-from ._profile import layer_profile
+from ._profile import profile_layers
 from ._tables import check_table, check_unique
 
 
 def model_profile(
     features: ArrayLike,
-    sentences: Any,
-    models: Any,
+    sentences: ArrayLike,
+    models: Sequence[Any] | Mapping[Any, Any],
     *,
     layers: Sequence[int] | None = None,
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     conditional: bool = True,
-    feature_groups: Mapping[str, Sequence[str | int]] | None = None,
+    feature_groups: FeatureGroups = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -79,31 +87,19 @@ def model_profile(
     extractors = _extractors(models)
     if layers is not None and (np.ndim(layers) != 1 or not len(layers)):
         raise InputError(f"layers must be a list of layers; got {layers!r}.")
-    options: dict[str, Any] = {
-        "conditional": conditional,
-        "feature_groups": feature_groups,
-    }
-    evaluation = Evaluation(
-        estimator, features, groups, cv=cv, random_state=random_state, **options
-    )
-    check_rows(evaluation.table, sentences)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    measure = Measure(plan, conditional, feature_groups, tests=True)
+    as_responses(sentences).check_rows(plan.table)
+    check_repeats(sentences, plan.groups.codes)
     chosen = {
         label: _layers(extractor.fit(sentences), layers, label)
         for label, extractor in extractors.items()
     }
     tables = []
     for label in tqdm(extractors, desc="Models", disable=not verbose):
-        table = layer_profile(
-            features,
-            extractors[label].transform_layers(sentences, chosen[label]),
-            estimator=estimator,
-            cv=evaluation.splits,
-            groups=groups,
-            labels=chosen[label],
-            n_jobs=n_jobs,
-            random_state=evaluation.seed,
-            **options,
-        )
+        responses = extractors[label].transform_layers(sentences, chosen[label])
+        table = profile_layers(measure, Layers(responses, 1, chosen[label]), n_jobs)
+        del responses
         table.insert(0, "model", [label] * len(table))
         tables.append(table)
     return pd.concat(tables, ignore_index=True)
@@ -161,7 +157,9 @@ def average_models(profile: pd.DataFrame, *, confidence: float = 0.95) -> pd.Dat
     return average
 
 
-def _extractors(models: Any) -> dict[Any, HFActivationExtractor]:
+def _extractors(
+    models: Sequence[Any] | Mapping[Any, Any],
+) -> dict[Hashable, HFActivationExtractor]:
     """A fresh extractor for each model, under its label."""
     if not isinstance(models, Mapping | list | tuple):
         raise TypeError(f"models must be a list or a mapping; got {models!r}.")
@@ -197,7 +195,9 @@ def _label(extractor: HFActivationExtractor) -> str:
     return label
 
 
-def _layers(extractor: HFActivationExtractor, layers: Any, label: Any) -> list[int]:
+def _layers(
+    extractor: HFActivationExtractor, layers: Sequence[int] | None, label: Hashable
+) -> list[int]:
     every = range(extractor.n_layers_ + 1)
     if layers is None:
         return list(every[1:])

@@ -1,31 +1,37 @@
 """The importance of each feature, layer by layer."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .._checks import check_fraction, warn
-from .._evaluation import Evaluation, over_folds
-from .._folds import RandomState
-from .._pairs.inference import false_discovery
-from .._pairs.intervals import intervals
-from ._layers import map_layers, split_layers, stack_layers
+from .._checks import check_fraction
+from .._engine.folds import CV, RandomState
+from .._engine.plan import Plan
+from .._engine.result import (
+    FeatureGroups,
+    Measure,
+    Result,
+    over_folds,
+)
+from .._inputs.layers import Layers, LayersLike
+from .._stats.corrections import false_discovery
+from .._stats.intervals import intervals
+from ._layers import map_layers, tabulate
 
 
 def layer_profile(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     conditional: bool = True,
-    feature_groups: Mapping[str, Sequence[str | int]] | None = None,
+    feature_groups: FeatureGroups = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -83,33 +89,34 @@ def layer_profile(
     >>> profile.query("pvalue_fdr < 0.05")["layer"].tolist()
     ['all', 'five']
     """
-    layers = split_layers(responses, axis, labels)
-    evaluation = Evaluation(
-        estimator,
-        features,
-        groups,
-        cv=cv,
-        conditional=conditional,
-        feature_groups=feature_groups,
-        random_state=random_state,
-    )
-    profile = _tabulate(partial(_profile, evaluation), layers, n_jobs, verbose)
+    layers = Layers(responses, axis, labels)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    measure = Measure(plan, conditional, feature_groups, tests=True)
+    return profile_layers(measure, layers, n_jobs, verbose)
+
+
+def profile_layers(
+    measure: Measure, layers: Layers, n_jobs: int | None, verbose: int = 0
+) -> pd.DataFrame:
+    """The table of `layer_profile`."""
+    results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
+    profile = tabulate(_profile, results)
     profile.insert(6, "pvalue_fdr", false_discovery(profile["pvalue"].to_numpy()))
     return profile
 
 
 def importance_intervals(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
     confidence: float = 0.95,
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     conditional: bool = True,
-    feature_groups: Mapping[str, Sequence[str | int]] | None = None,
+    feature_groups: FeatureGroups = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -148,59 +155,29 @@ def importance_intervals(
     [True, False]
     """
     check_fraction("confidence", confidence)
-    layers = split_layers(responses, axis, labels)
-    evaluation = Evaluation(
-        estimator,
-        features,
-        groups,
-        cv=cv,
-        conditional=conditional,
-        feature_groups=feature_groups,
-        random_state=random_state,
-    )
-    function = partial(_intervals, evaluation, confidence)
-    return _tabulate(function, layers, n_jobs, verbose)
+    layers = Layers(responses, axis, labels)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    measure = Measure(plan, conditional, feature_groups, roots=True)
+    results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
+    return tabulate(partial(_intervals, confidence), results)
 
 
-def _tabulate(
-    function: Any, layers: dict[Any, Any], n_jobs: int | None, verbose: int
-) -> pd.DataFrame:
-    results = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
-    messages = (
-        message for result in results.values() if result for message in result[1]
-    )
-    for message in dict.fromkeys(messages):
-        warn(message)
-    tables = {label: result[0] if result else None for label, result in results.items()}
-    return stack_layers(tables, ["feature"])
-
-
-def _profile(evaluation: Evaluation, y: Any) -> tuple[pd.DataFrame, list[str]]:
-    result = evaluation.run(y)
+def _profile(result: Result) -> pd.DataFrame:
     mean, std = over_folds(result.importances)
     columns = {
         "feature": result.names,
         "importance": mean,
         "std": std,
         "weight": result.weights,
-        "pvalue": result.pvalues(),
+        "pvalue": result.pvalues,
         "score": over_folds(result.scores)[0],
     }
-    return pd.DataFrame(columns), result.confounds()
+    return pd.DataFrame(columns)
 
 
-def _intervals(
-    evaluation: Evaluation, confidence: float, y: Any
-) -> tuple[pd.DataFrame, list[str]]:
-    result = evaluation.run(y)
+def _intervals(confidence: float, result: Result) -> pd.DataFrame:
+    assert result.roots is not None
     mean, _ = over_folds(result.importances)
-    low, high = intervals(
-        result.pairs,
-        result.term_sets,
-        result.groups,
-        mean,
-        evaluation.conditional,
-        confidence,
-    )
+    low, high = intervals(mean, result.roots, confidence)
     columns = {"importance": mean, "ci_low": low, "ci_high": high}
-    return pd.DataFrame({"feature": result.names, **columns}), result.confounds()
+    return pd.DataFrame({"feature": result.names, **columns})

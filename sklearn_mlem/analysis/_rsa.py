@@ -2,36 +2,39 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from .._checks import check_option
-from .._evaluation import Evaluation, over_folds
-from .._folds import RandomState, make_splits
-from .._pairs.blocks import tiles
-from .._pairs.design import Design
+from .._engine.folds import CV, RandomState, make_splits
+from .._engine.plan import Plan
+from .._engine.problem import Sample
+from .._engine.result import (
+    over_folds,
+)
+from .._engine.settings import ALPHAS
+from .._inputs.layers import Layers, LayersLike
+from .._inputs.responses import (
+    Responses,
+)
 from .._pairs.limits import check_ranks
+from .._pairs.listing import spearman
 from .._pairs.moments import Moments
-from .._pairs.targets import mid_ranks
-from .._problem import Fold
-from .._regressor import ALPHAS
-from ..exceptions import InputError
-from ._baseline import plain_evaluation
-from ._layers import map_layers, split_layers, stack_layers
+from ._layers import map_layers, naming, stack_layers
 
 _METHODS = ["RSA", "FR-RSA", "MLEM"]
 
 
 def rsa_profile(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
     correlation: str = "pearson",
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -56,8 +59,8 @@ def rsa_profile(
         squared distance. Spearman's ranks the pairs of each test fold, which is
         slower, and takes at most 15,000 stimuli in a fold.
     estimator : estimator, default=None
-        An MLEM, alone or behind a :class:`~sklearn_mlem.PairwiseFeatureTransformer`,
-        that says how features and responses are compared.
+        An MLEM, or a pipeline or a search that ends in one. It says how features and
+        responses are compared.
     cv, groups, axis, labels, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
 
@@ -76,23 +79,21 @@ def rsa_profile(
     >>> (profile["correlation"] > 0.9).tolist()
     [True, False]
     """
-    layers = split_layers(responses, axis, labels)
-    evaluation, stimuli = plain_evaluation(
-        estimator, features, groups, cv, random_state
-    )
-    _check_correlation(correlation, evaluation)
-    function = partial(_by_feature, evaluation, correlation, stimuli.encoder.names)
+    layers = Layers(responses, axis, labels)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    _check_correlation(correlation, plan)
+    function = partial(_by_feature, plan, correlation)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     return stack_layers(tables, ["feature"])
 
 
 def rsa_scores(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
     correlation: str = "pearson",
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -117,7 +118,7 @@ def rsa_scores(
     correlation : {"pearson", "spearman"}, default="pearson"
         How predictions are scored, as in :func:`rsa_profile`.
     estimator : estimator, default=None
-        The MLEM, alone or behind a :class:`~sklearn_mlem.PairwiseFeatureTransformer`.
+        The MLEM, or a pipeline or a search that ends in one.
         The other two methods share its target, but not its interactions.
     cv, groups, axis, labels, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
@@ -138,49 +139,43 @@ def rsa_scores(
     >>> scores.query("correlation > 0.9")["method"].tolist()
     ['FR-RSA', 'MLEM']
     """
-    layers = split_layers(responses, axis, labels)
-    evaluation, stimuli = plain_evaluation(
-        estimator, features, groups, cv, random_state
-    )
-    _check_correlation(correlation, evaluation)
-    function = partial(_by_method, evaluation, correlation, len(stimuli.encoder.names))
+    layers = Layers(responses, axis, labels)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    _check_correlation(correlation, plan)
+    function = partial(_by_method, plan, correlation)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     return stack_layers(tables, ["method"])
 
 
-def _check_correlation(correlation: str, evaluation: Evaluation) -> None:
+def _check_correlation(correlation: str, plan: Plan) -> None:
     check_option("correlation", correlation, ("pearson", "spearman"))
     if correlation == "spearman":
-        largest = max(len(test) for _, test in evaluation.splits)
+        largest = max(len(test) for _, test in plan.splits)
         check_ranks(largest, 8, "Use correlation='pearson', or more folds.")
 
 
-def _by_feature(
-    evaluation: Evaluation, correlation: str, names: list[Any], y: Any
-) -> pd.DataFrame:
-    problem = evaluation.problem(y)
-    betas = np.eye(len(names), problem.pairs.design.n_terms, k=1)
-    folds = problem.folds(problem.rows, evaluation.splits, evaluation.codes)
-    values = [_correlate(fold, betas, correlation, evaluation.codes) for fold in folds]
+def _by_feature(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
+    models = plan.models(y)
+    names = models.stimuli.names
+    betas = np.eye(len(names), models.pairs.design.n_terms, k=1)
+    values = [_correlate(fold.test, betas, correlation) for fold in models.folds()]
     mean, std = over_folds(np.transpose(values))
     return pd.DataFrame({"feature": names, "correlation": mean, "std": std})
 
 
-def _by_method(
-    evaluation: Evaluation, correlation: str, n_features: int, y: Any
-) -> pd.DataFrame:
-    problem, mlem = evaluation.problem(y), evaluation.mlem
+def _by_method(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
+    models = plan.models(y)
+    n_features = len(models.stimuli.names)
     squares = slice(1, 1 + n_features)
     values, negatives = [], []
-    for fold in problem.folds(problem.rows, evaluation.splits, evaluation.codes):
-        design, rows = fold.pairs.design, fold.train_rows
+    for fold, (rows, _) in zip(models.folds(), plan.splits, strict=True):
+        train, design = fold.train, fold.train.pairs.design
         betas = np.zeros((len(_METHODS), design.n_terms))
-        betas[0, squares] = 1 / design.spans(rows)[squares]
-        best = np.nansum(list(_inner_scores(evaluation, fold, n_features)), 0).argmax()
-        betas[1] = _ridge_path(fold.train, n_features)[best]
-        alpha = mlem._choose_alpha(problem, rows, evaluation.groups)
-        betas[2] = mlem._solve(fold.train, design, rows, alpha)
-        values.append(_correlate(fold, betas, correlation, evaluation.codes))
+        betas[0, squares] = 1 / design.spans(train.rows)[squares]
+        scores = np.nansum(list(_inner_scores(plan, rows, train, n_features)), axis=0)
+        betas[1] = _ridge_path(train.moments, n_features)[scores.argmax()]
+        betas[2] = fold.beta
+        values.append(_correlate(fold.test, betas, correlation))
         negatives.append((betas[:, squares] < 0).sum(axis=1))
     mean, std = over_folds(np.transpose(values))
     columns = {"correlation": mean, "std": std, "n_negative": np.mean(negatives, 0)}
@@ -200,71 +195,24 @@ def _ridge_path(train: Moments, n_features: int) -> np.ndarray:
 
 
 def _inner_scores(
-    evaluation: Evaluation, fold: Fold, n_features: int
+    plan: Plan, rows: np.ndarray, outer: Sample, n_features: int
 ) -> Iterator[np.ndarray]:
-    """How each penalty does on each fold inside the training set."""
-    rows, codes = fold.train_rows, evaluation.codes
-    groups = None if codes is None else codes[rows]
-    try:
-        inner = make_splits(None, evaluation.table.iloc[rows], groups, evaluation.seed)
-    except ValueError as error:
-        raise InputError(
-            f"FR-RSA chooses its penalty on folds inside each training set. {error}"
-        ) from None
-    splits = [(rows[train], rows[test]) for train, test in inner]
-    for (train, test), (_, held_out) in zip(
-        fold.pairs.split(rows, splits), splits, strict=True
-    ):
-        test = fold.pairs.between(test, held_out, codes)
-        usable = train.n_pairs > 0 and test.n_pairs > 0
-        yield (
-            test.correlation(_ridge_path(train, n_features))
-            if usable
-            else np.zeros(len(ALPHAS))
+    """How each penalty does on each fold inside the training set, which is `rows`."""
+    with naming("FR-RSA chooses its penalty on folds inside each training set. "):
+        inner = make_splits(
+            None, plan.table.iloc[rows], plan.groups.take(rows), plan.seed
         )
+    splits = [(outer.rows[train], outer.rows[test]) for train, test in inner]
+    moments = outer.pairs.split(outer.rows, splits)
+    for (train, test), (_, held_out) in zip(moments, splits, strict=True):
+        test = outer.pairs.between(test, held_out, outer.groups)
+        if train.n_pairs > 0 and test.n_pairs > 0:
+            yield test.correlation(_ridge_path(train, n_features))
 
 
-def _correlate(
-    fold: Fold, betas: np.ndarray, correlation: str, groups: np.ndarray | None
-) -> np.ndarray:
+def _correlate(test: Sample, betas: np.ndarray, correlation: str) -> np.ndarray:
     """The correlation of each row's prediction with the held-out target."""
-    if correlation == "pearson":
-        return fold.test.correlation(betas)
-    if np.isnan(fold.test.variance):
-        return np.full(len(betas), np.nan)
-    design, distances, rows = fold.pairs.design, fold.pairs.distances, fold.test_rows
-    pieces = []
-    for a, b in tiles(len(rows), design.n_terms, distances.width):
-        tile = distances.tile(rows[a], rows[b])
-        kept = ~np.isnan(tile) if a != b else np.triu(~np.isnan(tile), 1)
-        if groups is not None:
-            kept &= groups[rows[a], None] != groups[rows[b]]
-        i, j = np.nonzero(kept)
-        pieces.append((rows[a][i], rows[b][j], tile[kept]))
-    true = _unit_ranks([values for *_, values in pieces])
-    return np.array(
-        [
-            true @ _unit_ranks([_predict(design, beta, i, j) for i, j, _ in pieces])
-            for beta in betas
-        ]
-    )
-
-
-def _predict(
-    design: Design, beta: np.ndarray, i: np.ndarray, j: np.ndarray
-) -> np.ndarray:
-    """βᵀz without the intercept, from only the terms that have a weight."""
-    total = np.zeros(len(i))
-    for k in np.flatnonzero(beta[1:]):
-        f, g = design.terms[k]
-        delta = design.features[f].differences(i, j)
-        other = delta if f == g else design.features[g].differences(i, j)
-        total += beta[1 + k] * delta * other
-    return total
-
-
-def _unit_ranks(pieces: list[np.ndarray]) -> np.ndarray:
-    """Centred ranks of unit length, or zeros if all values are equal."""
-    ranks = mid_ranks(np.concatenate(pieces))
-    ranks -= ranks.mean()
-    return ranks / (np.linalg.norm(ranks) or 1.0)
+    if correlation == "pearson" or np.isnan(test.moments.variance):
+        return test.moments.correlation(betas)
+    design, distances = test.pairs.design, test.pairs.distances
+    return spearman(design, distances, betas, test.rows, test.groups)

@@ -1,41 +1,52 @@
 """Several subjects who saw the same stimuli."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import is_valid_y
+from sklearn.base import BaseEstimator
 
 from .._checks import check_count, warn
-from .._distance_matrix import DistanceMatrix
-from .._encoding import ResponseEncoder, check_usable, warn_about_responses
-from .._evaluation import Evaluation, over_folds
-from .._folds import RandomState, encode_groups
-from .._pairs.blocks import tiles
-from .._pairs.inference import false_discovery, sign_flips
+from .._engine.encoding import check_usable, learn_encoding
+from .._engine.folds import CV, RandomState
+from .._engine.plan import Plan
+from .._engine.result import (
+    FeatureGroups,
+    Measure,
+    Result,
+    over_folds,
+)
+from .._engine.settings import Settings
+from .._engine.wrappers import final_settings
+from .._inputs.groups import as_groups
+from .._inputs.labels import Labels, check_order
+from .._inputs.layers import Layers, LayersLike, name_layers, split_layers
+from .._inputs.responses import Responses, is_matrix
+from .._inputs.tables import as_numpy
+from .._pairs.listing import usable_pairs
 from .._pairs.moments import term_covariance
-from .._problem import check_varies
-from .._regressor import BaseMLEM
-from .._validation import as_numpy, check_order
-from .._wrappers import final_mlem
+from .._stats.corrections import false_discovery, sign_flips
 from ..exceptions import InputError
-from ._layers import map_layers, split_layers, stack_layers
+from ._layers import Outcome, map_layers, naming, stack_layers, tabulate
+
+SubjectsLike = ArrayLike | Sequence[LayersLike] | Mapping[Any, LayersLike]
+Subjects = dict[Hashable, Responses]
 
 
 def group_profile(
     features: ArrayLike,
-    subjects: Any,
+    subjects: SubjectsLike,
     *,
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
-    feature_groups: Mapping[str, Sequence[str | int]] | None = None,
+    feature_groups: FeatureGroups = None,
     n_permutations: int = 10_000,
     n_jobs: int | None = None,
     random_state: RandomState = None,
@@ -84,41 +95,28 @@ def group_profile(
     """
     check_count("n_permutations", n_permutations)
     layers = _by_layer(subjects, axis, labels)
-    evaluation = Evaluation(
-        estimator,
-        features,
-        groups,
-        cv=cv,
-        feature_groups=feature_groups,
-        random_state=random_state,
-    )
-    function = partial(_importances, evaluation)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    function = partial(_each, Measure(plan, feature_groups=feature_groups))
     results = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     found = {label: result for label, result in results.items() if result is not None}
-    for message in dict.fromkeys(
-        m for *_, messages in found.values() for m in messages
-    ):
-        warn(message)
-
-    values = np.hstack([importances for _, importances, _ in found.values()])
-    rng = np.random.default_rng(evaluation.seed)
+    values = np.hstack([_importances(result) for result in found.values()])
+    rng = np.random.default_rng(plan.seed)
     pvalues, corrected = sign_flips(values, n_permutations, rng)
     tests = {
         "pvalue": pvalues,
         "pvalue_fwer": corrected,
         "pvalue_fdr": false_discovery(pvalues),
     }
-    tables = {label: result[0] if result else None for label, result in results.items()}
-    profile = stack_layers(tables, ["feature"])
+    profile = tabulate(_average, results)
     tested = profile.index[[label in found for label in profile["layer"]]]
     profile = profile.join(pd.DataFrame(tests, index=tested))
     return profile.assign(score=profile.pop("score"))
 
 
 def noise_ceiling(
-    subjects: Any,
+    subjects: SubjectsLike,
     *,
-    estimator: Any = None,
+    estimator: BaseEstimator | None = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -163,16 +161,18 @@ def noise_ceiling(
     0      0    1.0    1.0
     """
     layers = _by_layer(subjects, axis, labels)
-    function = partial(_ceiling, final_mlem(estimator), groups)
+    function = partial(_ceiling, final_settings(estimator), groups)
     return stack_layers(
         map_layers(function, layers, n_jobs=n_jobs, verbose=verbose), []
     )
 
 
-def _by_layer(subjects: Any, axis: int, labels: Any) -> dict[Any, dict[Any, Any]]:
+def _by_layer(
+    subjects: SubjectsLike, axis: int, labels: ArrayLike | None
+) -> dict[Hashable, Subjects]:
     """For each layer, the y of each subject."""
-    if hasattr(subjects, "pattern_descriptors"):
-        subjects = split_layers(subjects)
+    if is_matrix(subjects):
+        subjects = split_layers(cast(LayersLike, subjects))
     if not isinstance(subjects, Mapping):
         if not isinstance(subjects := as_numpy(subjects), list | tuple | np.ndarray):
             raise TypeError(
@@ -182,7 +182,7 @@ def _by_layer(subjects: Any, axis: int, labels: Any) -> dict[Any, dict[Any, Any]
         subjects = dict(enumerate(subjects))
     if len(subjects) < 2:
         raise InputError(f"It takes at least 2 subjects; got {len(subjects)}.")
-    split = {name: split_layers(y, axis) for name, y in subjects.items()}
+    split = {name: Layers(y, axis) for name, y in subjects.items()}
     first, keys = next(iter(split.items()))
     for name, layers in split.items():
         if odd := [
@@ -195,84 +195,69 @@ def _by_layer(subjects: Any, axis: int, labels: Any) -> dict[Any, dict[Any, Any]
     result = {key: {name: split[name][key] for name in split} for key in keys}
     for layer in result.values():
         _check_same_stimuli(layer)
-    return split_layers(result, labels=labels)
+    return dict(zip(name_layers(result, labels), result.values(), strict=True))
 
 
-def _check_same_stimuli(subjects: dict[Any, Any]) -> None:
+def _check_same_stimuli(subjects: Subjects) -> None:
     first = next(iter(subjects))
-    known: list[pd.Index] = []
+    known: list[Labels] = []
     for name, y in subjects.items():
         if len(y) != len(subjects[first]):
             raise InputError(
                 f"Subjects must have the same stimuli, but subject {first!r} has "
                 f"{len(subjects[first])} and subject {name!r} has {len(y)}."
             )
-        names = [y.index] if isinstance(y, pd.Series | pd.DataFrame) else []
-        if isinstance(y, DistanceMatrix):
-            names = [source[y._source_rows] for source in y._source_names]
-        known = known or names
-        for theirs, ours in zip(known, names, strict=False):
-            check_order(theirs, ours, ours, f"subject {name!r}", "another subject")
+        known = known or y.labels()
+        for theirs, ours in zip(known, y.labels(), strict=False):
+            whose = f"subject {name!r}", "another subject"
+            check_order(theirs.own, ours.own, ours.own, *whose)
 
 
-@contextmanager
-def _naming(subject: Any) -> Iterator[None]:
-    """Make an error say whose responses it is about."""
-    try:
-        yield
-    except ValueError as error:
-        error.args = (f"For subject {subject!r}: {error}",)
-        raise
-
-
-def _importances(
-    evaluation: Evaluation, subjects: dict[Any, Any]
-) -> tuple[pd.DataFrame, np.ndarray, list[str]]:
-    """One layer's table, each subject's importances, and any warnings."""
-    (name, y), *others = subjects.items()
-    with _naming(name):
-        result = evaluation.run(y)
-    folds = [(result.importances, result.scores)]
-    for name, y in others:
-        with _naming(name):
-            folds.append(evaluation.cross_validate(y))
-    importances, scores = (over_folds(np.array(v))[0] for v in zip(*folds, strict=True))
-    columns = {
-        "feature": result.names,
-        "importance": importances.mean(axis=0),
-        "std": importances.std(axis=0, ddof=1),
-        "score": scores.mean(),
-    }
-    return pd.DataFrame(columns), importances, result.confounds()
-
-
-def _ceiling(mlem: BaseMLEM, groups: Any, subjects: dict[Any, Any]) -> pd.DataFrame:
-    sources = []
+def _each(
+    function: Callable[[Responses], Outcome], subjects: Subjects
+) -> list[Outcome]:
+    """Apply `function` to each subject's y. An error says whose it is."""
+    outcomes = []
     for name, y in subjects.items():
-        rows = np.arange(len(y))
-        encoder = ResponseEncoder(mlem.metric, mlem.target, mlem.response_transformer)
-        with _naming(name):
-            responses = encoder.fit(y, rows)
-        check_varies(responses)
-        warn_about_responses(responses, mlem.target)
-        if len(responses.shape) == 1 and is_valid_y(responses):
+        with naming(f"For subject {name!r}: "):
+            outcomes.append(function(y))
+    return outcomes
+
+
+def _importances(results: list[Result]) -> np.ndarray:
+    """The importances, of shape (n_subjects, n_features)."""
+    return over_folds(np.array([result.importances for result in results]))[0]
+
+
+def _average(results: list[Result]) -> pd.DataFrame:
+    columns = {
+        "feature": results[0].names,
+        "importance": _importances(results).mean(axis=0),
+        "std": _importances(results).std(axis=0, ddof=1),
+        "score": over_folds(np.array([result.scores for result in results]))[0].mean(),
+    }
+    return pd.DataFrame(columns)
+
+
+def _ceiling(
+    settings: Settings, groups: ArrayLike | None, subjects: Subjects
+) -> pd.DataFrame:
+    sources = _each(partial(learn_encoding, settings), subjects)
+    for y in (source.responses for source in sources):
+        if y.unit_shape == () and is_valid_y(y.units("noise_ceiling")[:, 0]):
             warn(
                 f"Each subject's y is read as one unit's responses to {len(y)} "
                 "stimuli. If it holds distances, pass DistanceMatrix(y)."
             )
-        sources.append((encoder.distances(responses), encoder.target))
-    codes = (
-        rows if groups is None else encode_groups(np.asarray(groups), pd.Index(rows))
-    )
-    assert codes is not None
-
+    rows = np.arange(len(y))
+    codes = as_groups(
+        None if groups is None else np.asarray(groups), pd.Index(rows)
+    ).codes
     gram = np.zeros((1 + len(sources),) * 2)
-    for a, b in tiles(len(rows), len(gram), max(d.width for d, _ in sources)):
-        kept = (rows[a, None] < rows[b]) & (codes[a, None] != codes[b])
-        t = np.array(
-            [target.apply(d.tile(rows[a], rows[b])[kept]) for d, target in sources]
-        )
-        t = np.vstack([np.ones(t.shape[1]), t])[:, ~np.isnan(t).any(axis=0)]
+    for *_, pieces in usable_pairs([s.distances for s in sources], rows, codes):
+        t = np.ones((len(gram), pieces.shape[1]))
+        for k, source in enumerate(sources):
+            t[1 + k] = source.encoding.target.apply(pieces[k])
         gram += t @ t.T
     check_usable(gram[0, 0], "What the subjects share")
     covariance = term_covariance(gram)[1:, 1:]

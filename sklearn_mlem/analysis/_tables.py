@@ -1,14 +1,13 @@
 """Check the tables that one analysis hands to another, or to a Display."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
 from ..exceptions import InputError
 
 
-def check_table(table: Any, name: str, columns: Sequence[str], source: str) -> None:
+def check_table(table: object, name: str, columns: Sequence[str], source: str) -> None:
     """Refuse what is not a table with these `columns`, as `source` returns."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(

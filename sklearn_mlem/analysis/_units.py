@@ -2,23 +2,33 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .._checks import check_option, warn
-from .._evaluation import Evaluation, confounds, over_folds
-from .._folds import RandomState
+from .._checks import check_option
+from .._engine.folds import CV, RandomState
+from .._engine.models import Fold
+from .._engine.plan import Plan
+from .._engine.result import (
+    group_features,
+    over_folds,
+    warn_of_confounds,
+)
+from .._engine.stimuli import Stimuli
+from .._inputs.layers import Layers, LayersLike
+from .._inputs.responses import (
+    Responses,
+)
 from .._pairs.closed_form import ClosedFormPairs
 from .._pairs.moments import Moments
-from .._pairs.permutation import exact_importances
+from .._pairs.solvers import solve
 from .._pairs.units import between_groups, running_moments, unit_moments
-from .._problem import Fold
-from .._regressor import MLEMRegressor
+from .._stats.importance import exact_importances, shared_maps
 from ..exceptions import InputError
-from ._layers import map_layers, split_layers, stack_layers
+from ._layers import map_layers, stack_layers
 
 _RESERVED = ("layer", "unit", "score", "outlier")
 _UNSUPPORTED = (
@@ -31,10 +41,10 @@ _UNSUPPORTED = (
 
 def unit_profile(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -73,18 +83,17 @@ def unit_profile(
     >>> unit_profile(data.features, data.responses, random_state=0).shape
     (20, 7)
     """
-    layers = split_layers(responses, axis, labels)
-    evaluation = _evaluation(estimator, features, groups, cv, random_state, conditional)
-    if clash := [name for name in _RESERVED if name in evaluation.columns]:
+    layers = Layers(responses, axis, labels)
+    check_option("conditional", conditional, (False, True))
+    plan = Plan(estimator, features, groups, cv, random_state)
+    stimuli = _check_plain(plan)
+    if clash := [name for name in _RESERVED if name in stimuli.names]:
         raise InputError(
             f"The result has a column {clash[0]!r} of its own. Rename that feature."
         )
-    assert evaluation.stimuli is not None
-    design, columns = evaluation.stimuli.design, evaluation.columns
-    term_sets = design.term_sets(columns.values())
-    for message in confounds(design, evaluation.codes, term_sets, list(columns)):
-        warn(message)
-    function = partial(_unit_table, evaluation)
+    columns = group_features(stimuli.names, None)
+    warn_of_confounds(stimuli.design, plan.groups.codes, columns)
+    function = partial(_unit_table, plan, conditional)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     units = stack_layers(tables, ["unit"])
     units["outlier"] = units["outlier"].eq(True)
@@ -93,11 +102,11 @@ def unit_profile(
 
 def top_units_curve(
     features: ArrayLike,
-    responses: Any,
+    responses: LayersLike,
     *,
     ranking: str = "train",
-    estimator: Any = None,
-    cv: Any = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
     groups: ArrayLike | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -138,70 +147,58 @@ def top_units_curve(
     (20, 1)
     """
     check_option("ranking", ranking, ("train", "all"))
-    layers = split_layers(responses, axis, labels)
-    evaluation = _evaluation(estimator, features, groups, cv, random_state)
-    function = partial(_curve_table, evaluation, ranking)
+    layers = Layers(responses, axis, labels)
+    plan = Plan(estimator, features, groups, cv, random_state)
+    _check_plain(plan)
+    function = partial(_curve_table, plan, ranking)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     curve = stack_layers(tables, ["n_units"])
     curve["best"] = curve["best"].eq(True)
     return curve
 
 
-def _evaluation(
-    estimator: Any,
-    features: Any,
-    groups: Any,
-    cv: Any,
-    random_state: RandomState,
-    conditional: bool = True,
-) -> Evaluation:
-    evaluation = Evaluation(
-        estimator,
-        features,
-        groups,
-        cv=cv,
-        conditional=conditional,
-        random_state=random_state,
-    )
-    if evaluation.stimuli is None or type(evaluation.mlem) is not MLEMRegressor:
+def _check_plain(plan: Plan) -> Stimuli:
+    if plan.shared is None or plan.settings.tunes:
         raise TypeError(_UNSUPPORTED)
-    if evaluation.mlem.interactions or evaluation.mlem.metric != "euclidean":
+    if plan.settings.interactions or plan.settings.metric != "euclidean":
         raise InputError(_UNSUPPORTED)
-    return evaluation
+    return plan.shared
 
 
-def _folds(evaluation: Evaluation, y: Any) -> Iterator[tuple[Fold, Any]]:
-    problem = evaluation.problem(y)
-    if not isinstance(problem.pairs, ClosedFormPairs):
-        raise InputError(_UNSUPPORTED)
-    for fold in problem.folds(problem.rows, evaluation.splits, evaluation.codes):
-        yield fold, fold.pairs
+def _folds(plan: Plan, y: Responses) -> Iterator[tuple[ClosedFormPairs, Fold]]:
+    for fold in plan.models(y).folds():
+        if not isinstance(fold.train.pairs, ClosedFormPairs):
+            raise InputError(_UNSUPPORTED)
+        yield fold.train.pairs, fold
 
 
-def _solve(evaluation: Evaluation, fold: Fold, train: Moments) -> np.ndarray:
-    mlem = evaluation.mlem
-    return mlem._solve(
-        train, fold.pairs.design, fold.train_rows, mlem._check_alphas()[0]
+def _solve(plan: Plan, fold: Fold, moments: Moments) -> np.ndarray:
+    settings, design = plan.settings, fold.train.pairs.design
+    spans = design.spans(fold.train.rows)
+    return solve(
+        moments, design.terms, settings.alphas[0], settings.fit_intercept, spans
     )
 
 
-def _fit_units(evaluation: Evaluation, y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _fit_units(
+    plan: Plan, conditional: bool, y: Responses
+) -> tuple[np.ndarray, np.ndarray]:
     """The score of each unit, and its importances, of shape (n_features, n_units)."""
     scores, importances = [], []
-    for fold, pairs in _folds(evaluation, y):
-        train = unit_moments(pairs, fold.train_rows)
+    for pairs, fold in _folds(plan, y):
+        train = unit_moments(pairs, fold.train.rows)
         moments = partial(unit_moments, pairs)
-        test = between_groups(moments, fold.test_rows, evaluation.codes)
-        beta = _solve(evaluation, fold, train)
-        term_sets = pairs.design.term_sets(evaluation.columns.values())
-        maps = evaluation.residual_maps(pairs.design, train.gram, term_sets)
+        test = between_groups(moments, fold.test.rows, plan.groups.codes)
+        beta = _solve(plan, fold, train)
+        term_sets = list(np.arange(1, pairs.design.n_terms)[:, None])
+        maps = shared_maps(pairs.design, train.gram, term_sets, conditional)
         scores.append(test.r2(beta))
         importances.append(exact_importances(test, beta, term_sets, maps))
     return over_folds(np.stack(scores, -1))[0], over_folds(np.stack(importances, -1))[0]
 
 
-def _unit_table(evaluation: Evaluation, y: Any) -> pd.DataFrame:
-    scores, importances = _fit_units(evaluation, y)
+def _unit_table(plan: Plan, conditional: bool, y: Responses) -> pd.DataFrame:
+    scores, importances = _fit_units(plan, conditional, y)
     low, high = pd.Series(scores).quantile([0.25, 0.75])
     columns = {
         "unit": np.arange(len(scores)),
@@ -209,21 +206,21 @@ def _unit_table(evaluation: Evaluation, y: Any) -> pd.DataFrame:
         "outlier": scores > high + 1.5 * (high - low),
     }
     return pd.DataFrame(
-        columns | dict(zip(evaluation.columns, importances, strict=True))
+        columns | dict(zip(_check_plain(plan).names, importances, strict=True))
     )
 
 
-def _curve_table(evaluation: Evaluation, ranking: str, y: Any) -> pd.DataFrame:
-    merit = _fit_units(evaluation, y)[0] if ranking == "all" else None
+def _curve_table(plan: Plan, ranking: str, y: Responses) -> pd.DataFrame:
+    merit = _fit_units(plan, True, y)[0] if ranking == "all" else None
     curves = []
-    for fold, pairs in _folds(evaluation, y):
-        units = unit_moments(pairs, fold.train_rows)
-        scores = units.r2(_solve(evaluation, fold, units)) if merit is None else merit
+    for pairs, fold in _folds(plan, y):
+        units = unit_moments(pairs, fold.train.rows)
+        scores = units.r2(_solve(plan, fold, units)) if merit is None else merit
         order = np.argsort(-scores, kind="stable")  # NaN comes last
         train = Moments(units.gram, units.cross[order].cumsum(axis=0))
         moments = partial(running_moments, pairs, order=order)
-        test = between_groups(moments, fold.test_rows, evaluation.codes)
-        curves.append(test.r2(_solve(evaluation, fold, train)))
+        test = between_groups(moments, fold.test.rows, plan.groups.codes)
+        curves.append(test.r2(_solve(plan, fold, train)))
     scores, _ = over_folds(np.transpose(curves))
     sizes = np.arange(len(scores))
     best = sizes == np.nan_to_num(scores, nan=-np.inf).argmax()

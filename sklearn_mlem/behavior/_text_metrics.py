@@ -64,7 +64,7 @@ def similarity(
     values = np.array([np.nan if text is None else 0.0 for text in references])
     rows = [i for i, text in enumerate(references) if text and predictions[i]]
     if rows:
-        texts = [column[i] for column in (references, predictions) for i in rows]
+        texts = [str(column[i]) for column in (references, predictions) for i in rows]
         embeddings = embedder.transform(texts).astype(np.float64)
         values[rows] = 1 - paired_cosine_distances(*np.split(embeddings, 2))
     return values

@@ -9,7 +9,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
 
-from .._evaluation import Evaluation
+from .._engine.plan import Plan
 from .._regressor import MLEMRegressor, MLEMRegressorCV
 from ..exceptions import InputError
 from ._console import shows_progress
@@ -33,7 +33,7 @@ def analysis_options(args: Namespace, data: Bunch) -> Bunch:
     scaler = StandardScaler() if args.standardize else None
     estimator.set_params(metric=args.metric, response_transformer=scaler)
     # Too many features, or too few stimuli for the folds, are refused here.
-    folds = Evaluation(
+    folds = Plan(
         estimator,
         data.features,
         data.groups,

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import pandas as pd
 
-from .._evaluation import group_features
+from .._engine.result import group_features
 from ..analysis import layer_profile
 from ..exceptions import InputError
 from ..plot import ProfileDisplay

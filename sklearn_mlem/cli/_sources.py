@@ -14,7 +14,7 @@ from sklearn.utils import Bunch
 
 from .._checks import warn
 from .._distance_matrix import DistanceMatrix
-from ..analysis._layers import split_layers
+from .._inputs.layers import split_layers
 from ..datasets import read_distances, read_responses
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor

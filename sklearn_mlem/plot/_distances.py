@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import pairwise_distances
 
 from .._distance_matrix import DistanceMatrix
-from .._wrappers import unwrap
+from .._engine.wrappers import unwrap
 from ..exceptions import InputError
 from ._canvas import Canvas, Panels, panel_title, set_labels, text_width
 from ._looks import PALE, Entry

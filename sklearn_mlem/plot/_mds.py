@@ -11,7 +11,7 @@ from matplotlib.markers import MarkerStyle
 from numpy.typing import ArrayLike
 
 from .._checks import check_count
-from .._validation import as_table
+from .._inputs.tables import as_table
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
 from ._canvas import Canvas, Panels, panel_title, write_centred

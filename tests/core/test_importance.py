@@ -31,7 +31,8 @@ from sklearn_mlem import (
     MLEMRegressorCV,
     PairwiseFeatureTransformer,
 )
-from sklearn_mlem._pairs import blocks, factored, jackknife, pairs
+from sklearn_mlem._pairs import blocks, factored, pairs
+from sklearn_mlem._stats import jackknife
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 

@@ -23,7 +23,7 @@ from sklearn_mlem import (
     MLEMRegressorCV,
     PairwiseFeatureTransformer,
 )
-from sklearn_mlem._validation import as_numpy
+from sklearn_mlem._inputs.tables import as_numpy
 from sklearn_mlem.analysis import layer_profile
 
 X, Y = oracle.make_data(kinds=["levels", "binary", "continuous"], missing=0.1)

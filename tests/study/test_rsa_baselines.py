@@ -11,11 +11,17 @@ from scipy.spatial.distance import pdist
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor, PairwiseFeatureTransformer
 from sklearn_mlem._pairs import blocks
-from sklearn_mlem.analysis import layer_profile, rsa_profile, rsa_scores
+from sklearn_mlem.analysis import (
+    decoding_profile,
+    hierarchy_profile,
+    layer_profile,
+    rsa_profile,
+    rsa_scores,
+)
 from sklearn_mlem.datasets import make_mlem
 from sklearn_mlem.metrics import pearson_scorer, spearman_scorer
 
@@ -147,10 +153,19 @@ def test_refusals():
     X, y, _ = problem(0, False)
     with pytest.raises(ValueError, match="correlation must be one of"):
         rsa_profile(X, y, correlation="kendall")
-    with pytest.raises(TypeError, match="MLEMRegressorCV"):
-        rsa_scores(X, y, estimator=GridSearchCV(MLEMRegressor(), {"alpha": [1]}))
     with pytest.raises(ValueError, match=r"inside each training set.*at least 8"):
         rsa_scores(X[:8], y[:8])
     large = pd.DataFrame({"a": ["u", "v"] * 16_000})
     with pytest.raises(ValueError, match="limit is 15,000"):
         rsa_profile(large, np.arange(32_000), correlation="spearman", cv=2)
+
+
+@pytest.mark.parametrize(
+    "analysis", [rsa_profile, rsa_scores, decoding_profile, hierarchy_profile]
+)
+def test_baselines_take_what_a_profile_takes(analysis):
+    X, y, _ = problem(0, False)
+    search = GridSearchCV(MLEMRegressor(), {"alpha": [1.0]}, cv=2)
+    pipeline = make_pipeline(FunctionTransformer(), search)
+    cloned = analysis(X, y, estimator=pipeline, random_state=0)
+    pd.testing.assert_frame_equal(cloned, analysis(X, y, random_state=0))

@@ -1,13 +1,12 @@
-"""p-values for features, with the stimulus as the unit of evidence."""
+"""The jackknife's test of a feature's least-squares coefficients."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
-from .blocks import blocks
-from .jackknife import Jackknife, covariance
-from .pairs import Pairs
+from .._pairs.pairs import Pairs
+from .jackknife import Jackknife, Replicates, covariance
 
 
 def _estimable(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
@@ -45,8 +44,7 @@ def pvalues(
 ) -> np.ndarray:
     """Test each set of terms. p is 1 where its `fitted` coefficients are all 0."""
     jackknife = Jackknife.of(pairs.design, groups)
-    beta, shifts = jackknife.least_squares(pairs)
-    n_cases = len(shifts)
+    beta, shifts, _ = replicates = jackknife.least_squares(pairs)
     # The floor keeps rounding error from being significant in noise-free data.
     floor = 1e-12 * abs(beta * jackknife.scale).max() / jackknife.scale
     errors = covariance(shifts) + np.diag(floor**2)
@@ -58,7 +56,7 @@ def pvalues(
             continue
         directions = _directions(jackknife, terms) @ contrasts @ contrasts.T
         tails = [
-            _tail(jackknife, direction, beta, errors, n_cases)
+            _tail(jackknife, direction, replicates, errors)
             for direction in directions @ np.eye(len(beta))[terms]
         ]
         result[k] = min(1, len(tails) * min(tails))
@@ -68,18 +66,19 @@ def pvalues(
 def _tail(
     jackknife: Jackknife,
     contrast: np.ndarray,
-    beta: np.ndarray,
+    replicates: Replicates,
     errors: np.ndarray,
-    n_cases: int,
 ) -> float:
     """The one-sided p-value of `contrast` · β."""
+    beta, shifts, heavy = replicates
+    n_cases = len(shifts)
     if not (variance := contrast @ errors @ contrast) > 0:
         return 1.0
     statistic, degrees = contrast @ beta / np.sqrt(variance), n_cases - 1
-    if jackknife.rests_on(contrast, 1):
+    if jackknife.rests_on(heavy, contrast, 1):
         # One case has no spread. This is the t of an estimate that is 0 without it.
         statistic = min(statistic, n_cases / degrees)
-    elif jackknife.rests_on(contrast, 2):
+    elif jackknife.rests_on(heavy, contrast, 2):
         degrees = 1  # the difference between the two is most of the error
     return special.stdtr(degrees, -statistic)
 
@@ -94,35 +93,3 @@ def _directions(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
     if squares.all():
         return np.ones((1, len(terms)))
     return np.array([squares, jackknife.gram[0, terms] / jackknife.gram[0, 0]])
-
-
-def false_discovery(pvalues: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's adjustment, over the p-values that are not NaN."""
-    adjusted = np.array(pvalues, dtype=float)
-    if (known := ~np.isnan(adjusted)).any():
-        adjusted[known] = stats.false_discovery_control(adjusted[known])
-    return adjusted
-
-
-def sign_flips(
-    values: np.ndarray, n_permutations: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Test that each column's mean is positive: alone, and by the largest statistic."""
-    n_subjects, n_tests = values.shape
-    if 2**n_subjects <= n_permutations:
-        bits = np.arange(2**n_subjects)[:, None] >> np.arange(n_subjects) & 1
-    else:
-        bits = rng.integers(2, size=(1 + n_permutations, n_subjects))
-        bits[0] = 0  # what was observed counts as a flip
-    # No flip changes Σ x², so Σ x / |x| orders the flips as Student's t does.
-    norms = np.linalg.norm(values, axis=0)
-    known = ~np.isnan(norms)
-    scaled = np.nan_to_num(values / np.where(norms > 0, norms, np.inf)) * known
-    observed = scaled.sum(axis=0) - 1e-12
-    alone, largest = np.zeros((2, n_tests))
-    for block in blocks(len(bits), n_tests):
-        flipped = (1.0 - 2 * bits[block]) @ scaled
-        alone += (flipped >= observed).sum(axis=0)
-        largest += (flipped.max(axis=1, keepdims=True) >= observed).sum(axis=0)
-    alone, largest = np.where(known, [alone, largest], np.nan) / len(bits)
-    return alone, largest

@@ -1,16 +1,15 @@
 """The drop in R² when a feature's terms are permuted over the held-out pairs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from .blocks import blocks
-from .design import Design
-from .limits import check_explicit
-from .moments import NEGLIGIBLE, Moments, term_covariance
-from .pairs import Pairs
+from .._pairs.design import Design, digest
+from .._pairs.limits import check_explicit
+from .._pairs.listing import usable_pairs
+from .._pairs.moments import NEGLIGIBLE, Moments, term_covariance
+from .._pairs.pairs import Pairs
 
 # An imputer is trained on a random sample of the pairs beyond this many.
 MAX_IMPUTER_PAIRS = 200_000
@@ -47,6 +46,14 @@ def residual_maps(
     return maps
 
 
+def shared_maps(
+    design: Design, gram: np.ndarray, term_sets: Sequence[np.ndarray], conditional: bool
+) -> list[np.ndarray]:
+    """The `residual_maps`, computed once for all the layers that share a design."""
+    key = "residuals", digest(gram), conditional, *map(digest, term_sets)
+    return design.remember(key, lambda: residual_maps(gram, term_sets, conditional))
+
+
 def exact_importances(
     test: Moments,
     beta: np.ndarray,
@@ -66,25 +73,12 @@ def exact_importances(
     return 2 * np.where(free, rise, 0) / test.variance
 
 
-def list_pairs(
-    design: Design, rows: np.ndarray, groups: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The usable pairs within `rows`, as positions in it, in `pdist` order."""
-    a, b = np.triu_indices(len(rows), 1)
-    kept = np.ones(len(a), dtype=bool)
-    if design.usable is not None:
-        kept &= design.usable[rows[a], rows[b]]
-    if groups is not None:
-        kept &= groups[rows[a]] != groups[rows[b]]
-    return a[kept], b[kept]
-
-
 def training_terms(
     design: Design, rows: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """The terms of the pairs within `rows`, or of a sample, to train an imputer."""
     if len(rows) * (len(rows) - 1) // 2 <= MAX_IMPUTER_PAIRS:
-        a, b = list_pairs(design, rows)
+        a, b = np.triu_indices(len(rows), 1)
     else:
         a = rng.integers(len(rows), size=MAX_IMPUTER_PAIRS)
         b = (a + rng.integers(1, len(rows), size=MAX_IMPUTER_PAIRS)) % len(rows)
@@ -103,14 +97,14 @@ def explicit_pairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The terms and the target of the usable pairs within `rows`."""
     check_explicit_importances(len(rows), pairs.design.n_terms)
-    a, b = list_pairs(pairs.design, rows, groups)
-    parts = [rows[block] for block in blocks(len(rows), pairs.distances.width)]
-    square = np.block([[pairs.distances.tile(i, j) for j in parts] for i in parts])
-    return pairs.design.z(rows[a], rows[b]), pairs.target.apply(square[a, b])
+    pieces = usable_pairs(pairs.distances, rows, groups)
+    i, j, distances = map(np.concatenate, zip(*pieces, strict=True))
+    order = np.lexsort((j, i))  # so that a seed's draws do not depend on the tiles
+    return pairs.design.z(i[order], j[order]), pairs.target.apply(distances[order])
 
 
 def imputed_residual(
-    imputer: Any, train: np.ndarray, test: np.ndarray, terms: np.ndarray
+    imputer: BaseEstimator, train: np.ndarray, test: np.ndarray, terms: np.ndarray
 ) -> np.ndarray:
     """The held-out residual of the `terms`, each regressed on the other terms."""
     others = np.delete(np.arange(len(train)), [0, *terms])

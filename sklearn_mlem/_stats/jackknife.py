@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from .blocks import blocks
-from .design import Design, digest
-from .pairs import Pairs, members
+from .._pairs.blocks import blocks
+from .._pairs.design import Design, digest
+from .._pairs.pairs import Pairs, members
 
 # The R_i are kept for the next layer up to this many numbers, and else recomputed.
 MAX_KEPT_SIZE = 2**24
@@ -16,6 +17,14 @@ MAX_KEPT_SIZE = 2**24
 TOLERANCE = 1e-10
 # A case with this share of what is known of a coefficient may be indispensable.
 HEAVY = 0.25
+
+
+class Replicates(NamedTuple):
+    """The least-squares coefficients of one y, with and without each case."""
+
+    beta: np.ndarray
+    shifts: np.ndarray
+    heavy: dict[int, np.ndarray]  # the R of the cases of high leverage
 
 
 class Jackknife:
@@ -40,7 +49,6 @@ class Jackknife:
         self.null = vectors[:, ~kept]
         vectors = vectors[:, kept]
         self.inverse = (vectors / values[kept]) @ vectors.T / self._scales
-        self._heavy: dict[int, np.ndarray] = {}  # the R of the cases of high leverage
 
     @classmethod
     def of(cls, design: Design, groups: np.ndarray | None) -> "Jackknife":
@@ -82,11 +90,11 @@ class Jackknife:
         totals = np.array([sums[rows].sum(axis=0) for rows in self.members])
         return totals - 2 * pairs.inside(self.members)[:, : sums.shape[1]]
 
-    def least_squares(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    def least_squares(self, pairs: Pairs) -> Replicates:
         """β = G⁺b, and how it moves without each case that has a usable pair."""
         sums = self.sums(pairs)
         beta = self.inverse @ sums.sum(axis=0) / 2
-        shifts = []
+        shifts, heavy = [], {}
         for cases, grams in self.grams():
             # (G - R)(β + shift) = b - T, so (G - R) shift = Rβ - T.
             rhs = apply(grams, beta) - sums[cases]
@@ -94,23 +102,22 @@ class Jackknife:
             leverage = grams.reshape(len(grams), -1) @ self.inverse.ravel()
             shifts.append(self._solve(grams, leverage, rhs, beta)[grams[:, 0, 0] > 0])
             for k in np.flatnonzero(leverage > HEAVY).tolist():
-                self._heavy[cases.start + k] = grams[k].copy()
-        return beta, np.concatenate(shifts)
+                heavy[cases.start + k] = grams[k].copy()
+        return Replicates(beta, np.concatenate(shifts), heavy)
 
-    def rests_on(self, contrast: np.ndarray, n_cases: int) -> bool:
-        """Whether some `n_cases` cases hold all that determines `contrast` · β.
-
-        It reads what `least_squares` noted.
-        """
+    def rests_on(
+        self, heavy: dict[int, np.ndarray], contrast: np.ndarray, n_cases: int
+    ) -> bool:
+        """Whether some `n_cases` cases hold all that determines `contrast` · β."""
         v = self.inverse @ contrast
-        shares = {k: v @ gram @ v / (v @ contrast) for k, gram in self._heavy.items()}
+        shares = {k: v @ gram @ v / (v @ contrast) for k, gram in heavy.items()}
         standard = contrast / self.scale / np.linalg.norm(contrast / self.scale)
         for cases in combinations([k for k in shares if shares[k] > HEAVY], n_cases):
             if sum(shares[k] for k in cases) < 0.75:
                 continue
             parts = [self.members[k] if self.members else np.array([k]) for k in cases]
             shared = self.design.gram_inside([np.concatenate(parts)])
-            left = self.gram - sum(self._heavy[k] for k in cases)
+            left = self.gram - sum(heavy[k] for k in cases)
             left += shared - self.design.gram_inside(parts)
             values, vectors = np.linalg.eigh(left / self._scales)
             if (abs(standard @ vectors[:, values < TOLERANCE]) > 1e-6).any():

@@ -5,7 +5,7 @@ from reprlib import repr as brief
 
 import numpy as np
 
-from ._checks import warn
+from .._checks import warn
 
 Row = tuple[object, ...]  # a text, and whatever chooses a part of it
 

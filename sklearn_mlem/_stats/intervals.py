@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
+from .._pairs.pairs import Pairs
+from .importance import residual_maps
 from .jackknife import Jackknife, apply, covariance
-from .pairs import Pairs
-from .permutation import residual_maps
 
 
 def root_replicates(
@@ -24,7 +24,7 @@ def root_replicates(
     """
     jackknife = Jackknife.of(pairs.design, groups)
     maps = residual_maps(jackknife.gram, term_sets, conditional)
-    beta, shifts = jackknife.least_squares(pairs)
+    beta, shifts, _ = jackknife.least_squares(pairs)
     sums = jackknife.sums(pairs, with_squares=True)
     rest = sums.sum(axis=0) / 2 - sums
     roots = np.empty((len(shifts), len(term_sets)))
@@ -46,15 +46,9 @@ def root_replicates(
 
 
 def intervals(
-    pairs: Pairs,
-    term_sets: Sequence[np.ndarray],
-    groups: np.ndarray | None,
-    importances: np.ndarray,
-    conditional: bool,
-    confidence: float,
+    importances: np.ndarray, roots: np.ndarray, confidence: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lower and upper ends of an interval around each of the `importances`."""
-    roots = root_replicates(pairs, term_sets, groups, conditional)
     quantile = special.stdtrit(len(roots) - 1, (1 + confidence) / 2)
     margin = quantile * np.sqrt(covariance(roots).diagonal())
     centre = np.sqrt(np.maximum(importances, 0))

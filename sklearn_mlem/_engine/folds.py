@@ -1,19 +1,22 @@
 """Folds of stimuli: shuffled by default, and whole groups where there are some."""
 
+from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check_cv
 from sklearn.utils import check_random_state
 
-from ._checks import check_count
-from ._pairs.pairs import Split
-from ._validation import MIN_STIMULI, as_numpy, check_order
-from .exceptions import InputError
+from .._checks import check_count, is_integer
+from .._inputs.groups import Groups
+from .._inputs.tables import MIN_STIMULI
+from .._pairs.pairs import Split
+from ..exceptions import InputError
 
 RandomState = int | np.random.RandomState | None
+CV: TypeAlias = int | BaseCrossValidator | Iterable[Split] | None
 
 
 def draw_seed(random_state: RandomState) -> int:
@@ -28,34 +31,13 @@ def draw_seed(random_state: RandomState) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def encode_groups(groups: Any, index: pd.Index) -> np.ndarray | None:
-    """An integer for the group of each stimulus, in the order of the groups' names."""
-    if groups is None:
-        return None
-    values = np.asarray(
-        as_numpy(groups), dtype=object if type(groups) is list else None
-    )
-    if values.shape != (len(index),):
-        raise InputError(
-            f"groups must have one value for each of the {len(index)} stimuli; got "
-            f"shape {values.shape}."
-        )
-    if isinstance(groups, pd.Series):
-        check_order(index, groups.index, groups.index, "groups")
-    codes, _ = pd.factorize(values, sort=True)
-    if (codes < 0).any():
-        raise InputError(f"groups is missing in row {codes.argmin()}. Give it a group.")
-    return codes
-
-
-def make_splits(cv: Any, table: pd.DataFrame, groups: Any, seed: int) -> list[Split]:
+def make_splits(cv: CV, table: pd.DataFrame, groups: Groups, seed: int) -> list[Split]:
     """The training and test rows of each fold.
 
     A splitter is used as given, and sees the `groups` as the user gave them.
     """
-    rows = np.arange(len(table))
-    codes = encode_groups(groups, table.index)
-    if cv is None or isinstance(cv, Integral):
+    rows, codes = np.arange(len(table)), groups.codes
+    if cv is None or is_integer(cv):
         splits = _shuffled(cv, len(rows), codes, seed).split(rows, groups=codes)
     elif "Stratified" in type(cv).__name__:
         raise InputError(
@@ -63,7 +45,7 @@ def make_splits(cv: Any, table: pd.DataFrame, groups: Any, seed: int) -> list[Sp
             "by a feature, pass cv=list(splitter.split(X, X[feature]))."
         )
     else:
-        splits = check_cv(cv).split(table, groups=groups)
+        splits = check_cv(cv).split(table, groups=groups.names)
     result = [(rows[train], rows[test]) for train, test in splits]
     if not result:
         raise InputError(
@@ -73,18 +55,35 @@ def make_splits(cv: Any, table: pd.DataFrame, groups: Any, seed: int) -> list[Sp
         if len(train) < MIN_STIMULI or len(test) < 2:
             raise InputError(
                 f"Fold {k} has {len(train)} training and {len(test)} test stimuli, but "
-                f"needs {MIN_STIMULI} to fit and 2 for a usable pair. Use fewer folds."
+                f"needs {MIN_STIMULI} to fit and 2 for a usable pair. Use fewer folds.",
+                parameter="cv",
             )
         if codes is not None and np.ptp(codes[test]) == 0:
             raise InputError(
                 f"Test fold {k} holds a single group, and pairs inside a group are not "
-                "scored. Put at least 2 groups in each test fold, as cv=None does."
+                "scored. Put at least 2 groups in each test fold, as cv=None does.",
+                parameter="cv",
             )
     return result
 
 
-def _shuffled(cv: Any, n_stimuli: int, groups: np.ndarray | None, seed: int) -> Any:
-    n_groups = n_stimuli if groups is None else groups.max() + 1
+def split_again(
+    cv: CV, table: pd.DataFrame, groups: Groups, rows: np.ndarray, seed: int, who: str
+) -> list[Split]:
+    """Folds inside the `rows` of a table. An error says `who` needs them."""
+    try:
+        splits = make_splits(cv, table.iloc[rows], groups.take(rows), seed)
+    except ValueError as error:
+        if len(rows) == len(table):
+            raise
+        raise InputError(f"{who} {error}", parameter="cv") from error
+    return [(rows[train], rows[test]) for train, test in splits]
+
+
+def _shuffled(
+    cv: int | None, n_stimuli: int, groups: np.ndarray | None, seed: int
+) -> KFold:
+    n_groups = n_stimuli if groups is None else len(np.unique(groups))
     size = f"n_samples={n_stimuli} stimuli"
     if groups is not None:
         size += f" in {n_groups} groups"
@@ -98,7 +97,8 @@ def _shuffled(cv: Any, n_stimuli: int, groups: np.ndarray | None, seed: int) -> 
     check_count("cv", cv, 2)
     if cv > n_groups:
         raise InputError(
-            f"cv={cv} folds cannot be filled with {size}. Use fewer folds."
+            f"cv={cv} folds cannot be filled with {size}. Use fewer folds.",
+            parameter="cv",
         )
     splitter = KFold if groups is None else GroupKFold
     return splitter(int(cv), shuffle=True, random_state=seed)

@@ -1,0 +1,1 @@
+"""Settings, fits, folds, and one result for each layer."""

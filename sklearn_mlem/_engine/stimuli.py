@@ -1,0 +1,159 @@
+"""The side of an MLEM that depends on X alone: from a table to a design."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .._checks import warn
+from .._distance_matrix import DistanceMatrix
+from .._inputs.columns import Columns, learn_columns, scalings
+from .._inputs.groups import Groups, as_groups
+from .._inputs.tables import BOTH_FORMS, as_table, check_enough, find_column
+from .._pairs.design import Design
+from .._pairs.factored import make_design
+from .._pairs.features import Categorical, Feature, Lookup
+from .._pairs.limits import MAX_FEATURES, MAX_INTERACTING_FEATURES, check_limit
+from .._pairs.moments import Moments
+from ..exceptions import InputError
+from .settings import Settings
+
+# So many continuous features are more likely to be activations.
+_SUSPECT_FEATURES = 128
+# With fewer stimuli, a real feature may well be different for each.
+_SUSPECT_STIMULI = 8
+
+
+@dataclass(frozen=True)
+class FeatureEncoding:
+    """All that is learned from the training X."""
+
+    columns: Columns
+    matrices: dict[int, DistanceMatrix]  # the feature_distances, by position
+    interactions: bool
+
+    def features(self, table: pd.DataFrame) -> list[Feature]:
+        """The features of other stimuli."""
+        return self.look_up(table, self.columns.encode(table))
+
+    def look_up(self, table: pd.DataFrame, features: list[Feature]) -> list[Feature]:
+        """The `features`, with a table of distances for those that have one."""
+        for f, matrix in self.matrices.items():
+            column, name = table.iloc[:, f], self.columns.names[f]
+            labels = matrix.to_frame().index if matrix.labels is None else matrix.labels
+            if pd.api.types.is_numeric_dtype(labels):
+                for offset, scale in scalings(table, name):
+                    labels = (labels - offset) / scale
+            codes = labels.get_indexer(column.to_numpy(dtype=object))
+            if (unknown := (codes < 0) & column.notna().to_numpy()).any():
+                row = unknown.argmax()
+                raise InputError(
+                    f"The feature {name!r} has the value {column.tolist()[row]!r} in "
+                    f"row {row}, which is not a label of its matrix in "
+                    "feature_distances. A matrix without labels has 0, 1, 2 and so on."
+                )
+            features[f] = Lookup(codes, len(matrix), np.nan_to_num(matrix.to_numpy()))
+        return features
+
+    def warn_of_penalty(self, moments: Moments, alpha: float) -> None:
+        """Warn of a matrix whose entries are so small that alpha decides its weight."""
+        for f, matrix in self.matrices.items():
+            evidence = moments.n_pairs * moments.covariance[1 + f, 1 + f]
+            if 0 < evidence < 4 * min(alpha, 1) and np.nanmax(matrix.to_numpy()) < 1:
+                name = self.columns.names[f]
+                warn(
+                    f"The entries of feature_distances[{name!r}] are so small "
+                    "that alpha shrinks its weight and its importance. Scale the "
+                    "matrix up, or set alpha=0."
+                )
+
+
+@dataclass(frozen=True)
+class Stimuli:
+    """A table of features, encoded once for all the responses that share it."""
+
+    table: pd.DataFrame
+    groups: Groups
+    encoding: FeatureEncoding
+    design: Design
+
+    @property
+    def names(self) -> list[str]:
+        return self.encoding.columns.names
+
+
+def learn_stimuli(
+    settings: Settings, X: ArrayLike, groups: ArrayLike | None = None
+) -> Stimuli:
+    """Check and encode the training features."""
+    table = as_table(X)
+    _check_size(len(table), table.shape[1], settings.interactions)
+    columns, features = learn_columns(table)
+    matrices = {
+        find_column(columns.names, key, "feature_distances"): _check_matrix(key, matrix)
+        for key, matrix in (settings.feature_distances or {}).items()
+    }
+    encoding = FeatureEncoding(columns, matrices, settings.interactions)
+    features = encoding.look_up(table, features)
+    _warn_of_suspects(table, columns, features)
+    check_enough(len(table))
+    design = make_design(features, settings.interactions)
+    return Stimuli(table, as_groups(groups, table.index), encoding, design)
+
+
+def _check_size(n_stimuli: int, n_features: int, interactions: bool) -> None:
+    # What grows is the jackknife: a matrix of terms by terms for each stimulus.
+    size = n_stimuli * n_features**2
+    check_limit(n_features, MAX_FEATURES, "features", size, BOTH_FORMS)
+    if interactions:
+        check_limit(
+            n_features,
+            MAX_INTERACTING_FEATURES,
+            "features with interactions=True",
+            size * (n_features + 1) ** 2 / 4,
+            "Choose the features that matter with interactions=False first.",
+        )
+
+
+def _warn_of_suspects(
+    table: pd.DataFrame, columns: Columns, features: list[Feature]
+) -> None:
+    if columns.levels.count(None) >= _SUSPECT_FEATURES:
+        warn(f"X has {len(features)} features; are they activations? {BOTH_FORMS}")
+    if len(table) < _SUSPECT_STIMULI:
+        return
+    for f, (name, feature) in enumerate(zip(columns.names, features, strict=True)):
+        if isinstance(feature, Lookup):
+            continue
+        if isinstance(feature, Categorical):
+            if feature.n_levels > 0.95 * len(table):
+                every = "every" if feature.n_levels == len(table) else "nearly every"
+                warn(
+                    f"The feature {name!r} is distinct for {every} stimulus, like "
+                    "an identifier, so it explains no distance. Drop it, or give "
+                    "its distances in feature_distances.",
+                    "ignore",
+                )
+            continue
+        scale = np.prod([scale for _, scale in scalings(table, name)])
+        steps = np.diff(feature.values) * columns.spans[f] * scale
+        if (abs(steps - 1) < 1e-6).all():
+            warn(
+                f"The feature {name!r} only counts the rows. Drop it, unless the "
+                "order of the stimuli is meant to be a feature."
+            )
+
+
+def _check_matrix(key: str | int, matrix: object) -> DistanceMatrix:
+    if not isinstance(matrix, DistanceMatrix):
+        raise TypeError(
+            f"feature_distances[{key!r}] must be a DistanceMatrix; got "
+            f"{type(matrix).__name__}."
+        )
+    if (matrix.to_numpy() < 0).any():
+        raise InputError(
+            f"feature_distances[{key!r}] has negative entries, whose sign would be "
+            "lost in Δ². Clip them at 0."
+        )
+    return matrix

@@ -1,0 +1,129 @@
+"""Reach the MLEM inside pipelines and searches."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+
+from .._inputs.groups import check_weights
+from .._inputs.repeats import check_held_out
+from .._inputs.responses import ResponsesLike, as_responses
+from .._pairs.moments import Moments
+from .._pairs.pairs import Pairs
+from .encoding import check_usable
+from .fit import Fit
+from .settings import Settings
+from .shells import MLEMShell, TransformerShell, fit_of, settings_of
+
+
+def _is_search(estimator: BaseEstimator) -> bool:
+    return hasattr(estimator, "estimator") and hasattr(estimator, "refit")
+
+
+def _steps(pipeline: Pipeline) -> list[BaseEstimator]:
+    return [
+        step for _, step in pipeline.steps[:-1] if step not in (None, "passthrough")
+    ]
+
+
+def final_settings(estimator: BaseEstimator | None) -> Settings:
+    """The settings of the MLEM in which an estimator ends. None is the default one."""
+    if (inner := estimator) is None:
+        return Settings()
+    while not isinstance(inner, MLEMShell):
+        if isinstance(inner, Pipeline):
+            inner = inner[-1]
+        elif _is_search(inner) and inner.refit:
+            inner = inner.estimator
+        else:
+            raise TypeError(
+                "estimator must be an MLEM, or a pipeline or a search with refit that "
+                f"ends in one; got {inner!r}."
+            )
+    return settings_of(inner)
+
+
+def seeded(estimator: BaseEstimator | None, seed: int) -> BaseEstimator | None:
+    """A clone in which every `random_state` that was None is `seed`."""
+    if estimator is None:
+        return None
+    estimator = clone(estimator)
+    for value in estimator.get_params().values():
+        splitter = hasattr(value, "get_n_splits")  # which `clone` has copied
+        if splitter and getattr(value, "random_state", 0) is None:
+            value.random_state = seed
+    unset = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.endswith("random_state") and value is None
+    ]
+    return estimator.set_params(**dict.fromkeys(unset, seed))
+
+
+def shared_steps(estimator: BaseEstimator | None) -> list[BaseEstimator] | None:
+    """The transformers before the MLEM, if folds can share their work."""
+    if estimator is None or isinstance(estimator, MLEMShell):
+        return []
+    if isinstance(estimator, Pipeline) and isinstance(estimator[-1], MLEMShell):
+        steps = _steps(estimator)
+        # A user's subclass may do anything.
+        if all(TransformerShell in type(step).__bases__ for step in steps):
+            return steps
+    return None
+
+
+def unwrap(estimator: BaseEstimator, X: ArrayLike) -> tuple[MLEMShell, ArrayLike]:
+    """The MLEM inside a fitted estimator, and X as it arrives there."""
+    if isinstance(estimator, MLEMShell):
+        return estimator, X
+    if isinstance(estimator, Pipeline):
+        for step in _steps(estimator):
+            X = step.transform(X)
+        return unwrap(estimator[-1], X)
+    for name in ("best_estimator_", "estimator_"):
+        if hasattr(estimator, name):
+            return unwrap(getattr(estimator, name), X)
+    raise TypeError(f"Expected a fitted MLEM, or what ends in one; got {estimator!r}.")
+
+
+def scored_pairs(
+    estimator: BaseEstimator, X: ArrayLike, y: ResponsesLike
+) -> tuple[Fit, Pairs]:
+    """The fit inside an estimator, and the pairs of the stimuli that it is to score."""
+    mlem, X = unwrap(estimator, X)
+    fit, table = fit_of(mlem, X)
+    check_held_out(fit.responses.texts, y)
+    return fit, fit.pairs(table, as_responses(y), mlem.n_jobs)
+
+
+def scored_moments(
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ResponsesLike,
+    sample_weight: ArrayLike | None = None,
+) -> tuple[np.ndarray, Moments]:
+    """The coefficients inside an estimator, and the moments that it is to score."""
+    fit, pairs = scored_pairs(estimator, X, y)
+    rows = pairs.design.stimuli
+    moments = pairs.moments(rows, check_weights(sample_weight, len(rows)))
+    check_usable(moments.n_pairs, "The test set")
+    return fit.beta, moments
+
+
+def _group_params(estimator: BaseEstimator, groups: ArrayLike) -> dict[str, ArrayLike]:
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return {f"{name}__{k}": v for k, v in _group_params(last, groups).items()}
+    if _is_search(estimator):
+        return {**_group_params(estimator.estimator, groups), "groups": groups}
+    return {"groups": groups} if settings_of(estimator).tunes else {}
+
+
+def fit_clone(
+    estimator: BaseEstimator, X: ArrayLike, y: ResponsesLike, groups: ArrayLike | None
+) -> BaseEstimator:
+    """Fit a clone, and hand the `groups` to every step that splits."""
+    params = {} if groups is None else _group_params(estimator, groups)
+    with config_context(enable_metadata_routing=False):
+        return clone(estimator).fit(X, y, **params)

@@ -1,0 +1,158 @@
+"""What is learned of each column of a table, and the features that follow from it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from .._checks import warn
+from .._pairs.features import Categorical, Continuous, Feature
+from ..exceptions import InputError
+from .tables import as_table
+
+SCALING = "sklearn_mlem_scaling"
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+_TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
+
+
+def scalings(table: pd.DataFrame, name: str) -> tuple[tuple[float, float], ...]:
+    """The offset and scale of each transformer that a column has been through.
+
+    They travel in `attrs`, so that numbers that were labels can still be recognised.
+    """
+    return table.attrs.get(SCALING, {}).get(name, ())
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The kind of each feature, with its training levels or its training range."""
+
+    names: list[str]
+    levels: list[list[Hashable] | None]  # None for a continuous feature
+    lows: np.ndarray  # NaN for a categorical one, as in `spans`
+    spans: np.ndarray
+    missing: str = "ignore"
+
+    def encode(self, table: pd.DataFrame) -> list[Feature]:
+        """The features of a table with these columns."""
+        return [self.encode_one(f, table.iloc[:, f])[0] for f in range(len(self.names))]
+
+    def encode_one(self, f: int, column: pd.Series) -> tuple[Feature, list | None]:
+        """Feature f in arrays, and its levels: those of training, then any new ones."""
+        name = self.names[f]
+        if self.missing == "error" and (missing := column.isna().to_numpy()).any():
+            raise InputError(
+                f"The feature {name!r} is missing (NaN) in row {missing.argmax()}, and "
+                "missing='error'. Fill it in, or use missing='ignore'."
+            )
+        if (known := self.levels[f]) is None:
+            values = (_numbers(column, name) - self.lows[f]) / self.spans[f]
+            return Continuous(values), None
+        try:
+            codes, uniques = column.array.factorize()
+        except TypeError as error:
+            raise TypeError(
+                f"Each value of the feature {name!r} must be a string, a boolean or a "
+                f"number; got an {error}."
+            ) from None
+        seen = uniques.tolist()
+        if self.missing == "level" and (codes < 0).any():
+            seen.append("<missing>")  # which the code -1 then points to
+        levels = list(dict.fromkeys([*known, *seen]))
+        position = {level: code for code, level in enumerate(levels)}
+        mapping = [position[level] for level in seen]
+        if self.missing != "level" or not mapping:
+            mapping.append(-1)
+        return Categorical(np.array(mapping)[codes], len(levels)), levels
+
+
+def learn_columns(
+    table: pd.DataFrame, declared: np.ndarray | None = None, missing: str = "ignore"
+) -> tuple[Columns, list[Feature]]:
+    """The columns of a training table, and its features.
+
+    `declared` marks the columns that are categorical whatever their dtype.
+    """
+    names = column_names(table)
+    lows, spans = np.full((2, len(names)), np.nan)
+    levels: list[list[Hashable] | None] = [[] for _ in names]
+    for f, (name, (_, column)) in enumerate(zip(names, table.items(), strict=True)):
+        if (declared is not None and declared[f]) or _is_categorical(column, name):
+            continue
+        values = _numbers(column, name)
+        low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
+        levels[f], lows[f], spans[f] = None, low, high - low or 1.0
+        if missing == "level" and np.isnan(values).any():
+            warn(
+                f"missing='level' does not apply to the continuous feature {name!r}, "
+                "whose missing values are ignored. List it in categorical_features, or "
+                "add a column that marks them.",
+                "categorical_features",
+            )
+    blank = Columns(names, levels, lows, spans, missing)
+    found = [blank.encode_one(f, table.iloc[:, f]) for f in range(len(names))]
+    learned = Columns(names, [levels for _, levels in found], lows, spans, missing)
+    return learned, [feature for feature, _ in found]
+
+
+def column_names(table: pd.DataFrame) -> list[str]:
+    """The names of the columns if they are strings, and else x0, x1 and so on."""
+    named = [isinstance(name, str) for name in table.columns]
+    if any(named) and not all(named):
+        raise TypeError(
+            "Feature names are only supported if all input features have string "
+            f"names; got {table.columns.tolist()}. Use X.rename(columns=str)."
+        )
+    return list(table) if all(named) else [f"x{f}" for f in range(len(named))]
+
+
+def conform(estimator: BaseEstimator, X: ArrayLike, columns: pd.Index) -> pd.DataFrame:
+    """X as a table with the `columns` that `estimator` was fitted on, in order."""
+    table = as_table(X)
+    if not table.columns.equals(columns):
+        if set(table.columns) == set(columns):
+            table = table[columns]
+        validate_data(estimator, table, skip_check_array=True, reset=False)
+    return table
+
+
+def _is_categorical(column: pd.Series, name: str) -> bool:
+    kind = pd.api.types.infer_dtype(column)
+    if kind in ("mixed", "mixed-integer"):  # NaN and pd.NA together can confuse it
+        kind = pd.api.types.infer_dtype(column.dropna())
+    if kind == "complex" or kind in _TIMES:
+        raise InputError(
+            f"The feature {name!r} has {kind} values. Convert it to real numbers, or "
+            "list it in categorical_features."
+        )
+    if kind in ("mixed", "mixed-integer"):
+        types = [isinstance(value, str) for value in column]
+        if any(types) and pd.to_numeric(column, errors="coerce").notna().any():
+            row = types.index(True)
+            warn(
+                f"The feature {name!r} mixes numbers with text ({column.iloc[row]!r} "
+                f"in row {row}), so it is treated as categorical. Correct the value, "
+                "or list the feature in categorical_features.",
+                "categorical_features",
+            )
+    return kind not in _NUMBERS
+
+
+def _numbers(column: pd.Series, name: str) -> np.ndarray:
+    try:
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The feature {name!r} was continuous in fit, but is no longer: {error}."
+        ) from None
+    if (infinite := np.isinf(values)).any():
+        raise InputError(
+            f"The feature {name!r} contains infinity in row {infinite.argmax()}. Use "
+            "NaN for a missing value."
+        )
+    return values

@@ -1,0 +1,248 @@
+"""One type for y, which is cut by rows, knows its labels and gives distances."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from .._checks import warn
+from .._distance_matrix import DistanceMatrix, sources
+from .._pairs.blocks import blocks
+from .._pairs.distances import (
+    Distances,
+    Metric,
+    Precomputed,
+    learn_metric,
+    make_distances,
+)
+from ..exceptions import InputError
+from .labels import Labels, check_labels
+from .tables import BOTH_FORMS, as_numpy, take
+
+ResponsesLike = ArrayLike | DistanceMatrix
+
+
+class LengthError(InputError):
+    """X and y are not of the same stimuli."""
+
+
+class ConstantResponsesError(InputError):
+    """No two stimuli are further apart than any others."""
+
+
+@dataclass(frozen=True)
+class Responses(ABC):
+    """The responses to some stimuli, or the distances between them."""
+
+    data: Any  # as the user gave it, which is what the user's estimators get
+
+    def __len__(self) -> int:
+        return self.data.shape[0] if hasattr(self.data, "shape") else len(self.data)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The responses to these stimuli."""
+        whole = np.array_equal(rows, np.arange(len(self)))
+        return self if whole else type(self)(take(self.data, rows))
+
+    def check_rows(self, table: pd.DataFrame) -> None:
+        """Refuse a table whose rows are not these stimuli."""
+        if len(self) != len(table):
+            condensed = len(self) == len(table) * (len(table) - 1) // 2
+            raise LengthError(
+                f"X and y have inconsistent numbers of samples: {len(table)} and "
+                f"{len(self)} stimuli. Both need one row for each stimulus."
+                + " If y holds distances, wrap it in DistanceMatrix."
+                * condensed
+            )
+        for labels in self.labels():
+            check_labels(table, labels)
+
+    def check_varies(self) -> None:
+        """Refuse responses that are all the same."""
+        if self._is_constant():
+            raise ConstantResponsesError(
+                "The responses in y are constant, so their distances are all equal and "
+                "there is nothing to explain. (So is [CLS] at layer 0.)"
+            )
+
+    @property
+    def unit_shape(self) -> tuple[int, ...] | None:
+        """The shape of one stimulus's response; None if only distances are known."""
+        return None
+
+    def units(self, purpose: str) -> np.ndarray:
+        """The array of stimuli by units, which `purpose` needs."""
+        raise InputError(f"{purpose} needs responses, but y is a DistanceMatrix.")
+
+    def for_transformer(self) -> object:
+        """What a response_transformer is given."""
+        return self.units("response_transformer")
+
+    def learn_metric(self, metric: Metric, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The parameters that the metric takes from the training stimuli."""
+        return {}
+
+    @abstractmethod
+    def labels(self) -> list[Labels]:
+        """Each way in which the stimuli are named."""
+
+    @abstractmethod
+    def distances(self, metric: Metric, params: dict[str, np.ndarray]) -> Distances:
+        """The distances between the stimuli."""
+
+    @abstractmethod
+    def warn_of_misreading(self, target: str) -> None:
+        """Warn where y is probably not what it is taken for."""
+
+    @abstractmethod
+    def _is_constant(self) -> bool: ...
+
+
+class _Rows(Responses):
+    """A row for each stimulus: numbers, or whatever a transformer makes numbers of."""
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        return _as_numbers(self.data)
+
+    @property
+    def unit_shape(self) -> tuple[int, ...]:
+        return self._numbers.shape[1:]
+
+    def units(self, purpose: str = "") -> np.ndarray:
+        return self._numbers.reshape(len(self), -1)
+
+    def for_transformer(self) -> object:
+        y = self.data
+        flat = isinstance(y, list | pd.Series | np.ndarray) and np.ndim(y[:1]) == 1
+        one_unit = flat and np.asarray(y[:1]).dtype.kind in "biuf"
+        return np.asarray(y)[:, None] if one_unit else y
+
+    def labels(self) -> list[Labels]:
+        named = isinstance(self.data, pd.Series | pd.DataFrame)
+        return [Labels(self.data.index, self.data.index)] if named else []
+
+    def learn_metric(self, metric: Metric, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return learn_metric(self.units(), rows, metric)
+
+    def distances(self, metric: Metric, params: dict[str, np.ndarray]) -> Distances:
+        if metric == "precomputed":
+            raise InputError(
+                "For precomputed distances, pass DistanceMatrix(y) as y: a splitter "
+                "would cut only the rows of a plain array.",
+                parameter="distances",
+            )
+        return make_distances(self.units(), metric, params)
+
+    def warn_of_misreading(self, target: str) -> None:
+        if _holds_distances(self.units()):
+            warn(
+                "y is square and symmetric with a zero diagonal, or some rows of such "
+                "a matrix, but is read as responses. If it holds distances, pass "
+                "DistanceMatrix(y).",
+                "distances",
+            )
+
+    def _is_constant(self) -> bool:
+        y = self.units()
+        precision = 2 * min(np.finfo(y.dtype).eps, 1e-6) if y.dtype.kind == "f" else 0
+        first = y[0].astype(float)
+        parts = [slice(2), *blocks(len(y), first.size)]  # the second row mostly decides
+        return all((abs(y[p] - first) <= precision * abs(first)).all() for p in parts)
+
+
+class _Matrix(Responses):
+    """Distances that the user computed."""
+
+    data: DistanceMatrix
+
+    def labels(self) -> list[Labels]:
+        rows, names = sources(self.data)
+        return [Labels(known[rows], known, rows) for known in names]
+
+    def distances(self, metric: Metric, params: dict[str, np.ndarray]) -> Distances:
+        return Precomputed(self.data.to_numpy())
+
+    def warn_of_misreading(self, target: str) -> None:
+        if target == "squared" and (self.data.to_numpy() < 0).any():
+            warn(
+                "y has negative distances, which target='squared' makes positive. Use "
+                "target='linear' for distances that are already squared.",
+                "target",
+            )
+
+    def _is_constant(self) -> bool:
+        distances = self.data.condensed()
+        return np.fmin.reduce(distances) == np.fmax.reduce(distances)
+
+
+def is_matrix(y: object) -> bool:
+    """Whether y holds distances: a DistanceMatrix, or rsatoolbox's RDMs."""
+    return isinstance(y, DistanceMatrix) or hasattr(y, "pattern_descriptors")
+
+
+def as_responses(y: Any) -> Responses:
+    """What the user passed as y. Numbers are checked when they are first read."""
+    if isinstance(y, Responses):
+        return y
+    if y is None:
+        raise InputError("An MLEM requires y to be passed, but the target y is None.")
+    if isinstance(y, str):
+        raise TypeError("y must have a row for each stimulus; got one string.")
+    if is_matrix(y):
+        return _Matrix(y if type(y) is DistanceMatrix else DistanceMatrix(y))
+    y = as_numpy(y)
+    return _Rows(y if hasattr(y, "__len__") else np.atleast_1d(np.asarray(y)))
+
+
+def _as_numbers(y: Any) -> np.ndarray:
+    """y as finite numbers of shape (n,) or (n, n_units), not copied if it can be."""
+    if sparse.issparse(y):
+        raise TypeError("Sparse responses are not supported. Use y.toarray().")
+    if np.ma.is_masked(y):
+        y = y.astype(float).filled(np.nan)
+    y = np.asarray(as_numpy(y))
+    if y.dtype.kind == "c":
+        raise InputError("Complex data not supported. Use np.abs(y) or np.real(y).")
+    if y.dtype.kind not in "biuf":
+        missing = pd.isna(y)
+        texts = (v for v in y[~missing] if not isinstance(v, Real | np.bool_))
+        if (text := next(texts, None)) is not None:
+            raise InputError(f"y must hold numbers; got {text!r}. {BOTH_FORMS}")
+        y = np.where(missing, np.nan, y).astype(float)
+    if y.ndim not in (1, 2) or y.size == 0:
+        raise InputError(
+            f"y must have shape (n_stimuli,) or (n_stimuli, n_units); got {y.shape}. "
+            "For several layers or time points, use analysis.layer_profile."
+        )
+    for block in blocks(len(y), y[0].size):
+        if not (finite := np.isfinite(y[block])).all():
+            row, *unit = np.argwhere(~finite)[0]
+            kind = "NaN" if np.isnan(y[block][row, *unit]) else "infinity"
+            raise InputError(
+                f"y contains {kind} in row {block.start + row}. Remove or impute that "
+                "stimulus or unit, or mask its pairs in a DistanceMatrix."
+            )
+    return y
+
+
+def _holds_distances(y: np.ndarray) -> bool:
+    if y.shape[1] < len(y):
+        return False
+    first = y[:32].astype(float)
+    # A splitter leaves the rows of a fold, whose zeros still show their columns.
+    is_square = y.shape[1] == len(y)
+    columns = np.arange(len(first)) if is_square else abs(first).argmin(axis=1)
+    corner = first[:, columns]
+    tolerance = 1e-5 * abs(corner).max()
+    return bool(
+        len(set(columns)) == len(first)
+        and abs(corner.diagonal()).max() < tolerance
+        and abs(corner - corner.T).max() < tolerance
+    )

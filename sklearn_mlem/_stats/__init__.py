@@ -1,0 +1,1 @@
+"""Importances, their tests and corrections: arrays in, arrays out."""

@@ -129,6 +129,9 @@ def test_a_missing_first_response_is_no_corner(write):
         ("rt\n512,5\n498,5\n460,1", {}, "row 1 has 1 cells"),
         ("a\tb\n1,200\t35\n7\t7", {}, "'1,200' may have a decimal mark"),
         ("a;b\n1,5;2.5", {}, "'1,5' has a comma"),
+        ("0.5,#DIV/0!\n1.5,2\n3.5,4", {}, "'#DIV/0!' among numbers.*header=True"),
+        ("about 1,0.5\n1.5,2\n3.5,4", {}, "'about 1' among numbers"),
+        ("u,id\n1.5,owl\n3.5,cat", {}, "'owl' is not a number. Besides"),
         ("a,b\n", {}, "no numbers"),
         ("", {}, "no numbers"),
         ("1,2", {"variables": "a"}, "variables= does not apply"),
@@ -142,6 +145,11 @@ def test_a_missing_first_response_is_no_corner(write):
 def test_faults_are_named(write, content, options, message):
     with pytest.raises(InputError, match=message):
         read_responses(write(content), **options)
+
+
+def test_an_empty_file_of_distances(write):
+    with pytest.raises(InputError, match="no numbers"):
+        read_distances(write(""))
 
 
 def test_responses_from_matlab(write):

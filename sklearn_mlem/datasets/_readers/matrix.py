@@ -41,13 +41,7 @@ def read_matrix(
     elif both:  # or else the first response is missing
         both = not any(NUMBER.fullmatch(c) and not c.isdecimal() for c in side)
     if header is None:
-        header = (
-            both
-            or any(map(_is_word, top[1:]))
-            or (_is_word(corner) and not _all_words(side))
-            or (square and len(grid) - len(top) == 1 - _all_words(side))
-            or (not square and len(top) > 1 and _counts(top[_is_word(corner) :]))
-        )
+        header = both or _is_header(path, top, side, square)
     body, numbers = grid[header:], numbers[header:]
     first = [row[0] for row in body]
     if row_labels is None:
@@ -68,6 +62,11 @@ def read_matrix(
     distinct = dict.fromkeys(cell for row in cells for cell in row)
     filled = [cell for cell in distinct if cell not in _MISSING]
     if word := next(filter(_is_word, filled), None):
+        if row_labels or word not in first:
+            raise InputError(
+                f"{locate(word)} is not a number. Besides one row and one column of "
+                "labels, the file may hold only numbers."
+            )
         raise InputError(
             f"{locate(word)} is not a number. Correct it or, if the first column "
             "names the stimuli, set row_labels=True.",
@@ -94,7 +93,7 @@ def _grid(
     rows = [row for row in rows if row.cells]
     width = max((len(row.cells) for row in rows), default=0)
     # A triangle without its diagonal has an empty row and an empty column of its own.
-    is_triangle = square and len(rows) == width and not rows[0].cells[0]
+    is_triangle = square and 0 < len(rows) == width and not rows[0].cells[0]
     if not is_triangle:
         rows = [row for row in rows if any(row.cells)]
     if not rows:
@@ -113,6 +112,24 @@ def _grid(
     while not is_triangle and not any(cells[width - 1] for cells in grid):
         width -= 1
     return [cells[:width] for cells in grid], [row.number for row in rows], delimiter
+
+
+def _is_header(path: Path, top: list[str], side: list[str], square: bool) -> bool:
+    """Whether the first row holds labels. `side` is the first column below it."""
+    named_rows = _all_words(side)
+    if square and len(side) + 1 - len(top) == 1 - named_rows:
+        return True
+    has_corner = _is_word(top[0])
+    if (has_corner or not square) and len(top) > 1 and _counts(top[has_corner:]):
+        return True
+    word = next(filter(_is_word, top[named_rows:]), None)
+    if word and top[0] and any(map(NUMBER.fullmatch, top)):
+        raise InputError(
+            f"{path}: the first row has {word!r} among numbers. Correct it or, if "
+            "that row holds labels, set header=True.",
+            parameter="header",
+        )
+    return word is not None
 
 
 def _is_word(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """Real models, and the slow and obvious way to run them: one text at a time."""
 
+import traceback
 from contextlib import contextmanager
 from functools import cache
 
@@ -78,13 +79,19 @@ def assert_close(actual, expected, rtol=1e-4):
     assert (error <= rtol * np.linalg.norm(expected, axis=-1)).all()
 
 
+def probing():
+    """Whether the model is being run on the few tokens that show how it behaves."""
+    frames = traceback.walk_stack(None)
+    return any(frame.f_code.co_name == "probe" for frame, _ in frames)
+
+
 @contextmanager
 def calls_of(accept):
     """Collect the first input of every torch module that `accept` picks."""
     inputs = []
 
     def record(module, args):
-        if accept(module):
+        if accept(module) and not probing():
             inputs.append(args[0])
 
     with torch.nn.modules.module.register_module_forward_pre_hook(record):

@@ -1,7 +1,8 @@
 """Agreement in a masked language model, read at the one word that differs."""
 
 import re
-from itertools import chain
+import unicodedata
+from itertools import chain, takewhile
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ from ._pairs import read_pairs, rows_of, with_scores
 from ._surprisal import word_spans
 
 _FINISHED = re.compile(r"""[.!?…。！？؟।]["'”’»)\]\s]*$""")
+# Scripts without spaces between their words, as Unicode names their characters.
+_CHINESE_OR_JAPANESE = ("CJK", "HIRAGANA", "KATAKANA")
+_UNSPACED = (*_CHINESE_OR_JAPANESE, "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
 def masked_agreement(
@@ -29,6 +33,9 @@ def masked_agreement(
     verbose: bool = False,
 ) -> pd.DataFrame:
     """Mask the word on which a pair differs, and compare its forms (Goldberg 2019).
+
+    In a script without spaces, such as Chinese or Japanese, the word is the token
+    that holds the characters which differ.
 
     Parameters
     ----------
@@ -63,7 +70,7 @@ def masked_agreement(
     texts = read_pairs(pairs)
     check_flag("full_stop", full_stop)
     if full_stop:
-        texts = [t if _FINISHED.search(t) else t.rstrip() + "." for t in texts]
+        texts = list(map(_finish, texts))
     runtime = open_runtime(
         model,
         revision=revision,
@@ -110,6 +117,17 @@ def masked_agreement(
     return with_scores(pairs, logp[:n], logp[n:]).assign(status=status)
 
 
+def _finish(text: str) -> str:
+    if _FINISHED.search(text):
+        return text
+    text = text.rstrip()
+    return text + ("。" if _in_script(text[-1], _CHINESE_OR_JAPANESE) else ".")
+
+
+def _in_script(text: str, scripts: tuple[str, ...]) -> bool:
+    return any(unicodedata.name(letter, "").startswith(scripts) for letter in text)
+
+
 def _differing_word(good: str, bad: str) -> tuple[Span, Span] | None:
     """The word's span in each sentence, if they differ in that one alone."""
     words_good, words_bad = word_spans(good), word_spans(bad)
@@ -120,7 +138,20 @@ def _differing_word(good: str, bad: str) -> tuple[Span, Span] | None:
         for a, b in zip(words_good, words_bad, strict=True)
         if good[slice(*a)] != bad[slice(*b)]
     ]
-    return differing[0] if len(differing) == 1 else None
+    if len(differing) != 1:
+        return None
+    ((a, b),) = differing
+    forms = [good[slice(*a)], bad[slice(*b)]]
+    head = _n_shared(*forms)
+    tail = _n_shared(*(form[head:][::-1] for form in forms))
+    if _in_script("".join(form[head : len(form) - tail] for form in forms), _UNSPACED):
+        return (a[0] + head, a[1] - tail), (b[0] + head, b[1] - tail)
+    return a, b
+
+
+def _n_shared(a: str, b: str) -> int:
+    """The number of characters with which both texts begin."""
+    return len(list(takewhile(lambda two: two[0] == two[1], zip(a, b, strict=False))))
 
 
 def _single_token(

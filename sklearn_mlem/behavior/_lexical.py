@@ -215,7 +215,8 @@ def exemplification(
     runtime = _open(model, revision, device, dtype, batch_size)
     judge = open_runtime(causal_model, device=device, batch_size=batch_size)
     judge.checkpoint.require_head("causal", "Perplexity", "causal_model")
-    # A long example shows now, not after the long generation.
+    # A long example or no start token shows now, not after the long generation.
+    judge.checkpoint.start_ids()
     _tokenize(judge, references, "example")
     predictions = [
         a[0] for a in _generate(runtime, prompts, 1, max_new_tokens, verbose)
@@ -313,6 +314,7 @@ def _perplexity(
     from ..hf._language import token_log_probabilities
 
     tokens = _tokenize(judge, texts, name)
-    scores = token_log_probabilities(judge, tokens, "causal", verbose)
+    start = judge.checkpoint.start_ids()
+    scores = token_log_probabilities(judge, tokens, "causal", verbose, start)
     perplexity = np.exp([-logp.mean() for logp in scores])
     return np.where([bool(text) for text in texts], perplexity, np.nan)

@@ -4,6 +4,7 @@ from itertools import compress
 from typing import Self
 
 from .._checks import check_option
+from ..exceptions import InputError
 from ..hf._estimator import Device, DType, Model, ModelEstimator, Runtime
 from ..hf._tokens import tokenize
 from ._surprisal import ScoredText, SurprisalMixin
@@ -21,13 +22,17 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
         A name on the hub, a folder, or a loaded ``(model, tokenizer)`` with its
         language-model head.
     method : {"auto", "causal", "pll", "pll_l2r"}, default="auto"
-        - "causal": the chain rule. A beginning-of-text token is put first, so that
-          the first word is scored, and no end-of-text token is added.
+        - "causal": the chain rule. A start token is put first, so that the first word
+          is scored, and no end-of-text token is added.
         - "pll": pseudo-log-likelihood, each token masked in turn (Salazar et al.
           2020). The tokenizer's special tokens are present but not scored.
         - "pll_l2r": the same, with the later tokens of the word masked too (Kauf
           and Ivanova 2023).
         - "auto": "causal" for a decoder, and "pll_l2r" for an encoder.
+    start_token : str, default=None
+        The token that the "causal" method scores each text after. By default it is
+        what the tokenizer itself puts before a text, or else the token that
+        separates documents.
     revision : str, default=None
         A branch, tag or commit on the hub.
     device : str, default="auto"
@@ -45,6 +50,8 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
     ----------
     method_ : str
         The method, with "auto" resolved.
+    start_token_ : str or None
+        The start token of the "causal" method.
     revision_ : str or None
         The commit of a model from the hub.
 
@@ -57,11 +64,15 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
     True
     """
 
+    # For a scorer that was pickled before this parameter existed.
+    start_token: str | None = None
+
     def __init__(
         self,
         model: Model,
         method: str = "auto",
         *,
+        start_token: str | None = None,
         revision: str | None = None,
         device: Device = "auto",
         dtype: DType = "float32",
@@ -71,6 +82,7 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
     ):
         self.model = model
         self.method = method
+        self.start_token = start_token
         self.revision = revision
         self.device = device
         self.dtype = dtype
@@ -93,11 +105,12 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
         self : SentenceScorer
             The scorer, with its method recorded.
         """
-        runtime, self.method_ = self._prepare()
+        runtime, self.method_, start = self._prepare()
+        self.start_token_ = runtime.checkpoint.spell(start) or None
         self.revision_ = runtime.checkpoint.revision
         return self
 
-    def _prepare(self) -> tuple[Runtime, str]:
+    def _prepare(self) -> tuple[Runtime, str, tuple[int, ...]]:
         check_option("method", self.method, ("auto", "causal", "pll", "pll_l2r"))
         runtime = self._runtime()
         checkpoint, method = runtime.checkpoint, self.method
@@ -107,17 +120,27 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
         checkpoint.require_head(head, f"method={method!r}")
         if method == "pll_l2r":
             checkpoint.require_offsets("method='pll_l2r'")
-        return runtime, method
+        if method == "causal":
+            return runtime, method, checkpoint.start_ids(self.start_token)
+        if self.start_token is not None:
+            message = f"start_token is for method='causal'; the method is {method!r}."
+            raise InputError(message, parameter="start_token")
+        return runtime, method, ()
 
     def _score_tokens(self, texts: list[str], spans: bool) -> list[ScoredText]:
-        runtime, method = self._prepare()
+        runtime, method, start = self._prepare()
         from ..hf._language import token_log_probabilities
 
         checkpoint = runtime.checkpoint
         if spans:
             checkpoint.require_offsets("A table of surprisals")
-        tokenized = tokenize(checkpoint, texts, special_tokens=method != "causal")
-        scores = token_log_probabilities(runtime, tokenized, method, self.verbose)
+        # The last token is not fed in, which makes room for one start token.
+        tokenized = tokenize(
+            checkpoint, texts, special_tokens=not start, reserve=len(start[1:])
+        )
+        scores = token_log_probabilities(
+            runtime, tokenized, method, self.verbose, start
+        )
         if not spans:
             return [ScoredText((), (), logp) for logp in scores]
         return [

@@ -65,6 +65,7 @@ def similarity(
     rows = [i for i, text in enumerate(references) if text and predictions[i]]
     if rows:
         texts = [str(column[i]) for column in (references, predictions) for i in rows]
-        embeddings = embedder.transform(texts).astype(np.float64)
+        # Unlike transform, this is an array whatever scikit-learn's output is set to.
+        embeddings = embedder.transform_layers(texts, [-1])[:, 0].astype(np.float64)
         values[rows] = 1 - paired_cosine_distances(*np.split(embeddings, 2))
     return values

@@ -12,17 +12,19 @@ import re
 import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ..exceptions import InputError
-from ._pooling import Stimulus
 
 VERSION = 1
 
+# Whatever decides a stimulus's activations, in a form that JSON can write.
+Stimulus = TypeVar("Stimulus", bound=Hashable)
 Entry = tuple[Stimulus, np.ndarray]
 
 
@@ -54,7 +56,7 @@ def _checksum(name: str, layer: int, data: bytes) -> bytes:
     )
 
 
-class ActivationCache:
+class ActivationCache(Generic[Stimulus]):
     """One model's entries: a file for each stimulus, with every layer in it."""
 
     def __init__(self, root: Path, name: str, fingerprint: dict, n_units: int):
@@ -80,7 +82,7 @@ class ActivationCache:
         return values
 
     def write(self, stimulus: Stimulus, values: np.ndarray) -> None:
-        """Store all layers, (n_layers + 1, n_units), in one atomic step."""
+        """Store all layers, (n_layers, n_units), in one atomic step."""
         name = _key(stimulus)
         draft = self.folder / f"{uuid.uuid4().hex}.tmp"
         try:
@@ -96,23 +98,43 @@ class ActivationCache:
         self,
         stimuli: Sequence[Stimulus],
         layers: Sequence[int],
-        compute: Callable[[list[Stimulus]], Iterator[Entry]],
-    ) -> Iterator[Entry]:
-        """Yield each stimulus with its `layers`, computing and storing the absent."""
+        compute: Callable[[list[Stimulus]], Iterator[Entry[Stimulus]]],
+        length: Callable[[Stimulus], int],
+    ) -> Iterator[Entry[Stimulus]]:
+        """Yield each stimulus with its `layers`, computing and storing the absent.
+
+        `compute` gives every layer, and is given stimuli of like `length`.
+        """
         absent = yield from self._stored(stimuli, layers)
         if not absent:
             return
-        with closing(self._claim(absent)) as groups:
+        with closing(self._claim(absent, length)) as groups:
             for group in groups:
                 # Another worker may have done them in the meantime.
                 if still_absent := (yield from self._stored(group, layers)):
                     for stimulus, values in compute(still_absent):
-                        self.write(stimulus, values)
+                        with self._writing():
+                            self.write(stimulus, values)
                         yield stimulus, values[list(layers)]
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Say that it is the cache which is full, or closed to writing."""
+        try:
+            yield
+        except OSError as error:
+            message = (
+                f"The cache of activations in {self.folder.parents[1]} cannot be "
+                f"written: {error.strerror or error}. What it holds is kept. Make room "
+                "there, set SKLEARN_MLEM_CACHE to another folder, or use no cache."
+            )
+            failure = type(error)(message)
+            failure.errno = error.errno
+            raise failure from error
 
     def _stored(
         self, stimuli: Sequence[Stimulus], layers: Sequence[int]
-    ) -> Generator[Entry, None, list[Stimulus]]:
+    ) -> Generator[Entry[Stimulus], None, list[Stimulus]]:
         """Yield the entries that are there, and return the other stimuli."""
         absent = []
         for stimulus in stimuli:
@@ -124,11 +146,11 @@ class ActivationCache:
         return absent
 
     def _claim(
-        self, stimuli: Sequence[Stimulus]
+        self, stimuli: Sequence[Stimulus], length: Callable[[Stimulus], int]
     ) -> Generator[list[Stimulus], None, None]:
         """Yield the stimuli by length, each group while holding its lock.
 
-        Workers that want the same texts thus share the work: each passes over the
+        Workers that want the same stimuli thus share the work: each passes over the
         groups that are taken, and finds them stored when it comes back.
         """
         # It comes with torch, and this module is imported without.
@@ -137,13 +159,15 @@ class ActivationCache:
         groups = defaultdict(list)
         for stimulus in stimuli:
             # Lengths within 10% of each other, which batch well.
-            groups[int(math.log(len(stimulus.ids), 1.1))].append(stimulus)
-        self.folder.mkdir(parents=True, exist_ok=True)
+            groups[int(math.log(length(stimulus), 1.1))].append(stimulus)
+        with self._writing():
+            self.folder.mkdir(parents=True, exist_ok=True)
         for timeout in (0, -1):
             for group in sorted(groups, reverse=True):
-                try:
-                    lock = FileLock(self.folder / f"{group}.lock").acquire(timeout)
-                except Timeout:
-                    continue
+                with self._writing():
+                    try:
+                        lock = FileLock(self.folder / f"{group}.lock").acquire(timeout)
+                    except Timeout:
+                        continue
                 with lock:
                     yield groups.pop(group)

@@ -1,148 +1,124 @@
-"""Finding a model, and what can be known of it without its weights."""
+"""Finding a model of any kind, and what can be known of it without its weights."""
 
+import copy
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar, cast
 
 import huggingface_hub
+import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 
 from ..exceptions import InputError
 
-# These number their positions from just after the padding token's id.
-_OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet", "longformer"}
-_TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
-_HEADS = {
-    "causal": ("decoder", "openai-community/gpt2", "CAUSAL_LM"),
-    "masked": ("encoder", "google-bert/bert-base-uncased", "MASKED_LM"),
-    "seq2seq": ("encoder-decoder", "google/flan-t5-small", "SEQ_TO_SEQ_CAUSAL_LM"),
-}
-
 
 @dataclass(eq=False)
-class Checkpoint:
-    """A model's configuration and tokenizer, and where its weights are."""
+class Checkpoint(ABC):
+    """A model's configuration and preprocessor, and where its weights are."""
 
     name: str
     config: Any
-    tokenizer: Any
+    preprocessor: Any
     revision: str | None = None  # The commit, for a model from the hub.
     trust_remote_code: bool = False
     loaded: Any = None  # The user's own model, if that is what was given.
     fingerprints: dict = field(default_factory=dict)
 
-    @property
-    def family(self) -> str:
-        """One of "encoder", "decoder" and "encoder-decoder"."""
-        config = self.config
-        if config.is_encoder_decoder:
-            return "encoder-decoder"
-        # BERT has both heads, and is causal only when configured as a decoder.
-        if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
-            return "decoder" if getattr(config, "is_decoder", False) else "encoder"
-        causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or any(
-            name.endswith("ForCausalLM") for name in config.architectures or ()
-        )
-        return "decoder" if causal else "encoder"
+    # What messages call the preprocessor, and its class in transformers.
+    PREPROCESSOR: ClassVar[tuple[str, str]]
 
-    @property
-    def n_layers(self) -> int:
-        """The number of blocks; of the encoder's, in an encoder-decoder."""
-        return self.config.get_text_config().num_hidden_layers
+    @staticmethod
+    @abstractmethod
+    def read_preprocessor(name: str, config: Any, options: dict) -> Any:
+        """Load the preprocessor, or refuse a model of another kind."""
 
-    @property
-    def n_units(self) -> int:
-        """The width of a hidden state."""
-        return self.config.get_text_config().hidden_size
+    @abstractmethod
+    def model_class(self, head: str) -> Any:
+        """The class that loads the model with this head, or with "none"."""
 
-    @property
-    def max_tokens(self) -> int | None:
-        """The most tokens that a text may have, if there is a limit."""
-        positions = getattr(self.config, "max_position_embeddings", None)
-        if positions and self.config.model_type in _OFFSET_POSITIONS:
-            positions -= self.config.pad_token_id + 1
-        # "No limit" is written as -1 by some models and as 1e30 by tokenizers.
-        limits = (positions, self.tokenizer.model_max_length)
-        return min((int(n) for n in limits if n and 0 < n < 1e9), default=None)
+    @abstractmethod
+    def trunk(self, model: Any) -> Any:
+        """The part of `model` that has the layers."""
 
-    @property
-    def bos_id(self) -> int:
-        """The token to put before a text, for a causal model to predict from."""
-        # A model without one of its own saw texts begin after an end-of-text token.
-        for token in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id):
-            if token is not None:
-                return token
-        raise model_error(
-            self.name,
-            "has no token that begins or ends a text, so its first word cannot be "
-            "scored. Set the tokenizer's bos_token.",
-        )
-
-    def require_head(self, head: str, purpose: str, name: str = "model") -> None:
-        """Refuse a model that is not a "causal", "masked" or "seq2seq" one."""
-        family, example, mapping = _HEADS[head]
-        fits = self.family == family
-        if head == "masked":
-            fits &= self.tokenizer.mask_token_id is not None
-        if not fits:
-            raise InputError(
-                f"{purpose} needs a {head} language model, such as {example!r}; "
-                f"{name} is {self.name!r}.",
-                parameter=name,
-            )
-        expected = getattr(transformers, f"MODEL_FOR_{mapping}_MAPPING")
-        expected = expected.get(type(self.config), object)
-        if self.loaded is not None and not isinstance(self.loaded, expected):
-            raise InputError(
-                f"{purpose} needs a language-model head, and {name} is a "
-                f"{type(self.loaded).__name__}. Load it as {expected.__name__}.",
-                parameter=name,
+    def build(self) -> Any:
+        """A model without a head, with new weights in float32."""
+        config, model_class = copy.deepcopy(self.config), self.model_class("none")
+        with loading(self.name):
+            if not hasattr(model_class, "from_config"):
+                return model_class(config)
+            return model_class.from_config(
+                config, dtype=torch.float32, trust_remote_code=self.trust_remote_code
             )
 
-    def require_offsets(self, purpose: str) -> None:
-        """Refuse a tokenizer that cannot say where its tokens lie in the text."""
-        if not self.tokenizer.is_fast:
-            problem = f"has no fast tokenizer. {purpose} needs its character offsets."
-            raise model_error(self.name, problem)
+    @cached_property
+    def skeleton(self) -> Any:
+        """The trunk's modules, with shapes but no weights."""
+        with torch.random.fork_rng(devices=[]), torch.device("meta"):
+            return self.trunk(self.build())
+
+
+Kind = TypeVar("Kind", bound=Checkpoint)
 
 
 def open_checkpoint(
-    model: object, revision: str | None = None, trust_remote_code: bool = False
-) -> Checkpoint:
-    """Open a hub name, a folder, or a loaded (model, tokenizer)."""
+    kind: type[Kind], model: object, revision: str | None, trust_remote_code: bool
+) -> Kind:
+    """Open a hub name, a folder, or a loaded (model, preprocessor)."""
     if revision is not None and not isinstance(revision, str):
         raise TypeError(f"revision must be a string or None; got {revision!r}.")
     if isinstance(model, str | os.PathLike):
-        name = os.fspath(model)
+        name, commit, files = os.fspath(model), None, []
         folder = Path(name).expanduser()
-        if not name or not folder.is_dir():
+        if name and folder.is_dir():
+            _refuse_revision(revision)
+            name = str(folder.resolve())
+            # A folder that was saved over must not be served from memory.
+            stats = sorted((f.name, f.stat()) for f in folder.iterdir() if f.is_file())
+            files = [(file, s.st_size, s.st_mtime_ns) for file, s in stats]
+        else:
             commit = _commit(name, revision)
-            return _read(name, commit, trust_remote_code, ())
-        _refuse_revision(revision)
-        # A folder that was saved over must not be served from memory.
-        stats = sorted((f.name, f.stat()) for f in folder.iterdir() if f.is_file())
-        files = tuple((file, s.st_size, s.st_mtime_ns) for file, s in stats)
-        return _read(str(folder.resolve()), None, trust_remote_code, files)
+        return cast(Kind, _read(kind, name, commit, trust_remote_code, tuple(files)))
+    label, base = kind.PREPROCESSOR
     if not (
         isinstance(model, tuple | list)
         and len(model) == 2
-        and isinstance(model[0], transformers.PreTrainedModel)
-        and isinstance(model[1], transformers.PreTrainedTokenizerBase)
+        and isinstance(network := _unwrap(model[0]), transformers.PreTrainedModel)
+        and isinstance(model[1], getattr(transformers, base))
     ):
         raise TypeError(
-            "model must be a hub name, a folder, or the pair (model, tokenizer) "
+            f"model must be a hub name, a folder, or the pair (model, {label}) "
             f"loaded by transformers; got {type(model).__name__}."
         )
     _refuse_revision(revision)
-    network, tokenizer = model
     name = network.name_or_path or type(network).__name__
-    return Checkpoint(name, network.config, tokenizer, None, trust_remote_code, network)
+    return kind(name, network.config, model[1], None, trust_remote_code, network)
+
+
+def _unwrap(model: Any) -> Any:
+    """The model inside the wrappers of torch.compile and of PEFT."""
+    model = getattr(model, "_orig_mod", model)
+    if not hasattr(model, "get_base_model"):
+        return model
+    # Most adapters sit in the model's own modules. These act in the wrapper.
+    adapter = model.active_peft_config
+    if (
+        adapter.is_prompt_learning
+        or getattr(adapter, "alora_invocation_tokens", None)
+        or adapter.peft_type in ("POLY", "XLORA")
+    ):
+        raise model_error(
+            model.name_or_path or type(model).__name__,
+            f"has an adapter, {type(adapter).__name__}, that changes its input. Only "
+            "adapters that change its weights, such as LoRA, can be used.",
+        )
+    return _unwrap(model.get_base_model())
 
 
 def _refuse_revision(revision: str | None) -> None:
@@ -182,26 +158,17 @@ def _commit(name: str, revision: str | None) -> str:
 
 
 @lru_cache(maxsize=8)
-def _read(name: str, commit: str | None, trust: bool, files: tuple) -> Checkpoint:
+def _read(
+    kind: type[Checkpoint], name: str, commit: str | None, trust: bool, files: tuple
+) -> Checkpoint:
     if commit is None and not Path(name, "config.json").is_file():
         problem = "has no config.json. Give a folder written by save_pretrained."
         raise model_error(name, problem)
-    options = {"revision": commit, "trust_remote_code": trust}
+    options: dict = {"revision": commit, "trust_remote_code": trust}
     with loading(name):
         config = transformers.AutoConfig.from_pretrained(name, **options)
-    if not hasattr(config.get_text_config(), "vocab_size"):
-        raise not_a_text_model(name)
-    tokenizer = None
-    if commit or any(_TOKENIZER_FILE.search(file) for file, _, _ in files):
-        with loading(name):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
-    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or (
-        # Without its files, transformers makes up a tokenizer that knows no words.
-        len(tokenizer) <= len(tokenizer.all_special_ids) + 1
-    ):
-        problem = "has no tokenizer. Give a text model, or save its tokenizer with it."
-        raise model_error(name, problem)
-    return Checkpoint(name, config, tokenizer, commit, trust)
+        preprocessor = kind.read_preprocessor(name, config, options)
+    return kind(name, config, preprocessor, commit, trust)
 
 
 def model_error(name: str, problem: str) -> InputError:
@@ -209,9 +176,9 @@ def model_error(name: str, problem: str) -> InputError:
     return InputError(f"model {name!r} {problem}", parameter="model")
 
 
-def not_a_text_model(name: str) -> InputError:
-    """The error for a model of images or sound."""
-    return model_error(name, "does not read text. Pass its activations as responses.")
+def first_sentence(error: Exception) -> str:
+    """The gist of another library's error."""
+    return re.split(r"\n|(?<=\.) ", str(error).strip())[0]
 
 
 @contextmanager
@@ -224,15 +191,14 @@ def loading(name: str) -> Iterator[None]:
     hook = set_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         yield
-    except (ImportError, MemoryError):
+    except (ImportError, InputError, MemoryError, torch.OutOfMemoryError):
         raise
     # The readers of weights and tokenizers raise subclasses of Exception alone.
     except Exception as error:
-        reason = re.split(r"\n|(?<=\.) ", str(error).strip())[0]
         if "trust_remote_code" in str(error):
             message = f"model {name!r} comes with code: pass trust_remote_code=True."
             raise InputError(message, parameter="trust_remote_code") from error
-        raise model_error(name, f"cannot be loaded: {reason}") from error
+        raise model_error(name, f"cannot be loaded: {first_sentence(error)}") from error
     finally:
         set_hook(hook)
         transformers.logging.set_verbosity(verbosity)

@@ -14,7 +14,7 @@ from ._install import require
 if TYPE_CHECKING:
     import torch
 
-    from ._checkpoint import Checkpoint
+    from ._text_model import TextCheckpoint
 
 Model: TypeAlias = str | os.PathLike[str] | tuple[object, object]
 Device: TypeAlias = "str | torch.device"
@@ -24,7 +24,7 @@ DType: TypeAlias = "str | torch.dtype"
 class Runtime(NamedTuple):
     """A model, and how it is to be run."""
 
-    checkpoint: "Checkpoint"
+    checkpoint: "TextCheckpoint"
     device: "torch.device"
     dtype: "torch.dtype"
     batch_size: int | str
@@ -46,9 +46,12 @@ def open_runtime(
     require("hf", "torch", "transformers")
     from ._checkpoint import open_checkpoint
     from ._network import resolve_device, resolve_dtype
+    from ._text_model import TextCheckpoint
 
     dtype = resolve_dtype(dtype)
-    checkpoint = open_checkpoint(model, revision, bool(trust_remote_code))
+    checkpoint = open_checkpoint(
+        TextCheckpoint, model, revision, bool(trust_remote_code)
+    )
     return Runtime(checkpoint, resolve_device(device, checkpoint), dtype, batch_size)
 
 

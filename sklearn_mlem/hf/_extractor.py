@@ -1,24 +1,39 @@
 """The transformer from texts to activations."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence, Sized
-from contextlib import closing
+from collections.abc import Generator, Sequence, Sized
 from functools import cache, partial
-from typing import ClassVar, Self
+from itertools import product
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
-from tqdm import tqdm
 
-from .._checks import check_flag, is_integer
+from .._checks import check_flag, check_option, is_integer
 from ..exceptions import InputError
 from ._cache import ActivationCache, Entry, cache_folder
+from ._collect import collect
 from ._estimator import Device, DType, Model, ModelEstimator, Runtime
 from ._inputs import read_stimuli
-from ._pooling import Stimulus, locate, resolve_pooling
+from ._pooling import Stimulus, check_first_token, locate, resolve_pooling
+
+if TYPE_CHECKING:
+    from ._sites import Site
+
+_SITES = ("hidden", "attention", "mlp", "neurons", "heads")
+
+
+class _Job(NamedTuple):
+    """What is to be extracted, once the settings and the texts have been checked."""
+
+    runtime: Runtime
+    site: "Site"
+    pooling: str
+    start_ids: tuple[int, ...]
+    stimuli: list[Stimulus]
 
 
 class HFActivationExtractor(TransformerMixin, ModelEstimator):
@@ -32,14 +47,25 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
     ----------
     model : str, path or tuple, default="google-bert/bert-base-uncased"
         A name on the hub, a folder, or a loaded ``(model, tokenizer)``. Of an
-        encoder-decoder, the encoder is used. A loaded model is never changed.
+        encoder-decoder the encoder is used, and of a model such as CLIP the text
+        tower. A loaded model is never changed.
     layer : int, default=-1
-        The index into the model's ``hidden_states``: 0 is the embedding layer, and
-        -1 the last, which alone has passed through any final layer norm.
+        Layer k is block k, counted from 1, and -1 is the last. At the "hidden" site,
+        0 is the embeddings, and the last layer alone has passed through any final
+        layer norm.
+    site : {"hidden", "attention", "mlp", "neurons", "heads"}, default="hidden"
+        Where to read in a block: its output, what its attention or its MLP adds to
+        the stream, the MLP's activations, or what each head adds to the stream.
+    head : int, default=None
+        With ``site="heads"``, the head that `transform` returns, counted from 0.
     pooling : {"auto", "cls", "first", "mean", "last"}, default="auto"
         The tokens that stand for a text, or for a word. A text includes its special
-        tokens. "auto" is "cls" for an encoder, "last" for a decoder, and "mean" for
-        an encoder-decoder and for words.
+        tokens. "auto" is "mean" for words. For texts it is "cls" for an encoder that
+        has such a token, "last" for a decoder or a text tower, and otherwise "mean".
+        It warns if a sentence-transformers checkpoint states another pooling.
+    prepend_bos : bool, default=False
+        Whether a decoder reads its start token before each text. That token is left
+        out of the pooling. Other families of model are not affected.
     revision : str, default=None
         A branch, tag or commit on the hub.
     device : str, default="auto"
@@ -69,10 +95,17 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
     ----------
     pooling_ : str
         The pooling, with "auto" resolved for the rows given to `fit`.
+    start_token_ : str or None
+        The token that `prepend_bos` puts before each text, if any.
     n_layers_ : int
-        The number of blocks, so that layers run from 0 to ``n_layers_``.
+        The number of blocks.
+    layers_ : list of int
+        The layers of the site: from 0 to ``n_layers_`` for "hidden", and otherwise
+        from 1.
     n_units_ : int
-        The width of a layer.
+        The width of a layer at the site.
+    n_heads_ : int or None
+        With ``site="heads"``, the number of heads in a block.
     revision_ : str or None
         The commit of a model from the hub.
     device_ : str
@@ -91,13 +124,20 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
     """
 
     __metadata_request__transform: ClassVar = {"texts": UNUSED}
+    # For an extractor that was pickled before these parameters existed.
+    site = "hidden"
+    head: int | None = None
+    prepend_bos = False
 
     def __init__(
         self,
         model: Model = "google-bert/bert-base-uncased",
         *,
         layer: int = -1,
+        site: str = "hidden",
+        head: int | None = None,
         pooling: str = "auto",
+        prepend_bos: bool = False,
         revision: str | None = None,
         device: Device = "auto",
         dtype: DType = "float32",
@@ -111,7 +151,10 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
     ):
         self.model = model
         self.layer = layer
+        self.site = site
+        self.head = head
         self.pooling = pooling
+        self.prepend_bos = prepend_bos
         self.revision = revision
         self.device = device
         self.dtype = dtype
@@ -138,11 +181,13 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         self : HFActivationExtractor
             The extractor, with the model's facts recorded.
         """
-        runtime, pooling, _ = self._prepare(texts)
-        _check_layer(self.layer, runtime)
-        self.pooling_ = pooling
+        runtime, site, self.pooling_, start_ids, _ = self._prepare(texts)
+        _check_layer(self.layer, runtime, site)
+        self.start_token_ = runtime.checkpoint.spell(start_ids) or None
         self.n_layers_ = runtime.checkpoint.n_layers
-        self.n_units_ = runtime.checkpoint.n_units
+        self.layers_ = list(site.layers)
+        self.n_units_ = site.n_units
+        self.n_heads_ = site.n_heads if site.name == "heads" else None
         self.revision_ = runtime.checkpoint.revision
         self.device_ = str(runtime.device)
         self.cache_folder_ = cache_folder(self.cache)
@@ -163,11 +208,19 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         responses : ndarray of shape (n_stimuli, n_units)
             In the order of `texts`.
         """
-        return self.transform_layers(texts, [self.layer])[:, 0]
+        job = self._prepare(texts)
+        if self.site == "heads" and self.head is None:
+            raise InputError(
+                f"With site='heads', choose a head from 0 to {job.site.n_heads - 1}, "
+                "or get them all from transform_layers.",
+                parameter="head",
+            )
+        rows = job.site.rows(_check_layer(self.layer, job.runtime, job.site))
+        return self._responses(job, [rows[self.head or 0]])[:, 0]
 
     def transform_layers(
         self, texts: ArrayLike, layers: Sequence[int] | None = None
-    ) -> np.ndarray:
+    ) -> Any:
         """Return the activations at every layer, from one forward pass.
 
         Parameters
@@ -179,29 +232,24 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
 
         Returns
         -------
-        responses : ndarray of shape (n_stimuli, n_layers + 1, n_units)
-            Index 0 of the middle axis is the embedding layer. With `layers`, that
-            axis has ``len(layers)`` entries.
+        responses : ndarray of shape (n_stimuli, len(layers), n_units), or dict
+            By default the middle axis runs from the embeddings for the "hidden"
+            site, and from block 1 for the others. For "heads", a dict from each
+            ``(layer, head)`` to an array of shape (n_stimuli, n_units).
         """
-        runtime, _, stimuli = self._prepare(texts)
+        job = self._prepare(texts)
+        site = job.site
         if layers is None:
-            layers = range(runtime.checkpoint.n_layers + 1)
+            layers = site.layers
         if not isinstance(layers, Sized) or len(layers) == 0:
             message = f"layers must be a list of layers; got {layers!r}."
             raise InputError(message, parameter="layers")
-        layers = [_check_layer(layer, runtime) for layer in layers]
-        rows: dict[Stimulus, list[int]] = {}
-        for row, stimulus in enumerate(stimuli):
-            rows.setdefault(stimulus, []).append(row)
-        shape = (len(stimuli), len(layers), runtime.checkpoint.n_units)
-        responses = np.empty(shape, np.float32)
-        bar = tqdm(desc="Activations", total=len(stimuli), disable=not self.verbose)
-        # Closing it gives up the cache's lock if the user interrupts.
-        with bar, closing(self._extract(runtime, list(rows), layers)) as results:
-            for stimulus, values in results:
-                responses[rows[stimulus]] = values
-                bar.update(len(rows[stimulus]))
-        return responses
+        layers = [_check_layer(k, job.runtime, site, "layers") for k in layers]
+        responses = self._responses(job, [row for k in layers for row in site.rows(k)])
+        if site.name != "heads":
+            return responses
+        labels = product(layers, range(site.n_heads))
+        return dict(zip(labels, responses.swapaxes(0, 1), strict=True))
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Return the names of the units.
@@ -216,13 +264,14 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         names : ndarray of shape (n_units,)
             "unit0", "unit1" and so on.
         """
-        n_units = self._runtime().checkpoint.n_units
+        n_units = self._site(self._runtime()).n_units
         return np.array([f"unit{i}" for i in range(n_units)], dtype=object)
 
-    def _prepare(self, rows: ArrayLike) -> tuple[Runtime, str, list[Stimulus]]:
+    def _prepare(self, rows: ArrayLike) -> _Job:
         texts, spans = read_stimuli(rows)
         check_flag("truncate", self.truncate)
         check_flag("untrained", self.untrained)
+        check_flag("prepend_bos", self.prepend_bos)
         seed = self.random_state
         if self.untrained and not (is_integer(seed) and 0 <= seed < 2**63):
             raise InputError(
@@ -231,35 +280,69 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
                 parameter="random_state",
             )
         runtime = self._runtime()
-        pooling = resolve_pooling(self.pooling, runtime.checkpoint, spans is not None)
-        stimuli = locate(runtime.checkpoint, texts, spans, pooling, bool(self.truncate))
-        return runtime, pooling, stimuli
+        checkpoint, site = runtime.checkpoint, self._site(runtime)
+        pooling = resolve_pooling(self.pooling, checkpoint, spans is not None)
+        prepends = self.prepend_bos and checkpoint.family == "decoder"
+        start = checkpoint.start_ids() if prepends else ()
+        stimuli = locate(checkpoint, texts, spans, pooling, bool(self.truncate), start)
+        return _Job(runtime, site, pooling, start, stimuli)
+
+    def _site(self, runtime: Runtime) -> "Site":
+        from ._sites import open_site
+
+        check_option("site", self.site, _SITES)
+        site, head = open_site(runtime.checkpoint, self.site), self.head
+        if head is not None and self.site != "heads":
+            message = f"head={head!r} needs site='heads'; got site={self.site!r}."
+            raise InputError(message, parameter="head")
+        if head is not None and not (is_integer(head) and 0 <= head < site.n_heads):
+            raise InputError(
+                f"head must be an integer from 0 to {site.n_heads - 1} for "
+                f"{runtime.checkpoint.name}; got {head!r}.",
+                parameter="head",
+            )
+        return site
+
+    def _responses(self, job: _Job, rows: list[int]) -> np.ndarray:
+        """These rows of the site for each stimulus, (n_stimuli, n_rows, n_units)."""
+        extract = partial(self._extract, job.runtime, job.site, rows)
+        shape = (len(rows), job.site.n_units)
+        responses = collect(job.stimuli, extract, shape, self.verbose)
+        if job.runtime.checkpoint.family == "decoder":
+            check_first_token(job.runtime.checkpoint.name, job.stimuli, responses)
+        return responses
 
     def _extract(
-        self, runtime: Runtime, stimuli: list[Stimulus], layers: list[int]
-    ) -> Generator[Entry, None, None]:
-        """Yield each stimulus with its layers, in whatever order is quickest."""
-        from ._forward import activations
-        from ._network import fingerprint, get_network
+        self, runtime: Runtime, site: "Site", rows: list[int], stimuli: list[Stimulus]
+    ) -> Generator[Entry[Stimulus], None, None]:
+        """Yield each stimulus with its rows, in whatever order is quickest."""
+        from ._fingerprint import fingerprint
+        from ._forward import Reader
+        from ._old_entries import trusted_cache
 
-        checkpoint, device, dtype, batch_size = runtime
+        checkpoint, device, dtype, _ = runtime
         seed = int(self.random_state) if self.untrained else None
-        network = cache(partial(get_network, checkpoint, "none", device, dtype, seed))
-
-        def compute(stimuli: list[Stimulus], layers: Sequence[int]) -> Iterator:
-            for batch in activations(
-                network(), checkpoint, stimuli, layers, batch_size
-            ):
-                yield from zip(*batch, strict=True)
-
+        reader = cache(partial(Reader, runtime, site, seed))
         folder = cache_folder(self.cache)
         if folder is None:
-            yield from compute(stimuli, layers)
+            yield from reader().read(stimuli, rows)
             return
+
+        def open_cache(key: dict) -> ActivationCache[Stimulus]:
+            return ActivationCache(folder, checkpoint.name, key, site.n_units)
+
         key = fingerprint(checkpoint, device, dtype, seed)
-        store = ActivationCache(folder, checkpoint.name, key, checkpoint.n_units)
-        every_layer = range(checkpoint.n_layers + 1)
-        yield from store.fetch(stimuli, layers, partial(compute, layers=every_layer))
+        if site.name == "hidden":
+            store = trusted_cache(open_cache, key, runtime, seed)
+        else:
+            store = open_cache(key | {"site": site.name})
+        every_row = range(len(site.layers) * site.n_heads)
+        yield from store.fetch(
+            stimuli,
+            rows,
+            compute=lambda absent: reader().read(absent, every_row),
+            length=lambda stimulus: len(stimulus.ids),
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -267,13 +350,20 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         return tags
 
 
-def _check_layer(layer: object, runtime: Runtime) -> int:
-    """Return the layer as an index from 0."""
-    last = runtime.checkpoint.n_layers
-    if not is_integer(layer) or not -last - 1 <= layer <= last:
+def _check_layer(
+    layer: object, runtime: Runtime, site: "Site", parameter: str = "layer"
+) -> int:
+    """Return the layer's own number, for one that may count from the end."""
+    first, last = site.layers[0], site.layers[-1]
+    if not is_integer(layer) or not (
+        first <= layer <= last or first - last - 1 <= layer < 0
+    ):
+        lowest = (
+            f"1 (site={site.name!r} has no layer 0)" if first else "0 (the embeddings)"
+        )
         raise InputError(
-            f"layer must be an integer from 0 (the embeddings) to {last} for "
+            f"layer must be an integer from {lowest} to {last} for "
             f"{runtime.checkpoint.name}, or negative to count back; got {layer!r}.",
-            parameter="layer",
+            parameter=parameter,
         )
     return int(layer) % (last + 1)

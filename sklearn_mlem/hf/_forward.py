@@ -1,4 +1,4 @@
-"""Running a model, and pooling each layer as it goes by."""
+"""Running a text model, and pooling each layer as it goes by."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -7,114 +7,123 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..exceptions import InputError
-from ._checkpoint import Checkpoint, model_error
-from ._network import check_finite, pad
+from .._checks import warn
+from ._batches import batches
+from ._estimator import Runtime
+from ._network import check_finite, enough_memory, get_network
+from ._padding import pad
 from ._pooling import Stimulus
-from ._tokens import Tokens, batches
-
-# The architectures in which the tests show that hidden_states[k] is the input of
-# block k. Any other takes a full pass and reports its own hidden states.
-STOPS_EARLY = frozenset(
-    {"bert", "camembert", "distilbert", "electra", "mpnet", "roberta", "xlm-roberta"}
-    | {"bloom", "gemma", "gemma2", "gpt2", "gpt_neo", "gpt_neox", "llama", "mistral"}
-    | {"olmo2", "opt", "phi3", "qwen2", "qwen3"}
-    | {"bart", "mbart", "mt5", "t5"}
-)
+from ._probe import conduct, first_input, first_output, layout, probe
+from ._sites import Site, branches, split_heads, tap
+from ._tokens import Tokens
 
 
 class _DeepEnough(Exception):
     """Ends a forward pass once the last layer that is wanted has been seen."""
 
 
-def activations(
-    network: torch.nn.Module,
-    checkpoint: Checkpoint,
-    stimuli: Sequence[Stimulus],
-    layers: Sequence[int],
-    batch_size: int | str,
-) -> Iterator[tuple[list[Stimulus], np.ndarray]]:
-    """Yield batches of stimuli with their activations, (n, n_layers, n_units)."""
-    by_text: dict[tuple, list[Stimulus]] = {}
-    for stimulus in stimuli:
-        by_text.setdefault((stimulus.ids, stimulus.types), []).append(stimulus)
-    texts = list(by_text.values())
-    lengths = [len(text[0].ids) for text in texts]
-    device = next(network.parameters()).device
-    for batch in batches(lengths, batch_size, device.type):
-        chosen = [texts[i] for i in batch]
-        tokens = [Tokens(text[0].ids, text[0].types, ()) for text in chosen]
-        ranges = [
-            (row, s.start, s.stop) for row, text in enumerate(chosen) for s in text
-        ]
-        pooled = _run(
-            network,
-            checkpoint,
-            pad(tokens, checkpoint, device),
-            torch.tensor(ranges),
-            layers,
-        )
-        check_finite(pooled, checkpoint)
-        yield [stimulus for text in chosen for stimulus in text], pooled.numpy()
+class Reader:
+    """A model that is ready to have one site read."""
 
+    def __init__(self, runtime: Runtime, site: Site, seed: int | None):
+        self.runtime, self.site = runtime, site
+        checkpoint, device, dtype, _ = runtime
+        self.conduct = probe(conduct, runtime, seed=seed)
+        # For each layer, the module to hook and whether to read its input. Other
+        # layers come from the model's output.
+        self.taps: dict[int, tuple[str, bool]] = {}
+        if site.name != "hidden":
+            inputs = site.name in ("neurons", "heads")
+            for k, block in enumerate(probe(branches, runtime, seed=seed), start=1):
+                self.taps[k] = tap(checkpoint, site, block), inputs
+        elif (found := probe(layout, runtime, seed=seed)).blocks:
+            *inner, last = site.layers
+            self.taps = {k: (f"{found.blocks}.{k}", True) for k in inner}
+            if found.last == "block":
+                self.taps[last] = f"{found.blocks}.{last - 1}", False
+        self.network = get_network(checkpoint, "none", device, dtype, seed)
 
-@torch.no_grad()
-def _run(
-    network: torch.nn.Module,
-    checkpoint: Checkpoint,
-    inputs: dict,
-    ranges: torch.Tensor,
-    layers: Sequence[int],
-) -> torch.Tensor:
-    pooled: dict[int, torch.Tensor] = {}
-
-    def keep(layer: int, states: torch.Tensor) -> None:
-        if states.shape[-1] != checkpoint.n_units:
-            raise InputError(
-                f"Layer {layer} of {checkpoint.name} has {states.shape[-1]} units and "
-                f"the model {checkpoint.n_units}. Ask for another, with cache=False.",
-                parameter="layer",
+    def read(
+        self, stimuli: Sequence[Stimulus], rows: Sequence[int]
+    ) -> Iterator[tuple[Stimulus, np.ndarray]]:
+        """Yield each stimulus with these rows of the site, (n_rows, n_units)."""
+        checkpoint, device, _, batch_size = self.runtime
+        by_text: dict[tuple, list[Stimulus]] = {}
+        for stimulus in stimuli:
+            by_text.setdefault((stimulus.ids, stimulus.types), []).append(stimulus)
+        texts = list(by_text.values())
+        lengths = [len(text[0].ids) for text in texts]
+        unforeseen = self.conduct.causal and checkpoint.family != "decoder"
+        if unforeseen and all(stimulus.stop == 1 for stimulus in stimuli):
+            warn(
+                f"In {checkpoint.name} the first token sees none of the others, and it "
+                "is the only one pooled. Use pooling='last' or 'mean'.",
+                "pooling",
             )
-        pooled[layer] = _mean_over(states, ranges)
+        places = [divmod(row, self.site.n_heads) for row in rows]
+        places = [(self.site.layers[index], head) for index, head in places]
+        cost = max(1, self.site.n_heads * len(stimuli) // sum(lengths))
+        batching = self.conduct.batching
+        for batch in batches(lengths, batch_size, device.type, cost, batching):
+            chosen = [texts[i] for i in batch]
+            tokens = [Tokens(text[0].ids, text[0].types, ()) for text in chosen]
+            ranges = [
+                (row, s.start, s.stop) for row, text in enumerate(chosen) for s in text
+            ]
+            pooled = self._run(tokens, torch.tensor(ranges), {k for k, _ in places})
+            values = torch.stack([pooled[k][:, head] for k, head in places], dim=1)
+            check_finite(values, checkpoint)
+            done = (stimulus for text in chosen for stimulus in text)
+            yield from zip(done, values.numpy(), strict=True)
 
-    def before_block(layer: int, block: object, args: tuple, kwargs: dict) -> None:
-        keep(layer, args[0] if args else kwargs["hidden_states"])
-        if layer == max(layers):
-            raise _DeepEnough
+    @torch.no_grad()
+    @enough_memory()
+    def _run(
+        self, tokens: list[Tokens], ranges: torch.Tensor, layers: set[int]
+    ) -> dict[int, torch.Tensor]:
+        """Each layer's pooled states, (n_ranges, n_heads, n_units), on the CPU."""
+        pooled: dict[int, torch.Tensor] = {}
 
-    inputs = {**inputs, "return_dict": True}
-    if checkpoint.family == "decoder":
-        inputs["use_cache"] = False
-    blocks = _blocks(network, checkpoint)
-    if blocks is None:
-        states = network(**inputs, output_hidden_states=True).hidden_states
-        if len(states) != checkpoint.n_layers + 1:
-            problem = f"gives {len(states)} states for {checkpoint.n_layers} layers."
-            raise model_error(checkpoint.name, f"{problem} Use one with one for each.")
-        for layer in layers:
-            keep(layer, states[layer])
-    else:
+        def keep(layer: int, module: torch.nn.Module, states: torch.Tensor) -> None:
+            # OPT's MLP works on one long list of tokens.
+            states = states.reshape(len(tokens), -1, states.shape[-1])
+            means = _mean_over(states, ranges)
+            if self.site.name == "heads":
+                # The projection is linear, so it can follow the mean.
+                means = split_heads(module, means.to(states.dtype), self.site.n_heads)
+            pooled[layer] = means.reshape(len(ranges), self.site.n_heads, -1)
+            if len(pooled) == len(layers):
+                raise _DeepEnough
+
+        def before(k: int, module: torch.nn.Module, args: tuple, kwargs: dict) -> None:
+            keep(k, module, first_input(args, kwargs))
+
+        def after(k: int, module: torch.nn.Module, args: tuple, output: object) -> None:
+            keep(k, module, first_output(output))
+
         with ExitStack() as hooks, suppress(_DeepEnough):
-            for layer in set(layers) - {checkpoint.n_layers}:
+            for layer in layers & self.taps.keys():
+                path, reads_input = self.taps[layer]
+                module = self.network.get_submodule(path)
                 hooks.enter_context(
-                    blocks[layer].register_forward_pre_hook(
-                        partial(before_block, layer), with_kwargs=True
+                    module.register_forward_pre_hook(
+                        partial(before, layer), with_kwargs=True
                     )
+                    if reads_input
+                    else module.register_forward_hook(partial(after, layer))
                 )
+            output = self.network(
+                **pad(tokens, self.runtime.checkpoint, self.runtime.device),
+                return_dict=True,
+                output_hidden_states=not self.taps,
+            )
             # Only the last layer, which has had any final norm, needs a whole pass.
-            output = network(**inputs, output_hidden_states=False)
-            keep(checkpoint.n_layers, output.last_hidden_state)
-    return torch.stack([pooled[layer].cpu() for layer in layers], dim=1)
-
-
-def _blocks(
-    network: torch.nn.Module, checkpoint: Checkpoint
-) -> torch.nn.ModuleList | None:
-    if checkpoint.config.model_type in STOPS_EARLY:
-        for module in network.modules():
-            if isinstance(module, torch.nn.ModuleList):
-                return module if len(module) == checkpoint.n_layers else None
-    return None
+            for k in layers - self.taps.keys():
+                states = (
+                    output.last_hidden_state if self.taps else output.hidden_states[k]
+                )
+                keep(k, self.network, states)
+        return {layer: means.cpu() for layer, means in pooled.items()}
 
 
 def _mean_over(states: torch.Tensor, ranges: torch.Tensor) -> torch.Tensor:

@@ -8,9 +8,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from ._batches import batches
+from ._checkpoint import model_error
 from ._estimator import Runtime
-from ._network import check_finite, get_network, pad
-from ._tokens import Tokens, batches
+from ._network import check_finite, enough_memory, get_network
+from ._padding import pad
+from ._probe import conduct, probe
+from ._tokens import Tokens
 
 # Queries are sorted by length this many at a time, which bounds their memory.
 _QUERIES_AT_ONCE = 20_000
@@ -33,16 +37,23 @@ def mask(tokens: Tokens, positions: Iterable[int], mask_id: int) -> Tokens:
 
 
 def token_log_probabilities(
-    runtime: Runtime, texts: Sequence[Tokens], method: str, verbose: bool
+    runtime: Runtime,
+    texts: Sequence[Tokens],
+    method: str,
+    verbose: bool,
+    start: tuple[int, ...] = (),
 ) -> list[np.ndarray]:
-    """Return, for each text, the log-probability of each of its own tokens."""
+    """Return, for each text, the log-probability of each of its own tokens.
+
+    The "causal" method reads each text after the tokens `start`.
+    """
     # Texts that the tokenizer cannot tell apart get the very same numbers.
     distinct = {(t.ids, t.in_text, t.words): t for t in texts}
     counts = [sum(tokens.in_text) for tokens in distinct.values()]
     queries = (
         query
         for tokens in distinct.values()
-        for query in _queries(runtime, tokens, method)
+        for query in _queries(runtime, tokens, method, start)
     )
     head = "causal" if method == "causal" else "masked"
     values = answer(runtime, head, queries, sum(counts), verbose)
@@ -50,11 +61,13 @@ def token_log_probabilities(
     return [scores[t.ids, t.in_text, t.words] for t in texts]
 
 
-def _queries(runtime: Runtime, tokens: Tokens, method: str) -> Iterator[Query]:
+def _queries(
+    runtime: Runtime, tokens: Tokens, method: str, start: tuple[int, ...]
+) -> Iterator[Query]:
     if method == "causal":
         # The last token predicts nothing that is scored, so it is not fed in.
-        ids = (runtime.checkpoint.bos_id, *tokens.ids[:-1])
-        yield Query(tokens._replace(ids=ids), range(len(ids)), tokens.ids)
+        ids = (*start, *tokens.ids[:-1])
+        yield Query(Tokens(ids, (), ()), range(len(start) - 1, len(ids)), tokens.ids)
         return
     mask_id = runtime.checkpoint.tokenizer.mask_token_id
     own = [i for i, in_text in enumerate(tokens.in_text) if in_text]
@@ -70,17 +83,21 @@ def answer(
 ) -> np.ndarray:
     """Return the log-probabilities of the queries' `total` targets, end to end."""
     checkpoint, device, dtype, batch_size = runtime
+    causal, batching = probe(conduct, runtime, head)
+    if causal != (head == "causal"):
+        sees = "cannot see" if causal else "sees"
+        problem = f"{sees} the tokens after the one it predicts, so it is not a {head}"
+        raise model_error(checkpoint.name, f"{problem} language model.")
     network = get_network(checkpoint, head, device, dtype)
     # A causal model's logits, a vocabulary for every token, outweigh its states.
-    vocabulary = checkpoint.config.get_text_config().vocab_size
-    cost = 1 + vocabulary // 2**15 if head == "causal" else 1
+    cost = 1 + checkpoint.n_embeddings // 2**15 if head == "causal" else 1
     answers: list[np.ndarray] = []
     queries = iter(queries)
     with tqdm(desc="Scoring", total=total, unit="token", disable=not verbose) as bar:
         while chunk := list(islice(queries, _QUERIES_AT_ONCE)):
             done: dict[int, torch.Tensor] = {}
             lengths = [len(query.tokens.ids) for query in chunk]
-            for batch in batches(lengths, batch_size, device.type, cost):
+            for batch in batches(lengths, batch_size, device.type, cost, batching):
                 values = _read(runtime, network, [chunk[i] for i in batch])
                 sizes = [len(chunk[i].targets) for i in batch]
                 done.update(zip(batch, values.split(sizes), strict=True))
@@ -90,12 +107,11 @@ def answer(
 
 
 @torch.no_grad()
+@enough_memory()
 def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
-    inputs: dict = pad(
+    inputs = pad(
         [query.tokens for query in queries], runtime.checkpoint, runtime.device
     )
-    if runtime.checkpoint.family == "decoder":
-        inputs["use_cache"] = False
     places = [(row, at) for row, query in enumerate(queries) for at in query.positions]
     # Several targets may be read at one place, which is projected once.
     distinct, place = torch.tensor(places).unique(dim=0, return_inverse=True)
@@ -106,7 +122,10 @@ def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
     def narrow(projection: object, args: tuple) -> tuple:
         """Let only the positions that are read be projected onto the vocabulary."""
         nonlocal narrowed
-        narrowed = True
+        # ProphetNet projects several streams at once.
+        narrowed = args[0].shape[:-1] == inputs["input_ids"].shape
+        if not narrowed:
+            return args
         return (args[0][rows, positions][None], *args[1:])
 
     # Some heads multiply by the weights themselves, and project every position.
@@ -121,6 +140,7 @@ def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
     return values
 
 
+@enough_memory()
 def generate(
     runtime: Runtime,
     prompts: Sequence[Tokens],
@@ -131,6 +151,7 @@ def generate(
 ) -> list[list[str]]:
     """Return each prompt's `n_beams` answers from a beam search, best first."""
     checkpoint, device, dtype, batch_size = runtime
+    batching = probe(conduct, runtime, "seq2seq").batching
     network = get_network(checkpoint, "seq2seq", device, dtype)
     # Models are compared on one search, not each on the settings it was saved with.
     saved = network.generation_config
@@ -144,7 +165,7 @@ def generate(
     answers: list[list[str]] = [[] for _ in prompts]
     lengths = [len(prompt.ids) + max_new_tokens for prompt in prompts]
     with tqdm(desc="Generating", total=len(prompts), disable=not verbose) as bar:
-        for batch in batches(lengths, batch_size, device.type, n_beams):
+        for batch in batches(lengths, batch_size, device.type, n_beams, batching):
             inputs = pad([prompts[i] for i in batch], checkpoint, device)
             texts = checkpoint.tokenizer.batch_decode(
                 network.generate(**inputs),

@@ -1,30 +1,23 @@
-"""Weights: loading them once, placing them, and feeding them padded batches."""
+"""Weights of any kind of model: loading them once, and placing them."""
 
 import copy
-import hashlib
-import json
+import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, product
 from typing import Any
 
 import torch
-import transformers
+from torch.nn.utils import parametrize
 
 from .._checks import check_option
 from ..exceptions import InputError
-from ._checkpoint import Checkpoint, loading, model_error, not_a_text_model
-from ._tokens import Tokens
+from ._checkpoint import Checkpoint, loading, model_error
 
-_AUTO_CLASSES = {
-    "none": "AutoModel",
-    "causal": "AutoModelForCausalLM",
-    "masked": "AutoModelForMaskedLM",
-    "seq2seq": "AutoModelForSeq2SeqLM",
-}
 # The model that was used last. It lives here, so that clones of an estimator share
 # it and pickles hold none of it.
-_recent: dict[tuple, Any] = {}
+_recent: dict[tuple, torch.nn.Module] = {}
 _recent_lock = threading.Lock()
 
 
@@ -39,7 +32,7 @@ def resolve_device(device: str | torch.device, checkpoint: Checkpoint) -> torch.
     """Return the device to compute on, or say why it cannot be used."""
     if device == "auto":
         if checkpoint.loaded is not None:
-            return checkpoint.loaded.device
+            return _device_of(checkpoint.loaded)
         if torch.cuda.is_available():
             return torch.device("cuda")
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
@@ -55,50 +48,115 @@ def resolve_device(device: str | torch.device, checkpoint: Checkpoint) -> torch.
     return torch.device(device)
 
 
+def _device_of(model: torch.nn.Module) -> torch.device:
+    # Weights that are offloaded have no device until they are used.
+    devices = (weight.device for weight in model.parameters() if not weight.is_meta)
+    return next(devices, torch.device("cpu"))
+
+
+class OutOfMemory(InputError):
+    """The device cannot hold the model, or a batch."""
+
+
+@contextmanager
+def enough_memory(parameter: str = "batch_size") -> Iterator[None]:
+    """Turn torch's ways of running out of memory into an error with a remedy.
+
+    `parameter` is "batch_size" while a batch runs, and "dtype" while weights load.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        # Only CUDA has a class for it.
+        if not isinstance(error, torch.OutOfMemoryError) and not re.search(
+            "out of memory|can't allocate memory", str(error)
+        ):
+            raise
+        remedy = "dtype='bfloat16' or a device with more memory"
+        message = f"The model does not fit in memory. Use {remedy}."
+        if parameter == "batch_size":
+            message = (
+                "The model ran out of memory. Lower batch_size, down to 1. If that is "
+                f"not enough, use {remedy}."
+            )
+        raise OutOfMemory(message, parameter=parameter) from error
+
+
+@enough_memory("dtype")
 def get_network(
     checkpoint: Checkpoint,
     head: str,
     device: torch.device,
     dtype: torch.dtype,
     seed: int | None = None,
+    *,
+    users_hooks: bool = True,
 ) -> Any:
     """Return the model in evaluation mode; with a `seed`, with random weights.
 
     The result shares its tensors and nothing else, so the caller may hook it.
     """
     if checkpoint.loaded is not None and seed is None:
-        model = checkpoint.loaded
-        return _twin(_trunk(model) if head == "none" else model, device, dtype)
+        return _borrow(checkpoint, head, device, dtype, users_hooks)
     key = (checkpoint, head, device, dtype, seed)
     with _recent_lock:
         if key not in _recent:
             _recent.clear()
             if seed is None:
-                model = _pretrained(checkpoint, head, dtype)
+                _recent[key] = _pretrained(checkpoint, head, device, dtype)
             else:
-                model = _twin(_untrained(checkpoint, seed), device, dtype)
-            _recent[key] = (_trunk(model) if head == "none" else model).to(device)
-        return _twin(_recent[key], device, None)
+                _recent[key] = _untrained(checkpoint, device, dtype, seed)
+        return _twin(_recent[key])
 
 
-def _trunk(model: Any) -> Any:
-    # A model of speech has a tokenizer too, for what it writes.
-    if model.main_input_name != "input_ids":
-        raise not_a_text_model(model.name_or_path or type(model).__name__)
-    return model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+def _borrow(
+    checkpoint: Checkpoint,
+    head: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    users_hooks: bool,
+) -> torch.nn.Module:
+    model = checkpoint.loaded
+    part = checkpoint.trunk(model) if head == "none" else model
+    # A model that is spread over devices stays so, unless it is asked to move.
+    own = _device_of(model)
+    stays = device.type == own.type and device.index in (None, own.index)
+    quantized = getattr(model, "is_quantized", False)
+    if not stays and (quantized or any(p.is_meta for p in model.parameters())):
+        raise InputError(
+            f"model {checkpoint.name!r} is quantized or offloaded, and cannot move to "
+            f"{device}. Use device='auto'.",
+            parameter="device",
+        )
+    dtypes = {} if quantized else precisions(model, part, dtype)
+    return _twin(part, None if stays else device, dtypes, users_hooks)
 
 
-def _pretrained(checkpoint: Checkpoint, head: str, dtype: torch.dtype) -> Any:
+def _pretrained(
+    checkpoint: Checkpoint, head: str, device: torch.device, dtype: torch.dtype
+) -> torch.nn.Module:
+    # Quantized weights cannot be moved once they are loaded.
+    quantized = getattr(checkpoint.config, "quantization_config", None)
     with loading(checkpoint.name):
-        model, report = getattr(transformers, _AUTO_CLASSES[head]).from_pretrained(
+        model, report = checkpoint.model_class(head).from_pretrained(
             checkpoint.name,
             revision=checkpoint.revision,
             trust_remote_code=checkpoint.trust_remote_code,
             dtype=dtype,
+            device_map={"": device} if quantized else None,
             output_loading_info=True,
         )
-    unused = ("pooler.", "decoder.") if head == "none" else ()
-    missing = sorted(k for k in report["missing_keys"] if not k.startswith(unused))
+    part = checkpoint.trunk(model) if head == "none" else model
+    path = next(name for name, module in model.named_modules() if module is part)
+    # Marian computes its positions, and does not save them.
+    computed = tuple(getattr(model, "_keys_to_ignore_on_save", None) or ())
+    missing = sorted(
+        key
+        for key in report["missing_keys"]
+        if key.startswith(path)
+        and not (head == "none" and "pooler." in key)
+        and not any(name.endswith(key) for name in computed)
+    )
     if missing:
         kind = "complete checkpoint" if head == "none" else f"{head} language model"
         raise model_error(
@@ -106,106 +164,120 @@ def _pretrained(checkpoint: Checkpoint, head: str, dtype: torch.dtype) -> Any:
             f"lacks {len(missing)} of the tensors needed, such as {missing[0]}, and "
             f"they would be random. Give a {kind}.",
         )
-    return model
+    return part if quantized else part.to(device)
 
 
-def _untrained(checkpoint: Checkpoint, seed: int) -> Any:
-    config = copy.deepcopy(checkpoint.config)
+def _untrained(
+    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, seed: int
+) -> torch.nn.Module:
     # Drawn on the CPU in float32, so that a seed means the same on every device.
-    with torch.random.fork_rng(devices=[]), loading(checkpoint.name):
+    with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return transformers.AutoModel.from_config(
-            config,
-            dtype=torch.float32,
-            trust_remote_code=checkpoint.trust_remote_code,
-        )
+        model = checkpoint.build()
+    trunk = checkpoint.trunk(model)
+    return _twin(trunk, device, precisions(model, trunk, dtype))
 
 
-def _twin(model: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
+def precisions(
+    model: torch.nn.Module, part: torch.nn.Module, dtype: torch.dtype
+) -> dict[str, torch.dtype]:
+    """The type of each tensor in `part` of a model, had it been loaded in `dtype`."""
+    # transformers has no public list of the modules that it keeps in float32.
+    kept = [*(getattr(model, "_keep_in_fp32_modules_strict", None) or ())]
+    if dtype == torch.float16:
+        kept += getattr(model, "_keep_in_fp32_modules", None) or ()
+    # Buffers that are not saved, such as rotary frequencies, keep their precision.
+    return {
+        name: torch.float32 if any(f".{k}." in f".{name}." for k in kept) else dtype
+        for name, tensor in part.state_dict().items()
+        if isinstance(tensor, torch.Tensor) and tensor.is_floating_point()
+    }
+
+
+class _Widen(torch.nn.Module):
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.float()
+
+
+def _twin(
+    model: torch.nn.Module,
+    device: torch.device | None = None,
+    dtypes: dict[str, torch.dtype] | None = None,
+    users_hooks: bool = True,
+) -> torch.nn.Module:
     """Copy the modules around the same tensors, leaving `model` as it is."""
-    # A model that is spread over devices stays so, unless it is asked to move.
-    target = None if device == next(model.parameters()).device else device
-    weights = model.state_dict()
-    shared: dict[int, Any] = {}
+    dtypes = dtypes or {}
+    # RWKV divides its weights in place when it first runs.
+    shares = not any(hasattr(m, "layers_are_rescaled") for m in model.modules())
+    widened = _widened_on_use(model, dtypes) if shares and device is None else {}
+    shared: dict[int, object] = {}
     for name, tensor in chain(model.named_parameters(), model.named_buffers()):
-        # Buffers that are not saved, such as rotary frequencies, keep their precision.
-        cast = dtype if tensor.is_floating_point() and name in weights else None
-        placed = tensor.to(device=target, dtype=cast)
-        if placed is not tensor and isinstance(tensor, torch.nn.Parameter):
-            placed = torch.nn.Parameter(placed.detach(), requires_grad=False)
-        shared[id(tensor)] = placed
-    shared.update({id(hook): hook for hook in _hooks(model)})
-    return copy.deepcopy(model, shared).eval()
+        dtype = (
+            tensor.dtype if id(tensor) in widened else dtypes.get(name, tensor.dtype)
+        )
+        shared[id(tensor)] = tensor
+        if (
+            device is not None
+            or dtype != tensor.dtype
+            or id(tensor) in widened
+            or not shares
+        ):
+            placed = tensor.detach().to(device=device, dtype=dtype, copy=not shares)
+            if isinstance(tensor, torch.nn.Parameter):
+                placed = torch.nn.Parameter(placed, requires_grad=False)
+            shared[id(tensor)] = placed
+    for hook in hooks(model):
+        keep = users_hooks or package(hook) == "transformers"
+        shared[id(hook)] = hook if keep else lambda *_: None
+    # accelerate and bitsandbytes hold weights in these.
+    for module, name in product(model.modules(), ("_hf_hook", "state")):
+        if name in vars(module):
+            shared[id(vars(module)[name])] = vars(module)[name]
+    twin = copy.deepcopy(model, shared).eval()
+    for module in twin.modules():
+        # A compiled method would still run the original's modules.
+        if hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable"):
+            del module.forward
+    for path, name in chain.from_iterable(widened.values()):
+        parametrize.register_parametrization(
+            twin.get_submodule(path), name, _Widen(), unsafe=True
+        )
+    return twin
 
 
-def _hooks(model: torch.nn.Module) -> Iterator[object]:
-    # torch has no public way to list them.
+def _widened_on_use(
+    model: torch.nn.Module, dtypes: dict[str, torch.dtype]
+) -> dict[int, list[tuple[str, str]]]:
+    """The 16-bit matrices that are to run in float32, with the places of each.
+
+    Converting each as it is used spares a copy of the model at twice its size.
+    """
+    # A model reports the type of its first weight as its own, so that is converted.
+    first = next(model.parameters())
+    places: dict[int, list[tuple[str, str]]] = {}
+    for path, module in model.named_modules():
+        for name, weight in module.named_parameters(recurse=False):
+            wanted = dtypes.get(f"{path}.{name}".lstrip("."))
+            narrow = wanted == torch.float32 and weight.element_size() == 2
+            if (
+                narrow
+                and weight.ndim > 1
+                and weight is not first
+                and not weight.is_meta
+            ):
+                places.setdefault(id(weight), []).append((path, name))
+    return places
+
+
+def hooks(model: torch.nn.Module) -> Iterator[object]:
+    """The forward hooks of all modules, which torch has no public way to list."""
     for module, kind in product(model.modules(), ("_forward", "_forward_pre")):
         yield from getattr(module, f"{kind}_hooks").values()
 
 
-def _package(function: object) -> str:
-    return str(function.__module__).partition(".")[0]
-
-
-def fingerprint(
-    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, seed: int | None
-) -> dict:
-    """Everything about a model that decides its activations, given the tokens."""
-    if checkpoint.revision is not None and seed is None:
-        # A commit never changes, so a warm cache need not load any weights.
-        weights = f"commit {checkpoint.revision}"
-        weights += " with its code" * checkpoint.trust_remote_code
-    elif checkpoint.loaded is not None and seed is None:
-        # transformers leaves hooks of its own, which only record.
-        if any(_package(hook) != "transformers" for hook in _hooks(checkpoint.loaded)):
-            raise InputError(
-                "The model has forward hooks, and the cache cannot know what they "
-                "change. Pass cache=False, or remove them.",
-                parameter="cache",
-            )
-        # It may have been trained since the last call.
-        weights = _digest(_trunk(checkpoint.loaded))
-    else:
-        if (dtype, seed) not in checkpoint.fingerprints:
-            network = get_network(checkpoint, "none", device, dtype, seed)
-            checkpoint.fingerprints[dtype, seed] = _digest(network)
-        weights = checkpoint.fingerprints[dtype, seed]
-    return {"weights": weights, "dtype": str(dtype).removeprefix("torch.")}
-
-
-def _digest(model: Any) -> str:
-    config = model.config.to_dict()
-    for bookkeeping in ("_name_or_path", "transformers_version"):
-        config.pop(bookkeeping, None)
-    described = [type(model).__module__, type(model).__name__, config]
-    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
-    for name, tensor in model.state_dict().items():
-        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy())
-    return f"sha256 {digest.hexdigest()}"
-
-
-def pad(
-    texts: Sequence[Tokens], checkpoint: Checkpoint, device: torch.device
-) -> dict[str, torch.Tensor]:
-    """Return a model's inputs, padded on the right so that no position shifts."""
-    width = max(len(text.ids) for text in texts)
-
-    def stack(rows: list[tuple[int, ...]], filler: int) -> torch.Tensor:
-        padded = [row + (filler,) * (width - len(row)) for row in rows]
-        return torch.tensor(padded, device=device)
-
-    # The mask comes from the lengths: the filler may also be a token of the text. A
-    # padding token that was added to the tokenizer may have no embedding.
-    filler = max(getattr(checkpoint.config, "pad_token_id", None) or 0, 0)
-    inputs = {
-        "input_ids": stack([text.ids for text in texts], filler),
-        "attention_mask": stack([(1,) * len(text.ids) for text in texts], 0),
-    }
-    if any(any(text.types) for text in texts):
-        inputs["token_type_ids"] = stack([text.types for text in texts], 0)
-    return inputs
+def package(value: object) -> str:
+    """The package that defines a function, or an object's class."""
+    return str(value.__module__).partition(".")[0]
 
 
 def check_finite(values: torch.Tensor, checkpoint: Checkpoint) -> None:

@@ -119,10 +119,6 @@ def test_a_tokenizer_that_adds_tokens_gives_one_bos_and_no_eos():
     # Gemma 2 also caps its logits after the projection.
     settings = {"num_key_value_heads": 2, "head_dim": 8, "final_logit_softcapping": 0.1}
     model = tiny("gemma2", "AutoModelForCausalLM", **settings)
-    with pytest.raises(ValueError, match="no token that begins or ends a text"):
-        SentenceScorer(model).score_samples(TEXTS)
-    model = model[0], pickle.loads(pickle.dumps(model[1]))
-    model[1].bos_token = "[CLS]"
     table = SentenceScorer(model).token_surprisals(TEXTS)
     expected = np.concatenate([chain_rule(model, text, bos=101) for text in TEXTS])
     np.testing.assert_allclose(-table["surprisal"], expected, atol=1e-4)

@@ -26,7 +26,7 @@ from language_models import (
 )
 
 from sklearn_mlem import HFActivationExtractor
-from sklearn_mlem.hf._forward import STOPS_EARLY
+from sklearn_mlem.hf._old_entries import _TESTED
 
 # Further models to check, such as those that are too large to download in every run.
 MODELS = [BERT, ROBERTA, GPT2, T5, *os.environ.get("SKLEARN_MLEM_MODELS", "").split()]
@@ -117,7 +117,7 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("model_type", [*sorted(STOPS_EARLY), "albert", "falcon"])
+@pytest.mark.parametrize("model_type", [*sorted(_TESTED), "albert", "falcon"])
 def test_architectures(model_type):
     model = tiny(model_type, **SETTINGS.get(model_type, {}))
     full = np.stack([pool(hidden_states(model, text), "mean") for text in TEXTS])
@@ -134,7 +134,7 @@ def test_architectures(model_type):
                 extractor.transform_layers(TEXTS, [layer])[:, 0], full[:, layer]
             )
         work.append(len(calls))
-    assert (work[0] < work[1] < work[2]) == (model_type in STOPS_EARLY)
+    assert (work[0] < work[1] < work[2]) == (model_type != "albert")  # one shared block
 
 
 def test_layers_come_in_the_order_asked_for():
@@ -228,7 +228,9 @@ def test_untrained_weights_follow_their_own_seed():
 
 
 def test_an_untrained_model_from_the_hub_keeps_none_of_its_weights():
-    result = HFActivationExtractor(MINI, untrained=True).transform_layers(["Hi."])
+    result = HFActivationExtractor(
+        MINI, pooling="cls", untrained=True
+    ).transform_layers(["Hi."])
     trained = hidden_states(plain(MINI), "Hi.")[:, 0]
     assert result[0].shape == trained.shape
     assert abs(np.corrcoef(result.ravel(), trained.ravel())[0, 1]) < 0.2
@@ -245,7 +247,7 @@ def test_low_precision_is_used_and_close(dtype, rtol):
 
 
 def test_the_automatic_device_agrees_with_the_cpu():
-    extractor = HFActivationExtractor(MINI).fit(TEXTS)
+    extractor = HFActivationExtractor(MINI, pooling="cls").fit(TEXTS)
     available = {"cuda": torch.cuda, "mps": torch.backends.mps, "cpu": torch.cpu}
     assert extractor.device_ == next(
         k for k, v in available.items() if v.is_available()

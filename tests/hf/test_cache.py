@@ -46,7 +46,7 @@ def test_a_miss_stores_every_layer(tmp_path):
 def test_a_search_over_layers_runs_each_sentence_once(tmp_path, monkeypatch):
     data = make_short_sentences()
     features, sentences = data.features[::13], data.sentences[::13]
-    extractor = HFActivationExtractor(MINI, cache=tmp_path)
+    extractor = HFActivationExtractor(MINI, pooling="cls", cache=tmp_path)
     search = GridSearchCV(
         MLEMRegressor(response_transformer=extractor),
         {"response_transformer__layer": range(1, 13)},
@@ -91,11 +91,11 @@ def test_the_key_covers_all_that_changes_the_result(tmp_path):
 
 
 def test_the_key_covers_the_commit(tmp_path, monkeypatch):
-    extractor = HFActivationExtractor(MINI, cache=tmp_path).fit(["Hi."])
+    extractor = HFActivationExtractor(MINI, pooling="cls", cache=tmp_path).fit(["Hi."])
     extractor.transform(["Hi."])
     # Another commit's entries are absent, so its weights are asked for.
     monkeypatch.setattr(extractor._runtime().checkpoint, "revision", "0" * 40)
-    monkeypatch.setattr("sklearn_mlem.hf._network.get_network", lambda *_: 1 / 0)
+    monkeypatch.setattr("sklearn_mlem.hf._forward.Reader", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         extractor.transform(["Hi."])
 
@@ -148,6 +148,8 @@ def test_a_damaged_entry_is_computed_again(tmp_path, damage):
 KILLED_RUN = """
 import os, sys, torch
 from sklearn_mlem import HFActivationExtractor
+
+HFActivationExtractor(sys.argv[1]).transform(["Probed before any batch is counted."])
 
 def stall(module, args, batches=[]):
     if getattr(module, "num_embeddings", 0) > 30_000:
@@ -228,7 +230,7 @@ def test_version_1_is_read_and_written_as_documented(tmp_path):
             row + crc.to_bytes(4, "little") for row, crc in zip(rows, sums, strict=True)
         )
 
-    extractor = HFActivationExtractor(MINI, cache=tmp_path).fit(["Hi."])
+    extractor = HFActivationExtractor(MINI, pooling="cls", cache=tmp_path).fit(["Hi."])
     model = key(f'{{"dtype":"float32","weights":"commit {extractor.revision_}"}}')
     name = key("[[101,7632,1012,102],[0,0,0,0],0,1]")
     path = tmp_path / "activations-v1" / f"all-MiniLM-L12-v2-{model}" / f"{name}.bin"

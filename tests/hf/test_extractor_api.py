@@ -48,14 +48,16 @@ def test_fit_records_the_model_and_a_clone_forgets_it():
 
 
 def test_the_recorded_commit_can_be_pinned():
-    extractor = HFActivationExtractor(MINI).fit(TEXTS)
-    pinned = HFActivationExtractor(MINI, revision=extractor.revision_).fit(TEXTS)
+    extractor = HFActivationExtractor(MINI, pooling="cls").fit(TEXTS)
+    pinned = HFActivationExtractor(
+        MINI, pooling="cls", revision=extractor.revision_
+    ).fit(TEXTS)
     assert pinned.revision_ == extractor.revision_
     np.testing.assert_array_equal(pinned.transform(TEXTS), extractor.transform(TEXTS))
 
 
 def test_weights_are_shared_by_clones_and_stay_out_of_pickles(monkeypatch):
-    extractor = HFActivationExtractor(MINI, layer=2)
+    extractor = HFActivationExtractor(MINI, pooling="cls", layer=2)
     result = extractor.fit_transform(TEXTS)
     pickled = pickle.dumps(extractor)
     assert len(pickled) < 2_000

@@ -1,0 +1,305 @@
+"""What the configuration and the tokenizer say about a text model.
+
+These are claims that cost no weights. `_probe` checks them when the model runs.
+"""
+
+import json
+import re
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import transformers
+from huggingface_hub import errors as hub_errors
+
+from ..exceptions import InputError
+from ._checkpoint import Checkpoint, model_error
+from ._tokens import encode
+
+_TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
+# The family that has each head, and an example.
+_HEADS = {
+    "causal": ("decoder", "openai-community/gpt2"),
+    "masked": ("encoder", "google-bert/bert-base-uncased"),
+    "seq2seq": ("encoder-decoder", "google/flan-t5-small"),
+}
+# The automatic classes that load each head, and their lists of architectures.
+_TASKS = {
+    "causal": {"CausalLM": "CAUSAL_LM", "ImageTextToText": "IMAGE_TEXT_TO_TEXT"},
+    "masked": {"MaskedLM": "MASKED_LM"},
+    "seq2seq": {"Seq2SeqLM": "SEQ_TO_SEQ_CAUSAL_LM"},
+}
+_LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+
+
+class TextCheckpoint(Checkpoint):
+    """A text model, or the part of a larger model that reads text."""
+
+    PREPROCESSOR = ("tokenizer", "PreTrainedTokenizerBase")
+
+    @staticmethod
+    def read_preprocessor(name: str, config: Any, options: dict) -> Any:
+        """Load the tokenizer."""
+        if not hasattr(_text_config(config), "vocab_size"):
+            raise _not_a_text_model(name)
+        tokenizer = None
+        if options["revision"] or any(
+            _TOKENIZER_FILE.search(file.name) for file in Path(name).iterdir()
+        ):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+        if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or (
+            # Without its files, transformers makes up a tokenizer that knows no words.
+            len(tokenizer) <= len(tokenizer.all_special_ids) + 1
+        ):
+            problem = "has no tokenizer. Give a text model, or save one beside it."
+            raise model_error(name, problem)
+        return tokenizer
+
+    def model_class(self, head: str) -> Any:
+        """The class that loads the model with this head, or with "none"."""
+        if head != "none":
+            task = self._task(head) or next(iter(_TASKS[head]))
+            return getattr(transformers, f"AutoModelFor{task}")
+        saved = (self.config.architectures or [""])[0]
+        if self.loaded is not None:
+            saved = type(self.loaded).__name__
+        # AutoModel would give a saved encoder a decoder again.
+        listed = type(self.config) in transformers.MODEL_MAPPING
+        if saved.endswith("EncoderModel") or not (listed or self.trust_remote_code):
+            return getattr(transformers, saved, transformers.AutoModel)
+        return transformers.AutoModel
+
+    def trunk(self, model: Any) -> Any:
+        """The encoder of an encoder-decoder, the text tower, or the base model."""
+        seq2seq = model.config.is_encoder_decoder
+        trunk = model.get_encoder() if seq2seq else model.base_model
+        if self.text_config is not self.config:
+            towers = (
+                module
+                for module in trunk.modules()
+                if type(getattr(module, "config", None)) is type(self.text_config)
+            )
+            model = next(towers, trunk)
+            trunk = getattr(model, "base_model", model)
+        # A model of speech has a tokenizer too, for what it writes.
+        if getattr(model, "main_input_name", "input_ids") != "input_ids":
+            raise _not_a_text_model(self.name)
+        return trunk
+
+    @property
+    def tokenizer(self) -> Any:
+        """The preprocessor."""
+        return self.preprocessor
+
+    @cached_property
+    def text_config(self) -> Any:
+        """The configuration of the part that reads text."""
+        return _text_config(self.config)
+
+    @cached_property
+    def family(self) -> str:
+        """One of "encoder", "decoder" and "encoder-decoder"."""
+        config, text = self.config, self.text_config
+        if config.is_encoder_decoder:
+            return "encoder-decoder"
+        if (
+            getattr(text, "is_causal", None) is False
+            or getattr(text, "use_bidirectional_attention", None) in (True, "all")
+            or getattr(text, "attn_type", None) == "bi"
+        ):
+            return "encoder"
+        # BERT has both heads, and is causal only when configured as a decoder.
+        if type(text) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+            causal = any(getattr(text, key, False) for key in ("is_decoder", "causal"))
+        else:
+            causal = (
+                type(text) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+                or self._task("causal") is not None
+                or any(n.endswith("ForCausalLM") for n in config.architectures or ())
+            )
+        return "decoder" if causal else "encoder"
+
+    @property
+    def n_layers(self) -> int:
+        """The number of blocks; of the encoder's, in an encoder-decoder."""
+        return self.size("num_hidden_layers")
+
+    @property
+    def n_units(self) -> int:
+        """The width of a hidden state."""
+        return self.size("hidden_size")
+
+    @property
+    def n_embeddings(self) -> int:
+        """The number of token ids that the model can read."""
+        return getattr(self.text_config, "vocab_size", None) or len(self.tokenizer)
+
+    def size(self, name: str) -> int:
+        """One of the configuration's numbers, which a few models lack."""
+        size = getattr(self.text_config, name, None)
+        if not isinstance(size, int):
+            problem = f"is not one stack of like layers: it states no single {name}."
+            raise model_error(self.name, problem)
+        return size
+
+    def limit(self, n_tokens: int) -> int | None:
+        """The most tokens that a text may have, if `n_tokens` is too many."""
+        stated = (getattr(self.text_config, name, None) for name in _LIMITS)
+        positions = next(filter(None, stated), None)
+        # RoBERTa's kin number their positions from just after the padding token's id.
+        # The skeleton tells, and is built only for a text that comes this close.
+        pad = getattr(self.text_config, "pad_token_id", None) or 1
+        if positions and pad < positions < n_tokens + pad + 1:
+            for name, module in self.skeleton.named_modules():
+                offset = getattr(module, "padding_idx", None)
+                if name.endswith("position_embeddings") and offset is not None:
+                    positions = min(positions, len(module.weight) - offset - 1)
+                    break
+        # "No limit" is written as -1 by some models and as 1e30 by tokenizers.
+        limits = (positions, self.tokenizer.model_max_length)
+        return min((int(n) for n in limits if n and 0 < n < n_tokens), default=None)
+
+    @cached_property
+    def prefix(self) -> tuple[int, ...]:
+        """The tokens that the tokenizer itself puts before a text."""
+        encoded = encode(self.tokenizer, ["a"])
+        added = encoded["special_tokens_mask"][0]
+        return tuple(encoded["input_ids"][0][: added.index(0) if 0 in added else 0])
+
+    def start_ids(self, token: str | None = None) -> tuple[int, ...]:
+        """What a causal model reads before a text: `token`, or what it is used to."""
+        if token is None:
+            return self._usual_start
+        known = isinstance(token, str) and token in self.tokenizer.get_vocab()
+        index = self.tokenizer.convert_tokens_to_ids(token) if known else -1
+        if not 0 <= index < self.n_embeddings:
+            raise InputError(
+                f"start_token must be one token that {self.name} has an embedding "
+                f"for, such as '<|endoftext|>' in GPT-2; got {token!r}.",
+                parameter="start_token",
+            )
+        return (index,)
+
+    def spell(self, ids: tuple[int, ...]) -> str:
+        """The tokens as the vocabulary writes them."""
+        return "".join(self.tokenizer.convert_ids_to_tokens(list(ids)))
+
+    @cached_property
+    def _usual_start(self) -> tuple[int, ...]:
+        if self.prefix and max(self.prefix) < self.n_embeddings:
+            return self.prefix
+        # Without a prefix, texts began after the token that separates documents.
+        tokenizer = self.tokenizer
+        added = tokenizer.get_added_vocab()
+        stated = (getattr(self.text_config, f"{k}os_token_id", None) for k in "be")
+        candidates = [
+            index
+            for index in (
+                tokenizer.bos_token_id,
+                tokenizer.eos_token_id,
+                added.get("<|endoftext|>"),
+                *(index for index in stated if index in added.values()),
+            )
+            if index is not None and index < self.n_embeddings
+        ]
+        if not candidates:
+            raise InputError(
+                f"model {self.name!r} has no token that begins or ends a text. Set "
+                "the tokenizer's bos_token to one that the model has an embedding "
+                "for, or give SentenceScorer a start_token.",
+                parameter="start_token",
+            )
+        # A chat model may give those names to the marks that recur at every turn.
+        chat = ""
+        turns = [{"role": role, "content": "a"} for role in ("user", "assistant") * 2]
+        with suppress(Exception):  # there is no template, or it wants other turns
+            chat = tokenizer.apply_chat_template(turns, tokenize=False)
+        return (min(candidates, key=lambda i: chat.count(self.spell((i,))) > 1),)
+
+    @cached_property
+    def stated_pooling(self) -> str | None:
+        """The pooling that a sentence-transformers checkpoint was trained with."""
+        name, commit = self.name, self.revision
+        if self.loaded is not None:
+            name = self.loaded.name_or_path
+            commit = getattr(self.config, "_commit_hash", None)
+        path = _pooling_file(name, commit) if name else None
+        if path is None or not path.is_file():
+            return None
+        settings = json.loads(path.read_bytes())
+        modes = settings.get("pooling_mode") or [
+            re.sub("pooling_mode_|_tokens?$", "", key)
+            for key, chosen in settings.items()
+            if key.startswith("pooling_mode_") and chosen
+        ]
+        mode = modes if isinstance(modes, str) else " and ".join(modes)
+        return mode.replace("lasttoken", "last")
+
+    def require_head(self, head: str, purpose: str, name: str = "model") -> None:
+        """Refuse a model that is not a "causal", "masked" or "seq2seq" one."""
+        family, example = _HEADS[head]
+        task = self._task(head)
+        own_code = self.trust_remote_code or self.loaded is not None
+        fits = self.family == family and (task is not None or own_code)
+        if head == "masked":
+            fits &= self.tokenizer.mask_token_id is not None
+        if not fits:
+            raise InputError(
+                f"{purpose} needs a {head} language model, such as {example!r}; "
+                f"{name} is {self.name!r}.",
+                parameter=name,
+            )
+        expected = [
+            mapping[type(self.config)]
+            for mapping in map(_mapping, _TASKS[head].values())
+            if self.loaded is not None and type(self.config) in mapping
+        ]
+        if expected and not isinstance(self.loaded, tuple(expected)):
+            raise InputError(
+                f"{purpose} needs a language-model head, and {name} is a "
+                f"{type(self.loaded).__name__}. Load it as {expected[0].__name__}.",
+                parameter=name,
+            )
+
+    def require_offsets(self, purpose: str) -> None:
+        """Refuse a tokenizer that cannot say where its tokens lie in the text."""
+        if not self.tokenizer.is_fast:
+            problem = f"has no fast tokenizer. {purpose} needs its character offsets."
+            raise model_error(self.name, problem)
+
+    def _task(self, head: str) -> str | None:
+        tasks = _TASKS[head].items()
+        return next((t for t, key in tasks if type(self.config) in _mapping(key)), None)
+
+
+def _mapping(key: str) -> Any:
+    return getattr(transformers, f"MODEL_FOR_{key}_MAPPING")
+
+
+def _text_config(config: Any) -> Any:
+    encoder = getattr(config, "encoder", None)
+    if config.is_encoder_decoder and hasattr(encoder, "get_text_config"):
+        config = encoder
+    # Some models have two candidates, and `size` then refuses them by name.
+    with suppress(ValueError):
+        return config.get_text_config()
+    return config
+
+
+def _not_a_text_model(name: str) -> InputError:
+    return model_error(name, "does not read text. Pass its activations as responses.")
+
+
+@lru_cache(maxsize=64)
+def _pooling_file(name: str, commit: str | None) -> Path | None:
+    file = "1_Pooling/config.json"
+    if commit is None:
+        return Path(name, file)
+    # The hub's cache also remembers that a file does not exist.
+    found = huggingface_hub.try_to_load_from_cache(name, file, revision=commit)
+    if found is None:
+        with suppress(hub_errors.EntryNotFoundError, hub_errors.HfHubHTTPError):
+            found = huggingface_hub.hf_hub_download(name, file, revision=commit)
+    return Path(found) if isinstance(found, str) else None

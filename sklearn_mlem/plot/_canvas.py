@@ -124,7 +124,7 @@ class Canvas:
         bar = self.figure.colorbar(
             image, ax=self.axes, shrink=shrink, pad=0.02, **options
         )
-        bar.set_label(label, **PLAIN)
+        bar.set_label(label.replace(" (", "\n("), **PLAIN)
         bar.minorticks_off()
         return bar
 
@@ -178,7 +178,9 @@ def set_labels(axis: Axis, positions: ArrayLike, labels: Sequence[object]) -> No
     options: Look = {"fontsize": "small", **PLAIN}
     if axis is axis.axes.xaxis:
         room = 0.85 * axis.axes.bbox.width / axis.axes.figure.dpi
-        if len(texts) * (text_width(texts, 40) + 0.05) > room:
+        gaps = np.diff(positions)
+        n_slots = gaps.sum() / gaps.min() + 1 if len(gaps) else 1
+        if n_slots * (text_width(texts, 40) + 0.05) > room:
             options |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(positions, texts, **options)
 

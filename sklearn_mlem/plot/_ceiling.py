@@ -1,4 +1,4 @@
-"""The strip of a group's held-out R², and its noise ceiling."""
+"""The strip of a group's R², and its noise ceiling."""
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ def ceiling_entries(ceiling: np.ndarray | None) -> list[Entry]:
 
 def score_strip(ax: Axes) -> Axes:
     """An empty strip for R², on top of `ax`."""
-    strip = add_strip(ax, "Held-out R²", STRIP)
+    strip = add_strip(ax, "R²", STRIP)
     strip.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     add_grid(strip)
     return strip

@@ -2,15 +2,18 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap, ListedColormap, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
 from ._layer_axis import LayerAxis
 from ._looks import BLANK
 
-SEQUENTIAL, DIVERGING = "magma_r", "RdBu_r"
+# It stops short of black, on which a filled mark would look hollow.
+SEQUENTIAL = ListedColormap(colormaps["magma_r"](np.linspace(0, 0.78, 256)))
+DIVERGING = colormaps["RdBu_r"]
 
 
 def to_grid(
@@ -29,7 +32,7 @@ def draw_cells(
     x: LayerAxis,
     y: LayerAxis,
     norm: Normalize,
-    colormap: str,
+    colormap: Colormap,
 ) -> AxesImage:
     """Draw a grid with its first row on top, and hatch the cells that are NaN."""
     if np.isnan(values).any():

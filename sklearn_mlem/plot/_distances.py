@@ -157,9 +157,7 @@ class DistanceDisplay:
 
         norm = Normalize(np.nanmin(values), np.nanmax(values))
         side, margin = np.clip(0.17 * len(names), 3.4, 7), text_width(names, 40)
-        entries: list[Entry] = [(Patch(color=PALE), "no distance")][
-            : int(missing.any())
-        ]
+        entries: list[Entry] = [(Patch(color=PALE), "no distance")] * int(missing.any())
         size = side + 0.7 + margin / 2, side + 0.6 + 0.75 * margin
         canvas = Canvas(ax, size, 2, legend=entries)
         self.images_ = []
@@ -176,7 +174,7 @@ class DistanceDisplay:
             panel_title(panel, ("Observed", "Predicted")[k])
         self.colorbar_ = canvas.colorbar(self.images_[0], "Distance")
         if canvas.owned:
-            canvas.figure.set_layout_engine("compressed")
+            canvas.figure.set_layout_engine("compressed", wspace=0.06)
         canvas.title(title)
         self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
         return self

@@ -126,10 +126,11 @@ class HeatmapDisplay:
         reading = Reading(self.profile, significance=significance, pvalue=pvalue)
         self.features_ = names = reading.choose(features, top)
         if len(names) > _MAX_ROWS:
-            message = (
-                f"The limit is {_MAX_ROWS} features in a figure; got {len(names)}."
+            raise InputError(
+                f"The limit is {_MAX_ROWS} features in a figure; got {len(names)}. "
+                "Draw a part of them at a time.",
+                parameter="top" if features is None else "features",
             )
-            raise InputError(message, parameter="top")
         labels = [reading.label(name) for name in names]
         rows, of_heads = _split_heads(reading.of(names))
         if log is None:

@@ -1,10 +1,11 @@
 """The colours, markers and lines of legends that all Displays share."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import cycle
 from typing import Any
 
 from matplotlib.artist import Artist
-from matplotlib.colors import is_color_like
+from matplotlib.colors import is_color_like, to_hex
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
@@ -44,9 +45,11 @@ def styles(
     if not isinstance(colors, Mapping) or not all(map(is_color_like, colors.values())):
         message = f"colors must map names to matplotlib's colours; got {colors!r}."
         raise InputError(message, parameter="colors")
+    taken = [to_hex(color).upper() for color in colors.values()]
+    free = cycle([color for color in palette if color not in taken] or palette)
     looks = {
         name: {
-            "color": colors.get(name, palette[k % len(palette)]),
+            "color": colors[name] if name in colors else next(free),
             "marker": MARKERS[k % len(MARKERS)],
             "linestyle": _DASHES[k // len(palette) % len(_DASHES)],
         }
@@ -63,6 +66,12 @@ def symbol(marker: str, color: ColorType = GREY, **properties: Any) -> Line2D:
 def heading(text: object) -> Entry:
     """A line of a legend that names the lines below it."""
     return Line2D([], [], visible=False), text
+
+
+def count_entries(n_shown: int, n_features: int) -> list[Entry]:
+    """A heading that says so if some features are left out."""
+    words = f"{n_shown} of {n_features} features"
+    return [heading(words)] if n_shown < n_features else []
 
 
 def note(text: str) -> Entry:

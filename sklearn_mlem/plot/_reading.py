@@ -11,7 +11,7 @@ from ..analysis._tables import check_table
 from ..exceptions import InputError
 from ._choices import choose_features
 from ._kinds import Kind, kind_of
-from ._looks import Entry, heading, styles
+from ._looks import Entry, count_entries, styles
 
 # The verdicts of a table's test.
 SIGNIFICANT, THESE_ITEMS, NOT_SIGNIFICANT, UNTESTED = range(4)
@@ -129,16 +129,14 @@ class Reading:
     def count(self, features: list[Hashable]) -> list[Entry]:
         """A heading that says so if some features are left out."""
         total = self.rows["feature"].nunique()
-        return [heading(f"{len(features)} of {total} features")][
-            : total - len(features)
-        ]
+        return count_entries(len(features), total)
 
     def label(self, feature: Hashable) -> str:
         """A feature's name, with its number of items if it has any."""
         counts = self.of([feature])["n_items"].dropna().unique()
-        return (
-            f"{feature} ({counts[0]:,.0f} items)" if len(counts) == 1 else f"{feature}"
-        )
+        if len(counts) != 1:
+            return str(feature)
+        return f"{feature} ({counts[0]:,.0f} items)"
 
     def verdicts(self, rows: pd.DataFrame) -> dict[int, str]:
         """The words for each verdict that occurs in these rows."""
@@ -147,7 +145,7 @@ class Reading:
         test, level = _CORRECTIONS[self.pvalue], f"{self.level:g}"
         words = {
             SIGNIFICANT: f"significant\n({test} p < {level})",
-            THESE_ITEMS: "significant for these\nitems only",
+            THESE_ITEMS: "significant, but not\nshown for new items",
             NOT_SIGNIFICANT: f"not significant\n({test} p ≥ {level})",
             UNTESTED: "no p-value",
         }

@@ -16,13 +16,11 @@ from ._ceiling import CEILING, STRIP, ceiling_bounds, ceiling_entries, score_str
 from ._choices import choose_features
 from ._kinds import kind_of
 from ._layer_axis import LayerAxis
-from ._looks import GREY, Colors, Entry, Look, heading, sections, styles, symbol
+from ._looks import GREY, Colors, Entry, Look, count_entries, sections, styles, symbol
 from ._reading import SIGNIFICANT, UNTESTED, Reading
 
-_SIGNS: dict[int, MarkerType] = {
-    SIGNIFICANT: (6, 2, 0),
-    UNTESTED: "x",
-}  # an asterisk, and a cross
+_ASTERISK = 6, 2, 0
+_SIGNS: dict[int, MarkerType] = {SIGNIFICANT: _ASTERISK, UNTESTED: "x"}
 
 
 class RegionDisplay:
@@ -30,7 +28,7 @@ class RegionDisplay:
 
     A black mark gives the mean and its standard error. A subject has the same place
     from left to right in every cloud of dots. The strip above has each subject's
-    held-out R² and the noise ceiling.
+    R² and the noise ceiling.
 
     Parameters
     ----------
@@ -134,16 +132,13 @@ class RegionDisplay:
         if table["value"].isna().all():
             message = f"subjects has nothing to draw: every {kind.measure} is NaN."
             raise InputError(message, parameter="subjects")
-        means = table.groupby(["feature", "x"], sort=False, observed=True)[
-            "value"
-        ].mean()
-        peaks = means.groupby("feature", sort=False, observed=True).max()
+        cells = table.groupby(["feature", "x"], sort=False, observed=True)["value"]
+        peaks = cells.mean().groupby("feature", sort=False, observed=True).max()
         self.features_ = names = choose_features(peaks, features, top)
         looks, ceiling = styles(names, colors), ceiling_bounds(self.ceiling, regions)
         scored = "score" in table and table["score"].notna().any()
 
-        series = [heading(f"{len(names)} of {len(peaks)} features")]
-        series = series[: len(peaks) - len(names)]
+        series = count_entries(len(names), len(peaks))
         series += [(symbol(k["marker"], k["color"], ms=5), n) for n, k in looks.items()]
         key: list[Entry] = [(symbol("+", "black", ms=9), "mean ± 1 SE over subjects")]
         tests = None
@@ -154,12 +149,11 @@ class RegionDisplay:
             for verdict, words in reading.verdicts(reading.of(names)).items():
                 sign = Line2D([], [], c="black", ls="", marker=_SIGNS.get(verdict, ""))
                 key.append((sign, words if verdict in _SIGNS else f"no mark: {words}"))
-        above = scored or ceiling is not None
+        above: list[Entry] = [(symbol(".", "black"), "a subject's R²")] * int(scored)
+        above += ceiling_entries(ceiling)
         width = np.clip(1 + len(regions.x) * (0.3 + 0.3 * len(names)), 4, 24)
-        size = width, 3.7 + regions.margin + (STRIP + 0.2) * above
-        canvas = Canvas(
-            ax, size, legend=sections(ceiling_entries(ceiling), series, key)
-        )
+        size = width, 3.7 + regions.margin + (STRIP + 0.2) * bool(above)
+        canvas = Canvas(ax, size, legend=sections(above, series, key))
         (ax,) = canvas.axes
 
         self.lines_, self.means_, lane = [], [], 0.8 / len(names)

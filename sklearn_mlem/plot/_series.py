@@ -15,7 +15,7 @@ from ._scale import LogScale
 MAX_MARKED = 50  # past this many layers, markers would merge
 FILLS: dict[int, Look] = {
     SIGNIFICANT: {"ms": 5},
-    THESE_ITEMS: {"ms": 6, "fillstyle": "left", "markerfacecoloralt": "white"},
+    THESE_ITEMS: {"ms": 7, "mew": 0.7, "fillstyle": "left", "mfcalt": "white"},
     NOT_SIGNIFICANT: {"ms": 5, "mfc": "white"},
     UNTESTED: {"ms": 5, "mfc": "0.8", "mec": "0.6"},
 }
@@ -101,7 +101,5 @@ def band_entries(reading: Reading, rows: pd.DataFrame) -> list[Entry]:
 
 def blank_entries(rows: pd.DataFrame) -> list[Entry]:
     """The legend's line for layers that have no result, if there are any."""
-    counts = rows.groupby(["model", "layer"], sort=False, observed=True)[
-        "value"
-    ].count()
-    return [] if counts.all() else [(Patch(**BLANK), "no result")]
+    layers = rows.groupby(["model", "layer"], sort=False, observed=True)
+    return [] if layers["value"].count().all() else [(Patch(**BLANK), "no result")]

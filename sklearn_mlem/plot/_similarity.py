@@ -16,7 +16,17 @@ from ._canvas import Canvas, Panels, add_grid, panel_title, text_width
 from ._cells import DIVERGING, SEQUENTIAL, draw_cells, to_grid
 from ._choices import choose_features
 from ._layer_axis import LayerAxis
-from ._looks import BLANK, GREY, Colors, Entry, Look, heading, sections, styles, symbol
+from ._looks import (
+    BLANK,
+    GREY,
+    Colors,
+    Entry,
+    Look,
+    count_entries,
+    sections,
+    styles,
+    symbol,
+)
 from ._reading import interval_words
 from ._series import MAX_MARKED, draw_band
 
@@ -41,7 +51,7 @@ class SimilarityDisplay:
     Parameters
     ----------
     similarity : DataFrame
-        From ``layer_similarity``.
+        From :func:`~sklearn_mlem.analysis.layer_similarity`.
     confidence : float, default=None
         The level of the table's intervals, for the legend. A table knows its own
         until it is saved as a CSV.
@@ -122,13 +132,11 @@ class SimilarityDisplay:
         self.features_: list[Hashable] = []
         count = []
         if has_shares or features is not None:
-            check_table(
-                table, "similarity", ["share"], "layer_similarity with features"
-            )
+            source = "layer_similarity with features"
+            check_table(table, "similarity", ["feature", "share"], source)
             peaks = table.groupby("feature", sort=False, observed=True)["share"].max()
             self.features_ = choose_features(peaks, features, top)
-            if len(self.features_) < len(peaks):
-                count = [heading(f"{len(self.features_)} of {len(peaks)} features")]
+            count = count_entries(len(self.features_), len(peaks))
 
         self.images_: list[AxesImage] = []
         self.lines_: list[Line2D] = []
@@ -140,7 +148,9 @@ class SimilarityDisplay:
         self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
         return self
 
-    def _grids(self, a: LayerAxis, b: LayerAxis) -> tuple[dict, list[np.ndarray]]:
+    def _grids(
+        self, a: LayerAxis, b: LayerAxis
+    ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
         """The columns that all features share, and each one's share, as matrices."""
 
         def grid(rows: pd.DataFrame, column: str) -> np.ndarray:

@@ -30,7 +30,7 @@ class TimeCourseDisplay:
     The band is the standard error of the mean over subjects. Under the curves, a bar
     in each feature's colour spans the times at which it is significant. A significant
     cluster shows an effect somewhere in its span, and not when the effect begins. The
-    strip above has the held-out R² and the noise ceiling.
+    strip above has the R² and the noise ceiling.
 
     Parameters
     ----------
@@ -88,7 +88,7 @@ class TimeCourseDisplay:
         significance: float = 0.05,
         pvalue: str | None = None,
         colors: Colors = None,
-        xlabel: str = "Time (s)",
+        xlabel: str = "Time",
         title: str | None = None,
     ) -> Self:
         """Draw the time course.
@@ -108,8 +108,8 @@ class TimeCourseDisplay:
             has it, and otherwise as in :meth:`ProfileDisplay.plot`.
         colors : dict, default=None
             The colour of each feature, as from :func:`feature_colors`.
-        xlabel : str, default="Time (s)"
-            What the layers are, with their unit.
+        xlabel : str, default="Time"
+            What the layers are. Add their unit, as in "Time (ms)".
         title : str, default=None
             The title.
 
@@ -141,7 +141,7 @@ class TimeCourseDisplay:
         ]
         key += band_entries(reading, rows) + blank_entries(rows)
         above: list[Entry] = [(Line2D([], [], c="black", lw=1.2), "R² of the MLEM")]
-        above = above[: int(scored)] + ceiling_entries(ceiling)
+        above = above * int(scored) + ceiling_entries(ceiling)
         height = 3.7 + 0.08 * len(names) + times.margin + (STRIP + 0.2) * bool(above)
         canvas = Canvas(ax, (6.4, height), legend=sections(above, series, key))
         (ax,) = canvas.axes

@@ -41,7 +41,8 @@ class UnitScoreDisplay:
     curve : DataFrame, default=None
         From :func:`~sklearn_mlem.analysis.top_units_curve`, for the best units' R².
     rotations : DataFrame, default=None
-        From ``rotation_control``, for all the layers or for some.
+        From :func:`~sklearn_mlem.analysis.rotation_control`, for all the layers or
+        for some.
 
     Attributes
     ----------

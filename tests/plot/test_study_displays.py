@@ -8,10 +8,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.colors import rgb_to_hsv
+from figure_tables import grid, legend
+from matplotlib.colors import rgb_to_hsv, same_color
 from numpy.testing import assert_allclose
 
-from sklearn_mlem import analysis, plot
+from sklearn_mlem import DistanceMatrix, analysis, plot
 from sklearn_mlem.behavior import pair_accuracy
 
 ODD = ["=1+1", "<b>x</b>", "$a_b$", "_hidden", "a/b"]
@@ -41,12 +42,6 @@ def study():
     )
 
 
-def legend(display):
-    return [
-        text.get_text().replace("\n", " ").strip() for text in display.legend_.texts
-    ]
-
-
 FIGURES = {
     "profile": (lambda s: plot.ProfileDisplay(s.profile), ODD[:4] + LAYERS),
     "one layer": (lambda s: plot.ProfileDisplay(s.profile[:5]), ODD[:4]),
@@ -61,6 +56,34 @@ FIGURES = {
     "layer clusters": (
         lambda s: plot.LayerClusterDisplay(s.clusters),
         [*ODD, f"Layer {LAYERS[0]}"],
+    ),
+    "heat map": (lambda s: plot.HeatmapDisplay(s.profile), ODD + LAYERS),
+    "time course": (lambda s: plot.TimeCourseDisplay(s.profile), ODD[:4] + LAYERS),
+    "regions": (
+        lambda s: plot.RegionDisplay(s.profile.assign(subject=1)),
+        ODD[:4] + LAYERS,
+    ),
+    "depth": (
+        lambda s: plot.DepthDisplay(s.profile.assign(model=ODD[2])),
+        [ODD[0], ODD[2]],
+    ),
+    "nesting": (
+        lambda s: plot.NestingDisplay(
+            s.profile.assign(level=[1, 2, 3, 4, 5] * 2, nesting=0.7)
+        ),
+        ODD + LAYERS,
+    ),
+    "similarity": (
+        lambda s: plot.SimilarityDisplay(
+            grid(layer_a=LAYERS, layer_b=ODD, feature=ODD[2:3]).assign(
+                similarity=0.5, share=0.1
+            )
+        ),
+        [*ODD, *LAYERS, "Share of $a_b$"],
+    ),
+    "distances": (
+        lambda s: plot.DistanceDisplay(DistanceMatrix(range(10), ODD), range(10)),
+        ODD,
     ),
     "map": (
         lambda s: plot.MDSDisplay(s.embedding, s.X[ODD[1:4]]),
@@ -150,8 +173,16 @@ def test_unit_stacks_are_the_importances_in_order_of_score(study):
     assert_allclose(first.values - first.baseline, units[ODD[0]])
     assert_allclose(rest.values, units[ODD].clip(lower=0).sum(axis=1))
     assert_allclose(display.lines_[0].get_ydata(), units["score"])
+    assert display.ax_[0].get_title() == f"Cluster 0: 4 units\n{ODD[0]}"
+    assert display.ax_[0].get_ylim() != display.ax_[1].get_ylim()
     assert "4 other features" in legend(display)
     assert "1 of 21 units are left out for a low R²" in legend(display)
+
+
+def test_clusters_take_the_colours_of_the_study(study):
+    for make in plot.UnitClusterDisplay, plot.LayerClusterDisplay:
+        ax = make(study.clusters).plot(features=ODD[:2], colors={ODD[1]: "red"}).ax_[0]
+        assert same_color((ax.patches or ax.collections)[1].get_facecolor(), "red")
 
 
 def test_default_layer_has_the_most_leading_features(study):

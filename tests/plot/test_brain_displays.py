@@ -1,0 +1,155 @@
+"""Time courses, regions and distance matrices draw their tables' numbers."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from figure_tables import cells, grid, legend, points, span, through_csv, ticks
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_mlem import DistanceMatrix, MLEMRegressor
+from sklearn_mlem.datasets import make_mlem
+from sklearn_mlem.exceptions import InputError
+from sklearn_mlem.plot import DistanceDisplay, RegionDisplay, TimeCourseDisplay
+
+TIMES = np.arange(-1, 5) * 0.1
+
+
+@pytest.fixture(params=["importance", "weight"])
+def measure(request):
+    return request.param
+
+
+@pytest.fixture
+def group(measure):
+    table = grid(feature=["object", "size"], layer=TIMES)
+    table[measure] = [0, -0.1, 0.5, 0.8, 0.2, 0.4] + [0.01] * 6
+    table = table.assign(std=0.3, pvalue=0.01, score=np.tile(TIMES, 2))
+    table = table.assign(pvalue_fwer=[1, 1, 1, 0.01] + [1] * 8, n_subjects=9)
+    return table.assign(pvalue_cluster=[1, 1, 0.01, 0.01, 1, 0.04] + [1] * 6)
+
+
+@pytest.fixture
+def subjects(measure):
+    table = grid(subject=list("abc"), layer=["V1", "IT"], feature=["size", "face"])
+    table[measure] = [0, 0, 1, 4, 1, -1, 1, 6, 2, 1, 1, 8]
+    return table.assign(score=np.repeat(np.arange(6) / 10, 2))
+
+
+def bars(display):
+    return [[list(ends[:, 0]) for ends in k.get_segments()] for k in display.bars_]
+
+
+def test_a_time_course_has_the_standard_error_on_a_linear_axis(group, measure):
+    display = TimeCourseDisplay(through_csv(group)).plot()
+    assert display.ax_.get_yscale() == "linear"
+    assert display.ax_.get_ylabel().lower().startswith(measure)
+    assert_allclose(display.lines_[0].get_xydata(), group[["layer", measure]][:6])
+    assert_allclose(span(display.ax_.collections[0], 0.2), [0.7, 0.9])
+    assert legend(display)[-1] == "± 1 SE over subjects"
+
+
+def test_bars_span_the_significant_clusters_under_the_curves(group):
+    display = TimeCourseDisplay(group).plot()
+    assert_allclose(bars(display)[0], [[0.05, 0.25], [0.35, 0.45]])
+    assert bars(display)[1] == []
+    assert display.ax_.get_ylim()[0] < display.bars_[0].get_segments()[0][0, 1] < -0.2
+    display = TimeCourseDisplay(group.drop(columns="pvalue_cluster")).plot()
+    assert_allclose(bars(display)[0], [[0.15, 0.25]])
+    assert "significant (FWER p < 0.05)" in legend(display)
+
+
+def test_the_ceiling_lies_behind_the_score_at_its_own_times(group):
+    ceiling = pd.DataFrame({"layer": TIMES.round(1), "lower": TIMES + 0.1, "upper": 1})
+    strip = TimeCourseDisplay(group, ceiling=ceiling[::-1]).plot().score_ax_
+    assert_allclose(strip.lines[0].get_ydata(), TIMES)
+    assert_allclose(span(strip.collections[0], 0.3), [0.4, 1])
+    assert TimeCourseDisplay(group.assign(score=np.nan)).plot().score_ax_ is None
+    with pytest.raises(InputError, match="ceiling has the layer -100"):
+        TimeCourseDisplay(group, ceiling=ceiling.assign(layer=TIMES * 1000)).plot()
+
+
+def test_a_time_without_a_result_has_no_bar(group, measure):
+    group.loc[group["layer"] == TIMES[3], measure] = np.nan
+    display = TimeCourseDisplay(group).plot()
+    assert_allclose(bars(display)[0], [[0.05, 0.15], [0.35, 0.45]])
+    assert "no result" in legend(display)
+
+
+def test_each_subject_is_a_dot_in_its_region(subjects):
+    display = RegionDisplay(through_csv(subjects)).plot()
+    assert display.features_ == ["face", "size"]
+    assert ticks(display.ax_.xaxis) == ["V1", "IT"]
+    x, y = display.lines_[0].get_data()
+    assert_allclose(np.round(x), [0, 1] * 3)
+    assert_allclose(y, [0, 4, -1, 6, 1, 8])
+    mean, _, (errors,) = display.means_[0].lines
+    assert_allclose(np.asarray(mean.get_ydata(), float), [0, 6])
+    assert_allclose(errors.get_segments()[1][:, 1], 6 + np.array([-2, 2]) / 3**0.5)
+
+
+def test_regions_have_the_groups_verdict_and_the_ceiling(subjects, measure):
+    profile = grid(layer=["IT", "V1"], feature=["size", "face"])
+    profile = profile.assign(pvalue_fwer=[0.3, 0.01, 0.3, 0.3], n_subjects=3)
+    profile[measure] = 1.0
+    ceiling = pd.DataFrame({"layer": ["IT", "V1"], "lower": [0.6, 0.2], "upper": 0.9})
+    display = RegionDisplay(subjects, profile=profile, ceiling=ceiling).plot()
+    ((x, _),) = points(display.ax_, lambda line: line.get_marker() == (6, 2, 0))
+    assert x == pytest.approx(display.means_[0].lines[0].get_xdata()[1])
+    strip = display.score_ax_
+    boxes = [path.get_extents() for path in strip.collections[0].get_paths()]
+    assert_allclose([box.intervaly for box in boxes], [[0.2, 0.9], [0.6, 0.9]])
+    assert_allclose(strip.lines[0].get_ydata(), np.arange(6) / 10)
+    assert strip.get_ylim()[1] >= 0.9
+    with pytest.raises(InputError, match="return_subjects=True"):
+        RegionDisplay(profile).plot()
+
+
+def without_diagonal(matrix):
+    return np.where(np.eye(len(matrix)), np.nan, matrix)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
+def test_distances_are_those_that_the_estimator_sees(metric):
+    data = make_mlem(30, 2, 4, weights=[9, 3], random_state=0)
+    X, y = data.features, data.responses
+    mlem = MLEMRegressor(metric=metric, response_transformer=StandardScaler())
+    pipeline = make_pipeline(mlem).fit(X[:20], y[:20])
+    display = DistanceDisplay.from_estimator(pipeline, X[20:], y[20:])
+    scaled = (y[20:] - y[:20].mean(axis=0)) / y[:20].std(axis=0)
+    observed, predicted = display.images_
+    assert_allclose(cells(observed), without_diagonal(cdist(scaled, scaled, metric)))
+    assert_allclose(cells(predicted), without_diagonal(mlem.predict_distances(X[20:])))
+    assert observed.get_clim() == predicted.get_clim()
+    assert display.figure_.get_suptitle() == f"R² = {mlem.score(X[20:], y[20:]):.2f}"
+
+
+def test_labelled_distances_are_aligned_and_sorted_together():
+    observed = DistanceMatrix([1, 2, np.nan], labels=["cat", "dog", "car"])
+    display = DistanceDisplay(observed, observed[[2, 0, 1]])
+    display.plot(plt.subplots(1, 2)[1], sort_by=["b", "b", "a"])
+    assert ticks(display.ax_[0].yaxis) == ["car", "cat", "dog"]
+    for image in display.images_:
+        assert_allclose(cells(image)[1], [2, np.nan, 1])
+    assert legend(display) == ["no distance"]
+
+
+def test_blocks_of_distances_are_named_by_their_level():
+    display = DistanceDisplay(np.arange(10), np.arange(10)).plot(sort_by=list("babba"))
+    assert display.order_.tolist() == [1, 4, 0, 2, 3]
+    assert ticks(display.ax_[0].yaxis) == ["a", "b"]
+    assert_allclose(display.ax_[0].get_yticks(), [0.5, 3])
+
+
+def test_distances_of_other_stimuli_are_refused():
+    observed = DistanceMatrix([1, 2, 3], labels=list("abc"))
+    for predicted, params, message in [
+        ([1], {}, "3 stimuli, and predicted 2"),
+        (DistanceMatrix([1, 2, 3], labels=list("abz")), {}, "lacks the stimulus 'c'"),
+        (observed, {"sort_by": [1, 2]}, "sort_by has 2 rows"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            DistanceDisplay(observed, predicted).plot(**params)

@@ -17,7 +17,7 @@ import pandas as pd
 from sklearn_mlem import HFActivationExtractor
 from sklearn_mlem.analysis import hierarchy_profile, mds_embedding
 from sklearn_mlem.datasets import make_relative_clauses, make_short_sentences
-from sklearn_mlem.plot import MDSDisplay, ProfileDisplay
+from sklearn_mlem.plot import MDSDisplay, NestingDisplay
 
 bert, layers = HFActivationExtractor(cache=True), range(1, 13)
 data = make_short_sentences()
@@ -66,5 +66,5 @@ responses = bert.transform_layers([data.sentences[i] for i in features.index], l
 
 order = ["subject_number", "attachment_site", "verb_lemma"]
 nesting = hierarchy_profile(features, responses, order=order, labels=layers)
-ProfileDisplay(nesting).plot(features=order)
+NestingDisplay(nesting).plot()
 plt.show()

@@ -12,7 +12,7 @@ from ._layer_axis import LayerAxis
 from ._looks import BLANK
 
 # It stops short of black, on which a filled mark would look hollow.
-SEQUENTIAL = ListedColormap(colormaps["magma_r"](np.linspace(0, 0.78, 256)))
+SEQUENTIAL: Colormap = ListedColormap(colormaps["magma_r"](np.linspace(0, 0.78, 256)))
 DIVERGING = colormaps["RdBu_r"]
 
 

@@ -8,10 +8,10 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.metrics import pairwise_distances
 
 from .._distance_matrix import DistanceMatrix
-from .._engine.wrappers import unwrap
+from .._engine.wrappers import scored_pairs, unwrap
+from .._inputs.responses import is_matrix
 from ..exceptions import InputError
 from ._canvas import Canvas, Panels, panel_title, set_labels, text_width
 from ._looks import PALE, Entry
@@ -101,23 +101,12 @@ class DistanceDisplay:
             The display, with its artists.
         """
         mlem, X = unwrap(estimator, X)
-        score = mlem.score(X, y)  # which also refuses a y that is not X's
-        if not isinstance(y, DistanceMatrix) and not hasattr(y, "pattern_descriptors"):
-            if mlem.metric in ("seuclidean", "mahalanobis"):
-                raise InputError(
-                    f"The metric {mlem.metric!r} is learned from the training "
-                    "responses. Compute both matrices, and call "
-                    "DistanceDisplay(observed, predicted).plot().",
-                    parameter="estimator",
-                )
-            if mlem.response_transformer_ is not None:
-                y = mlem.response_transformer_.transform(y)
-            responses = np.asarray(y, dtype=float)
-            y = pairwise_distances(
-                responses.reshape(len(responses), -1), metric=mlem.metric
-            )
-        title = f"R² = {score:.2f}" if title is None else title
-        return cls(y, mlem.predict_distances(X)).plot(ax, sort_by=sort_by, title=title)
+        predicted = mlem.predict_distances(X)  # first, as it refuses too many stimuli
+        _, pairs = scored_pairs(mlem, X, y)
+        rows = np.arange(len(predicted))
+        observed = y if is_matrix(y) else pairs.distances.tile(rows, rows)
+        title = f"R² = {mlem.score(X, y):.2f}" if title is None else title
+        return cls(observed, predicted).plot(ax, sort_by=sort_by, title=title)
 
     def plot(
         self,
@@ -150,7 +139,7 @@ class DistanceDisplay:
         self.order_, at, names = _arrange(len(observed), labels, sort_by)
         values = np.array([m[self.order_].to_numpy() for m in (observed, predicted)])
         missing = np.isnan(values)
-        values[:, *np.diag_indices(len(observed))] = np.nan
+        values[:, np.eye(len(observed), dtype=bool)] = np.nan
         if np.isnan(values[0]).all():
             message = "observed has nothing to draw: no pair has a distance."
             raise InputError(message, parameter="observed")
@@ -169,7 +158,7 @@ class DistanceDisplay:
                 panel.imshow(values[k], "viridis", norm, origin="upper")
             )
             set_labels(panel.xaxis, at, names)
-            set_labels(panel.yaxis, *((at, names) if k == 0 else ([], [])))
+            set_labels(panel.yaxis, [] if k else at, [] if k else names)
             panel.spines[:].set_visible(False)
             panel_title(panel, ("Observed", "Predicted")[k])
         self.colorbar_ = canvas.colorbar(self.images_[0], "Distance")

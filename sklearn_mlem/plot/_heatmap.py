@@ -151,7 +151,8 @@ class HeatmapDisplay:
             else:
                 own = own.assign(row=pd.Index(names).get_indexer(own["feature"]))
                 panels.append((model, own, x, LayerAxis(pd.Series(range(len(names))))))
-        n_x, n_y = (max(len(panel[k].x) for panel in panels) for k in (2, 3))
+        n_x = max(len(x.x) for _, _, x, _ in panels)
+        n_y = max(len(y.x) for _, _, _, y in panels)
         dense = n_x > MAX_MARKED
         blank = any(
             own["value"].count() < len(x.x) * len(y.x) for _, own, x, y in panels

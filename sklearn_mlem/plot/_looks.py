@@ -58,6 +58,11 @@ def styles(
     return {name: looks[name] for name in names}
 
 
+def with_marker(look: Look, marker: str) -> Look:
+    """The same look with another marker, or with none for ""."""
+    return look | {"marker": marker}
+
+
 def symbol(marker: str, color: ColorType = GREY, **properties: Any) -> Line2D:
     """A lone marker, for a legend."""
     return Line2D([], [], marker=marker, linestyle="", c=color, **properties)

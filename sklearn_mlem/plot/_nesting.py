@@ -14,7 +14,17 @@ from ..exceptions import InputError
 from ._canvas import Canvas, Panels, add_grid, panel_title
 from ._choices import by_layer
 from ._layer_axis import LayerAxis
-from ._looks import GREY, MARKERS, Colors, Entry, Looks, sections, styles, symbol
+from ._looks import (
+    GREY,
+    MARKERS,
+    Colors,
+    Entry,
+    Looks,
+    sections,
+    styles,
+    symbol,
+    with_marker,
+)
 from ._series import MAX_MARKED
 
 _COLUMNS = ["layer", "level", "feature", "nesting"]
@@ -146,7 +156,7 @@ class NestingDisplay:
         looks = styles(self.features_, colors)
 
         series: list[Entry] = [
-            (Line2D([], [], **look | {"marker": ""}), name)
+            (Line2D([], [], **with_marker(look, "")), name)
             for name, look in looks.items()
         ]
         key: list[Entry] = [
@@ -212,6 +222,6 @@ def _draw_levels(
     lines = []
     for (outside, name), where in found.items():
         y = layers.series(table[table["layer"].isin(where)], name)["nesting"]
-        look = looks[name] | {"marker": MARKERS[len(outside) % len(MARKERS)]}
+        look = with_marker(looks[name], MARKERS[len(outside) % len(MARKERS)])
         lines += ax.plot(layers.x, y, markersize=size, linewidth=1.4, **look)
     return lines

@@ -19,7 +19,7 @@ from ._layer_axis import LayerAxis
 from ._looks import GREY, Colors, Entry, Look, count_entries, sections, styles, symbol
 from ._reading import SIGNIFICANT, UNTESTED, Reading
 
-_ASTERISK = 6, 2, 0
+_ASTERISK: MarkerType = 6, 2, 0
 _SIGNS: dict[int, MarkerType] = {SIGNIFICANT: _ASTERISK, UNTESTED: "x"}
 
 

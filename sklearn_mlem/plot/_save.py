@@ -1,15 +1,14 @@
 """Figures as the bytes of files, for the commands."""
 
 import io
+from typing import Any
 
 import matplotlib
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from ._looks import Look
-
 _DPI = 150
-_SETTINGS: Look = {
+_SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # many publishers refuse matplotlib's default, Type 3
     "figure.constrained_layout.use": False,
     "figure.autolayout": False,

@@ -8,14 +8,14 @@ from matplotlib.patches import Patch
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
-from ._looks import BLANK, GREY, Entry, Look, symbol
+from ._looks import BLANK, GREY, Entry, Look, symbol, with_marker
 from ._reading import NOT_SIGNIFICANT, SIGNIFICANT, THESE_ITEMS, UNTESTED, Reading
 from ._scale import LogScale
 
 MAX_MARKED = 50  # past this many layers, markers would merge
 FILLS: dict[int, Look] = {
     SIGNIFICANT: {"ms": 5},
-    THESE_ITEMS: {"ms": 7, "mew": 0.7, "fillstyle": "left", "mfcalt": "white"},
+    THESE_ITEMS: {"ms": 6.5, "fillstyle": "left", "mfcalt": "white"},
     NOT_SIGNIFICANT: {"ms": 5, "mfc": "white"},
     UNTESTED: {"ms": 5, "mfc": "0.8", "mec": "0.6"},
 }
@@ -62,15 +62,15 @@ def draw_series(
         low, high = np.maximum([low, high], scale.floor)
     draw_band(ax, x, low, high, color)
 
-    (line,) = ax.plot(x, y, **look | {"marker": "", "lw": 0.6 if dense else 1.4})
-    for verdict in FILLS:
+    (line,) = ax.plot(x, y, lw=0.6 if dense else 1.4, **with_marker(look, ""))
+    for verdict, fill in FILLS.items():
         own = (verdicts == verdict) & ~np.isnan(y)
         if not dense:
-            for shape, kept in (look["marker"], own & ~under), ("v", own & under):
+            # Half of a thin marker would be too small to see.
+            marker = "o" if verdict == THESE_ITEMS else look["marker"]
+            for shape, kept in (marker, own & ~under), ("v", own & under):
                 if kept.any():
-                    ax.plot(
-                        x[kept], y[kept], shape, c=color, zorder=3, **FILLS[verdict]
-                    )
+                    ax.plot(x[kept], y[kept], shape, c=color, zorder=3, **fill)
         elif own.any() and verdict != NOT_SIGNIFICANT:
             ax.plot(x, np.where(own, y, np.nan), **look | _STROKES[verdict])
     if dense and under.any():

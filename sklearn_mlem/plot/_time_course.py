@@ -13,7 +13,7 @@ from ..analysis._tables import check_table
 from ._canvas import Canvas, Panels
 from ._ceiling import CEILING, STRIP, ceiling_bounds, ceiling_entries, score_strip
 from ._layer_axis import LayerAxis
-from ._looks import GREY, Colors, Entry, Look, Looks, sections, styles
+from ._looks import GREY, Colors, Entry, Look, Looks, sections, styles, with_marker
 from ._reading import SIGNIFICANT, THESE_ITEMS, UNTESTED, Reading
 from ._series import band_entries, blank_entries, draw_band
 
@@ -126,7 +126,7 @@ class TimeCourseDisplay:
         )
         reading.check_one_model()
         self.features_ = names = reading.choose(features, top)
-        looks = {k: v | {"marker": ""} for k, v in styles(names, colors).items()}
+        looks = {k: with_marker(v, "") for k, v in styles(names, colors).items()}
         rows, times = reading.of(names), LayerAxis(reading.rows["layer"])
         ceiling = ceiling_bounds(self.ceiling, times)
         scored = "score" in self.profile and self.profile["score"].notna().any()

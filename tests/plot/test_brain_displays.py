@@ -112,7 +112,7 @@ def without_diagonal(matrix):
     return np.where(np.eye(len(matrix)), np.nan, matrix)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "correlation"])
 def test_distances_are_those_that_the_estimator_sees(metric):
     data = make_mlem(30, 2, 4, weights=[9, 3], random_state=0)
     X, y = data.features, data.responses
@@ -125,6 +125,15 @@ def test_distances_are_those_that_the_estimator_sees(metric):
     assert_allclose(cells(predicted), without_diagonal(mlem.predict_distances(X[20:])))
     assert observed.get_clim() == predicted.get_clim()
     assert display.figure_.get_suptitle() == f"R² = {mlem.score(X[20:], y[20:]):.2f}"
+
+
+def test_an_estimator_of_distances_keeps_their_labels():
+    X = pd.DataFrame({"size": [1.0, 2, 4, 8, 9]})
+    y = DistanceMatrix(cdist(X, X), labels=list("abcde"))
+    display = DistanceDisplay.from_estimator(MLEMRegressor(alpha=0).fit(X, y), X, y)
+    assert ticks(display.ax_[0].yaxis) == list("abcde")
+    for image in display.images_:
+        assert_allclose(cells(image), without_diagonal(y.to_numpy()), rtol=1e-6)
 
 
 def test_labelled_distances_are_aligned_and_sorted_together():

@@ -9,6 +9,7 @@ from itertools import chain, product
 from typing import Any
 
 import torch
+import transformers
 from torch.nn.utils import parametrize
 
 from .._checks import check_option
@@ -149,7 +150,8 @@ def _pretrained(
     part = checkpoint.trunk(model) if head == "none" else model
     path = next(name for name, module in model.named_modules() if module is part)
     # Marian computes its positions, and does not save them.
-    computed = tuple(getattr(model, "_keys_to_ignore_on_save", None) or ())
+    saver = getattr(transformers, (checkpoint.config.architectures or ["_"])[0], model)
+    computed = getattr(saver, "_keys_to_ignore_on_save", None) or ()
     missing = sorted(
         key
         for key in report["missing_keys"]

@@ -241,7 +241,8 @@ class TextCheckpoint(Checkpoint):
         """Refuse a model that is not a "causal", "masked" or "seq2seq" one."""
         family, example = _HEADS[head]
         task = self._task(head)
-        own_code = self.trust_remote_code or self.loaded is not None
+        # The lists of transformers say nothing of a model that brings its own code.
+        own_code = not type(self.config).__module__.startswith("transformers.")
         fits = self.family == family and (task is not None or own_code)
         if head == "masked":
             fits &= self.tokenizer.mask_token_id is not None

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import torch
 from language_models import BERT, GPT2, MINI, T5, batches_run, hidden_states, plain
 
@@ -155,11 +156,14 @@ def test_the_metrics_of_a_definition(answer, definition, prediction, rouge):
     np.testing.assert_allclose(results[["rouge1", "rouge2", "rougeL"]], [rouge])
 
 
-def test_similarity_with_gaps_and_repeats(answer):
+@pytest.mark.parametrize("output", ["default", "polars"])
+def test_similarity_with_gaps_and_repeats(answer, output):
     answer(["a dog"], [""], ["a dog"], ["a dog"])
     definitions = ["a dog", "a dog", " ", "a cat"]
     entries = pd.DataFrame({"word": "any", "definition": definitions})
-    similarity = definition_modelling(T5, entries, embedding_model=MINI)["similarity"]
+    with sklearn.config_context(transform_output=output):
+        results = definition_modelling(T5, entries, embedding_model=MINI)
+    similarity = results["similarity"]
     expected = [1, 0, np.nan, cosine("a cat", "a dog")]
     np.testing.assert_allclose(similarity, expected, atol=1e-4)
 

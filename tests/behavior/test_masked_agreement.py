@@ -111,3 +111,19 @@ def test_goldbergs_table(reference):
         [1.00, 120, 20],
         [0.94, 280, 0],
     ]
+
+
+def test_chinese_and_japanese_are_compared_at_the_token_that_differs():
+    # BERT's vocabulary has these characters.
+    pairs = table(
+        ("我有三本", "我有三人"),
+        ("私は日本の人。", "私は日本と人。"),
+        ("我有三本。", "我有五人。"),
+    )
+    scored = masked_agreement(BERT, pairs.iloc[[0, 2]])
+    assert scored["status"].tolist() == ["kept", "not_single_token"]
+    expected = at_the_mask(BERT, "我有三{}。", ["本", "人"])
+    np.testing.assert_allclose(scored[SCORES].iloc[0], expected, atol=1e-3)
+    scored = masked_agreement(BERT, pairs.iloc[[1]])
+    expected = at_the_mask(BERT, "私は日本{}人。", ["の", "と"])
+    np.testing.assert_allclose(scored[SCORES].iloc[0], expected, atol=1e-3)

@@ -10,11 +10,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import squareform
 
+from ._checks import check_flag
 from ._pairs.limits import check_square
 from .exceptions import InputError
 
 # Float32 rounding, relative to the largest distance.
 _TOLERANCE = 1e-5
+# A distance from inner products has the root of that error, or more if they are large.
+_DIAGONAL_TOLERANCE = 0.03
+# How rsatoolbox labels the measures that are squares.
+_SQUARED = ("squared euclidean", "squared mahalanobis", "crossnobis")
 _REMEDY = "Pass the responses themselves as y, or use fewer stimuli."
 
 
@@ -29,18 +34,29 @@ class DistanceMatrix:
     ----------
     data : array-like of shape (n_stimuli, n_stimuli) or (n_pairs,)
         A symmetric matrix with a zero diagonal, or its upper triangle in the order
-        of :func:`scipy.spatial.distance.pdist`. NaN marks a pair to leave out, and
-        negative entries are kept. A square DataFrame, and an rsatoolbox ``RDMs``
-        that holds one matrix, bring their labels with them.
+        of :func:`scipy.spatial.distance.pdist`. One triangle of a square matrix is
+        enough, if the other is all zeros or all NaN. Otherwise NaN marks a pair to
+        leave out, and negative entries are kept. A square DataFrame or DataArray, and
+        an rsatoolbox ``RDMs`` that holds one matrix, bring their labels with them.
     labels : array-like of shape (n_stimuli,), default=None
         A distinct name for each stimulus. Rows pair with those of ``X`` by
         position, and it is an error if the index or a column of ``X`` has the labels
         in another order.
+    squared : bool, default=None
+        Whether the entries are squared distances, as crossnobis distances are. The
+        default target then takes them as they are, negative ones included. Whatever
+        needs the distances themselves takes their roots, with their signs:
+        ``target="linear"``, ``target="minmax"`` and a map. By default, they are
+        squared only if rsatoolbox labels them "squared euclidean", "squared
+        mahalanobis" or "crossnobis". That label keeps them from being squared
+        again, but ``target="linear"`` still takes them as they are.
 
     Attributes
     ----------
     labels : pandas.Index of shape (n_stimuli,) or None
         The names of the stimuli, in the order given.
+    squared : bool
+        Whether the entries are squared distances.
 
     Examples
     --------
@@ -52,7 +68,24 @@ class DistanceMatrix:
     car  2.0  0.0
     """
 
-    def __init__(self, data: ArrayLike, labels: Iterable | None = None) -> None:
+    # These also serve the pickles of version 0.1, which have neither.
+    squared = False
+    _declared = False  # whether the user said so, and not just rsatoolbox
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        labels: Iterable | None = None,
+        *,
+        squared: bool | None = None,
+    ) -> None:
+        if squared is not None:
+            check_flag("squared", squared)
+            self.squared, self._declared = bool(squared), True
+        elif isinstance(data, DistanceMatrix):
+            self.squared, self._declared = data.squared, data._declared  # noqa: SLF001
+        elif hasattr(data, "pattern_descriptors"):
+            self.squared = getattr(data, "dissimilarity_measure", None) in _SQUARED
         data, own_names = _unpack(data)
         self._square = _as_square(data)
         self._square.flags.writeable = False
@@ -73,7 +106,7 @@ class DistanceMatrix:
         return len(self._square)
 
     def __repr__(self) -> str:
-        return f"<DistanceMatrix of {len(self)} stimuli>"
+        return f"<DistanceMatrix of {len(self)} stimuli{', squared' * self.squared}>"
 
     def __getitem__(self, key: Any) -> "DistanceMatrix":
         if isinstance(key, tuple) and len(key) == 2 and key[1] is Ellipsis:
@@ -125,6 +158,21 @@ def sources(matrix: DistanceMatrix) -> tuple[np.ndarray, list[pd.Index]]:
     return matrix._source_rows, matrix._source_names  # noqa: SLF001
 
 
+def roots(matrix: DistanceMatrix, *, to_square: bool) -> DistanceMatrix:
+    """The distances themselves: signed roots, if the entries are squares.
+
+    ``target="linear"`` on rsatoolbox's squares is a promised way to fit them as they
+    are, so its label counts only where the result is going `to_square`.
+    """
+    if not (matrix.squared and (to_square or matrix._declared)):  # noqa: SLF001
+        return matrix
+    result, square = copy.copy(matrix), matrix.to_numpy()
+    square = np.copysign(np.sqrt(abs(square)), square)
+    square.flags.writeable = False
+    result._square, result.squared = square, False  # noqa: SLF001
+    return result
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_plain, value))
@@ -138,13 +186,13 @@ def _unpack(data: Any) -> tuple[Any, list[Any]]:
         return data.to_numpy(), [known[rows] for known in names]
     if hasattr(data, "pattern_descriptors"):  # rsatoolbox, which may sort conditions
         return data.dissimilarities, [
-            values
+            pd.Index(list(values), name=key, tupleize_cols=False)
             for key, values in data.pattern_descriptors.items()
             if key != "index" and len(set(map(str, values))) == len(values)
             if np.ndim(values) == 1
         ]
-    if hasattr(data, "columns") and hasattr(data, "to_pandas"):
-        data = data.to_pandas()
+    if hasattr(data, "to_pandas") and getattr(data, "ndim", 2) == 2:
+        data = data.to_pandas()  # from polars, Arrow or xarray
     if isinstance(data, pd.DataFrame):
         if data.index.is_unique and set(data.columns) == set(data.index):
             data = data[data.index]
@@ -185,29 +233,48 @@ def _as_square(data: Any) -> np.ndarray:
 
 
 def _symmetrise(data: np.ndarray) -> np.ndarray:
-    tolerance = _TOLERANCE * np.fmax.reduce(abs(data), axis=None, initial=0)
-    if (nonzero := abs(data.diagonal()) > tolerance).any():
+    largest = np.fmax.reduce(abs(data), axis=None, initial=0)
+    diagonal = np.nan_to_num(abs(data.diagonal()))
+    if (nonzero := diagonal > _DIAGONAL_TOLERANCE * largest).any():
         i = nonzero.argmax()
         raise InputError(
             f"A DistanceMatrix has a zero diagonal, but entry ({i}, {i}) is "
             f"{data[i, i]:g}. If this is a similarity, convert it first, for example "
             "to 1 - r for a correlation."
         )
-    differs = (abs(data - data.T) > tolerance) | (np.isnan(data) != np.isnan(data.T))
+    data = _mirror(data)
+    differs = abs(data - data.T) > _TOLERANCE * largest
+    # The diagonal shows how much rounding there is in the squares.
+    if rounding := diagonal.max(initial=0) ** 2:
+        differs &= abs(data - data.T) * (abs(data) + abs(data.T)) > 4 * rounding
+    differs |= np.isnan(data) != np.isnan(data.T)
     if differs.any():
         i, j = np.unravel_index(differs.argmax(), differs.shape)
         raise InputError(
             f"A DistanceMatrix is symmetric, but entry ({i}, {j}) is {data[i, j]:g} "
-            f"and ({j}, {i}) is {data[j, i]:g}. Average it with its transpose, or pass "
-            "its upper triangle as a condensed vector."
+            f"and ({j}, {i}) is {data[j, i]:g}. If both triangles hold distances, "
+            "average the matrix with its transpose. If only one does, set all of the "
+            "other to NaN."
         )
     square = (data + data.T) / 2
     np.fill_diagonal(square, 0)
     return square
 
 
+def _mirror(data: np.ndarray) -> np.ndarray:
+    """Fill a triangle that is all NaN, or else all zeros, from the other one."""
+    lower = np.tri(len(data), k=-1, dtype=bool)
+    for empty in np.isnan(data), data == 0:
+        for side in lower, lower.T:
+            if empty.all(where=side):
+                return np.where(side, data.T, data)
+    return data
+
+
 def _check_labels(names: Iterable, n_stimuli: int) -> pd.Index:
     labels = pd.Index(list(names))
+    if labels.nlevels == 1:
+        labels.name = getattr(names, "name", None)
     if len(labels) != n_stimuli:
         raise InputError(f"Got {len(labels)} labels for {n_stimuli} stimuli.")
     if not labels.is_unique:

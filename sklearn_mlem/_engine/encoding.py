@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, clone
 from .._inputs.repeats import Row, text_rows
 from .._inputs.responses import Responses, as_responses
 from .._pairs.distances import Distances, Metric
-from .._pairs.targets import Target, learn_target
+from .._pairs.targets import Power, Target, learn_target
 from ..exceptions import InputError
 from .settings import Settings
 
@@ -36,7 +36,9 @@ class Encoded:
 def encode(encoding: ResponseEncoding, y: Responses) -> Encoded:
     """Encode other responses as the training ones were."""
     y = _transform(encoding.transformer, y)
-    return Encoded(encoding, y, y.distances(encoding.metric, encoding.metric_params))
+    source = y.for_target(isinstance(t := encoding.target, Power) and t.exponent == 2)
+    distances = source.distances(encoding.metric, encoding.metric_params)
+    return Encoded(encoding, y, distances)
 
 
 def learn_encoding(
@@ -51,7 +53,8 @@ def learn_encoding(
         transformer, texts = clone(transformer).fit(training), text_rows(training)
     y = _transform(transformer, y)
     params = y.learn_metric(settings.metric, rows)
-    distances = y.distances(settings.metric, params)
+    source = y.for_target(settings.target in ("squared", "minmax"))
+    distances = source.distances(settings.metric, params)
     if distances.usable is not None:
         usable = distances.usable[np.ix_(rows, rows)]
         check_usable(usable.sum() - len(rows), "The training set")

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._checks import warn
-from .._distance_matrix import DistanceMatrix
+from .._distance_matrix import DistanceMatrix, roots
 from .._inputs.columns import Columns, learn_columns, scalings
 from .._inputs.groups import Groups, as_groups
 from .._inputs.tables import BOTH_FORMS, as_table, check_enough, find_column
@@ -156,4 +156,4 @@ def _check_matrix(key: str | int, matrix: object) -> DistanceMatrix:
             f"feature_distances[{key!r}] has negative entries, whose sign would be "
             "lost in Δ². Clip them at 0."
         )
-    return matrix
+    return roots(matrix, to_square=True)

@@ -20,6 +20,7 @@ class Labels(NamedTuple):
 def check_labels(table: pd.DataFrame, labels: Labels) -> None:
     """Refuse a table whose index, or a column of names, is not in the order of y."""
     own, known, rows = labels
+    check_column(table, own)
     if not pd.api.types.is_numeric_dtype(table.index) and table.index.equals(own):
         return
     numbers = pd.api.types.is_numeric_dtype(known)
@@ -32,6 +33,23 @@ def check_labels(table: pd.DataFrame, labels: Labels) -> None:
         for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
             if column.isin(known).all() and column.is_unique:
                 check_order(pd.Index(column), own, known, other=f"X[{name!r}]")
+
+
+def check_column(table: pd.DataFrame, values: pd.Index) -> None:
+    """Refuse a column that y has too, with the same values, but in other rows."""
+    if values.name is None or values.name not in list(table.columns):
+        return
+    ours, theirs = table[values.name].to_numpy(object), values.to_numpy(object)
+    known = np.flatnonzero(~pd.isna(ours) & ~pd.isna(theirs))
+    ours, theirs = ours[known], theirs[known]
+    # With other values, the column was recoded and says nothing about the order.
+    if (wrong := ours != theirs).any() and set(ours) == set(theirs):
+        first = wrong.argmax()
+        raise InputError(
+            f"X and y both have {values.name!r}, in another order: row {known[first]} "
+            f"is {ours[first]!r} in X and {theirs[first]!r} in y. Put them in one "
+            "order or, to pair the rows by position, pass y without its labels."
+        )
 
 
 def check_order(

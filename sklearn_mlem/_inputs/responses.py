@@ -1,7 +1,7 @@
 """One type for y, which is cut by rows, knows its labels and gives distances."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._checks import warn
-from .._distance_matrix import DistanceMatrix, sources
+from .._distance_matrix import DistanceMatrix, roots, sources
 from .._pairs.blocks import blocks
 from .._pairs.distances import (
     Distances,
@@ -22,7 +22,8 @@ from .._pairs.distances import (
     make_distances,
 )
 from ..exceptions import InputError
-from .labels import Labels, check_labels
+from .labels import Labels, check_column, check_labels
+from .recordings import Description, open_recording
 from .tables import BOTH_FORMS, as_numpy, take
 
 ResponsesLike = ArrayLike | DistanceMatrix
@@ -87,6 +88,10 @@ class Responses(ABC):
     def learn_metric(self, metric: Metric, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters that the metric takes from the training stimuli."""
         return {}
+
+    def for_target(self, squares: bool) -> Self:
+        """What a target takes, according to whether it `squares` the distances."""
+        return self
 
     @abstractmethod
     def labels(self) -> list[Labels]:
@@ -157,6 +162,52 @@ class _Rows(Responses):
         return all((abs(y[p] - first) <= precision * abs(first)).all() for p in parts)
 
 
+@dataclass(frozen=True)
+class _Described(_Rows):
+    """An array out of a container that described its stimuli."""
+
+    description: Description
+
+    def take(self, rows: np.ndarray) -> Self:
+        data = self.data[rows]
+        return replace(self, data=data, description=self.description.take(rows))
+
+    def check_rows(self, table: pd.DataFrame) -> None:
+        columns = self.description.columns
+        if len(self) != len(table):
+            raise LengthError(
+                f"X has {len(table)} rows and y has {len(self)}. Both need one for "
+                f"each stimulus.{self.description.hint}"
+            )
+        # Features that y itself holds, row for row, need no labels to vouch for them.
+        if set(table.columns) <= set(columns.columns):
+            ours, theirs = (t.reset_index(drop=True) for t in (table, columns))
+            if ours.equals(theirs[table.columns]):
+                return
+        for name in columns.columns.intersection(table.columns):
+            check_column(table, pd.Index(columns[name]))
+        for labels in self.labels():
+            check_labels(table, labels)
+
+    def labels(self) -> list[Labels]:
+        names, columns = self.description.names, self.description.columns
+        found = [] if names is None else [names]
+        # Numbers, such as onsets, may be all different and yet name nothing.
+        for _, column in columns.items():
+            if pd.api.types.infer_dtype(column.to_numpy()) == "string":
+                found += [pd.Index(column)] * column.is_unique
+        return [Labels(index, index) for index in found]
+
+    def warn_of_misreading(self, target: str) -> None:
+        if len(sensors := self.description.sensors) > 1:
+            warn(
+                f"The epochs mix the channel types {list(sensors)}, whose units "
+                "differ, so that one type decides the distances. Pick one, or scale "
+                "the channels, for example with neuro.NoiseNormalizer."
+            )
+        super().warn_of_misreading(target)
+
+
 class _Matrix(Responses):
     """Distances that the user computed."""
 
@@ -169,11 +220,16 @@ class _Matrix(Responses):
     def distances(self, metric: Metric, params: dict[str, np.ndarray]) -> Distances:
         return Precomputed(self.data.to_numpy())
 
+    def for_target(self, squares: bool) -> Self:
+        return type(self)(roots(self.data, to_square=squares))
+
     def warn_of_misreading(self, target: str) -> None:
-        if target == "squared" and (self.data.to_numpy() < 0).any():
+        negative = not self.data.squared and (self.data.to_numpy() < 0).any()
+        if target == "squared" and negative:
             warn(
-                "y has negative distances, which target='squared' makes positive. Use "
-                "target='linear' for distances that are already squared.",
+                "y has negative distances, so they seem to be squared already, and "
+                "target='squared' squares them again. If they are, pass "
+                "DistanceMatrix(y, squared=True), or use target='linear'.",
                 "target",
             )
 
@@ -197,8 +253,18 @@ def as_responses(y: Any) -> Responses:
         raise TypeError("y must have a row for each stimulus; got one string.")
     if is_matrix(y):
         return _Matrix(y if type(y) is DistanceMatrix else DistanceMatrix(y))
+    if recording := open_recording(y):
+        y = recording.values
+        # Each channel at each time is a unit.
+        y = y if recording.times is None else y.reshape(len(y), -1)
+        return _Described(y, recording.description)
     y = as_numpy(y)
     return _Rows(y if hasattr(y, "__len__") else np.atleast_1d(np.asarray(y)))
+
+
+def describe(y: np.ndarray, description: Description | None) -> Responses:
+    """An array that was cut from a recording, with what that said of its stimuli."""
+    return _Rows(y) if description is None else _Described(y, description)
 
 
 def _as_numbers(y: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from ..exceptions import InputError
+from .recordings import is_epochs
 
 MIN_STIMULI = 4
 
@@ -42,6 +43,11 @@ def as_table(X: Any) -> pd.DataFrame:
     """X as a DataFrame, with the type of each column as it was."""
     if isinstance(X, pd.DataFrame):
         table = X
+    elif is_epochs(X):
+        raise InputError(
+            "X must be a table of features, and the epochs are the responses. Pass "
+            "epochs.metadata, or some of its columns, and then the epochs."
+        )
     elif hasattr(X, "columns") and hasattr(X, "to_pandas"):
         table = X.to_pandas()
     else:

@@ -25,8 +25,9 @@ class Power:
 
     def apply(self, distances: np.ndarray) -> np.ndarray:
         if (self.low, self.span) != (0, 1):
-            distances = (distances - self.low) / self.span
-        return distances**2 if self.exponent == 2 else distances
+            return ((distances - self.low) / self.span) ** self.exponent
+        # An unbiased estimate of a square can be negative, and its root keeps the sign.
+        return distances * abs(distances) if self.exponent == 2 else distances
 
     def invert(self, t: np.ndarray) -> np.ndarray:
         root = np.sqrt(np.maximum(t, 0)) if self.exponent == 2 else t

@@ -145,7 +145,7 @@ def test_a_fold_with_no_usable_pair():
     ("data", "labels", "message"),
     [
         ([[0, 1], [2, 0]], None, r"symmetric, but entry \(0, 1\) is 1"),
-        ([[0, 1], [np.nan, 0]], None, "symmetric"),
+        ([[0, 1, 2], [np.nan, 0, 3], [2, 3, 0]], None, "symmetric"),
         ([[1, 0.5], [0.5, 1]], None, "zero diagonal.*similarity"),
         ([1, 2, 3, 4], None, "3 stimuli have 3 pairs, and 4 have 6"),
         (np.zeros((2, 3)), None, r"shape \(2, 3\)"),

@@ -121,7 +121,7 @@ def test_the_number_of_stimuli_settles_an_ambiguous_shape(save):
         ({"a": SQUARE.T}, 5, "axis of the matrices first"),
         ({"a": SQUARE.T}, None, "along the last axis"),
         ({"a": 1 - SQUARE[0]}, 5, "in 'a'.*similarity"),
-        ({"a": np.triu(SQUARE[0])}, 5, "in 'a'.*symmetric"),
+        ({"a": SQUARE[0] + np.triu(SQUARE[0])}, 5, "in 'a'.*symmetric"),
         ({"a": SQUARE[0], "b": SQUARE[0, :4, :4]}, None, "5 in 'a' and 4 in 'b'"),
     ],
 )

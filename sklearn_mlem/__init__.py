@@ -24,7 +24,16 @@ _HOMES = {
     "MLEMRegressorCV": "._regressor",
     "PairwiseFeatureTransformer": "._features",
 }
-_MODULES = ("analysis", "behavior", "datasets", "exceptions", "hf", "metrics", "plot")
+_MODULES = (
+    "analysis",
+    "behavior",
+    "datasets",
+    "exceptions",
+    "hf",
+    "metrics",
+    "neuro",
+    "plot",
+)
 
 if TYPE_CHECKING:
     from ._distance_matrix import DistanceMatrix

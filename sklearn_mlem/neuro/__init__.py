@@ -1,0 +1,7 @@
+"""Brain data as it is recorded: trials, runs, noise, time and images."""
+
+from ._crossnobis import crossnobis
+from ._noise import NoiseNormalizer
+from ._windows import windows
+
+__all__ = ["NoiseNormalizer", "crossnobis", "windows"]

@@ -39,6 +39,12 @@ def outcome(check, *args):
     return "agrees", ""
 
 
+def check_folder(folder, network):
+    # Some architectures wrap the saved tokenizer in a class of their own.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    checks.check_layers(folder, checks.plain_layers((network, tokenizer)))
+
+
 def sweep(model_type, task, method):
     """Yield the name of each check, its outcome, and the reason."""
     try:
@@ -53,8 +59,9 @@ def sweep(model_type, task, method):
         # What transformers cannot save is no test of ours.
         if outcome(model[0].save_pretrained, folder)[0] == "agrees":
             model[1].save_pretrained(folder)
-            yield "from a folder", *outcome(checks.check_layers, folder, layers)
-    yield "sites", *outcome(checks.check_sites, model)
+            yield "from a folder", *outcome(check_folder, folder, model[0])
+    for site in ("attention", "mlp", "neurons", "heads"):
+        yield site, *outcome(checks.check_site, model, site)
     if method:
         yield "scores", *outcome(checks.check_scores, model, method, scores)
 

@@ -26,14 +26,14 @@ _SMALL = {
     r"eos_token_id": 2,
     r"(num_|n_)?(hidden_|encoder_|decoder_)?layers?|depth|num_blocks": 4,
     r"hidden_size|d_model|n_embd|dim|emb_dim|embed_dim|embedding_(size|dim)": 32,
-    r"(word_embed_proj|projection)_dim|(attention_hidden|true_hidden)_size": 32,
+    r"(word_embed_proj|projection)_dim|(attention|true|out|text|audio)_hidden_size": 32,
     r"lru_width|(input|output)_embedding_size|intra_bottleneck_size": 32,
     r".*(intermediate|ffn|ffn_hidden|mlp)_(size|dim)(_mlp)?|d_ff|d_inner|dff": 64,
     r"hidden_dim|n_inner|dim_ff|feed_forward_size": 64,
     r"(mamba_n|mamba_num)_heads|linear_num_(key|value)_heads": 4,
     r"(.*_)?(attention|key_value|kv|query)_heads|(num|n)_heads?": 4,
-    r"(qk_rope|qk_nope)_head_dim|rotary_dim": 4,
-    r"(mamba_d_head|mamba_head_dim)": 16,
+    r"rotary_dim": 4,
+    r"mamba_d_head|mamba_head_dim|qk_head_dim": 16,
     r"(.*_)?head_dim|d_kv|d_head|dim_head|kv_channels|.*_lora_rank": 8,
     r"num_experts_per_tok(en)?|moe_top_?k|moe_k|top_k_experts": 2,
     r"(n_routed|num_local|num|moe_num)_experts": 4,
@@ -41,6 +41,15 @@ _SMALL = {
     r"(mamba_)?chunk_size|(ssm_)?state_size|mamba_d_state": 8,
     r"hidden_size_per_layer_input": 8,
     r"num_kv_shared_layers": 0,
+    r"mamba_d_ssm": 64,
+}
+# Entries that some configurations leave for a checkpoint to fill.
+_NEEDED = r"vocab_size|head_dim|num_key_value_heads|num_experts_per_tok|.*_token_id"
+# Rotary positions in three dimensions, for heads of 8 units.
+_SECTIONS = {
+    "text_config": {
+        "rope_parameters": {"rope_theta": 1e4, "mrope_section": [2, 1, 1]},
+    }
 }
 _EXCEPTIONS = {
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
@@ -48,6 +57,11 @@ _EXCEPTIONS = {
     "longformer": {"attention_window": 4},
     "led": {"attention_window": 4},
     "xmod": {"default_language": "en_XX"},
+    "reformer": {"axial_pos_embds": False, "attn_layers": ["local"] * 4},
+    "zaya": {"num_experts_per_tok": 1},
+    **dict.fromkeys(
+        ["qwen2_vl", "qwen2_5_vl", "glm4v", "glm46v", "glm_ocr"], _SECTIONS
+    ),
 }
 
 
@@ -75,17 +89,22 @@ def _shrink(settings):
         elif isinstance(value, list) and len(value) > 4 and len(value) in depths:
             # One entry for each layer. The rare kind of layer often comes last.
             value = [size] * 4 if size else [*value[:3], value[-1]]
-        elif size is not None and (type(value) is int or key.endswith("token_id")):
+        elif size is not None and (
+            (type(value) is int and value) or re.fullmatch(_NEEDED, key)
+        ):
             value = size
         small[key] = value
+    small.pop("per_layer_config", None)
     return small
 
 
 def small_model(model_type, model_class="AutoModel", template="$A", **settings):
     """Four layers of 32 units with random weights, and `small_tokenizer`."""
     usual = transformers.AutoConfig.for_model(model_type)
-    settings = _shrink(usual.to_dict()) | _EXCEPTIONS.get(model_type, {}) | settings
-    config = type(usual).from_dict(settings)
+    small = _shrink(usual.to_dict())
+    for key, value in (_EXCEPTIONS.get(model_type, {}) | settings).items():
+        small[key] = small[key] | value if isinstance(value, dict) else value
+    config = type(usual).from_dict(small)
     loader = getattr(transformers, model_class)
     build = getattr(loader, "from_config", loader)
     with torch.device("meta"):
@@ -104,6 +123,11 @@ def encode(model, text):
     return model[1](text, return_tensors="pt")["input_ids"]
 
 
+def alone(network, ids):
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    return inputs | ({"use_cache": False} if hasattr(network, "generate") else {})
+
+
 @torch.no_grad()
 def plain_layers(model):
     """Each text's mean state in each layer, from a pass of its own."""
@@ -115,10 +139,7 @@ def plain_layers(model):
     outputs = []
     for text in TEXTS:
         ids = encode(model, text)
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if hasattr(network, "generate"):
-            inputs["use_cache"] = False
-        states = network(**inputs, output_hidden_states=True).hidden_states
+        states = network(**alone(network, ids), output_hidden_states=True).hidden_states
         outputs.append([state[0, : ids.shape[1]] for state in states])
     # Mamba's first state has been through a block, and so knows of the first word.
     if not torch.allclose(outputs[0][0][2], outputs[1][0][2], atol=1e-5):
@@ -135,19 +156,20 @@ def check_layers(model, expected):
     assert_close(extractor.transform(TEXTS), expected[:, 2])
 
 
-def check_sites(model):
-    """The heads add up to the attention, but for a bias, whatever the batch."""
+def check_site(model, site):
+    """A site is the same in any batch, and the heads add up but for a bias."""
 
     def read(site, **settings):
         extractor = HFActivationExtractor(model, pooling="mean", site=site, **settings)
         return extractor.transform_layers(TEXTS)
 
-    for site in ("mlp", "neurons", "attention"):
-        attention = read(site)
-        assert_close(attention, read(site, batch_size=1))
+    if site != "heads":
+        assert_close(read(site), read(site, batch_size=1))
+        return
+    bias = read("attention")
     for (layer, _), head in read("heads").items():
-        attention[:, layer - 1] -= head
-    np.testing.assert_allclose(attention, attention[[0] * len(TEXTS)], atol=1e-4)
+        bias[:, layer - 1] -= head
+    np.testing.assert_allclose(bias, bias[[0] * len(TEXTS)], atol=1e-4)
 
 
 @torch.no_grad()
@@ -163,7 +185,7 @@ def plain_scores(model, method, start=(1,)):
             else:
                 given = [*ids[:at], tokenizer.mask_token_id, *ids[at + 1 :]]
             given = torch.tensor([given])
-            logits = network(given, attention_mask=torch.ones_like(given)).logits
+            logits = network(**alone(network, given)).logits
             scores[row] += logits[0, at].log_softmax(-1)[target].item()
     return scores
 

@@ -113,14 +113,20 @@ class Trial:
 
     @contextmanager
     def recording(self, paths: Iterable[str]) -> Iterator[dict[str, Call]]:
-        """Collect the input and the output of each of these modules that runs."""
+        """Collect the input and the output of each of these modules that runs.
+
+        One that runs twice has neither, since a hook cannot tell its calls apart.
+        """
         calls: dict[str, Call] = {}
+        repeated = set()
 
         def copy(value: object) -> torch.Tensor | None:
             # The model may go on to change it in place.
             return value.clone() if isinstance(value, torch.Tensor) else None
 
         def before(path: str, module: object, args: tuple, kwargs: dict) -> None:
+            if path in calls:
+                repeated.add(path)
             calls[path] = copy(first_input(args, kwargs)), None
 
         def after(path: str, module: object, args: tuple, output: object) -> None:
@@ -135,6 +141,7 @@ class Trial:
                 )
                 stack.enter_context(module.register_forward_hook(partial(after, path)))
             yield calls
+        calls.update(dict.fromkeys(repeated, (None, None)))
 
 
 def probe(

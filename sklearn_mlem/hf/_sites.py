@@ -2,16 +2,22 @@
 
 A block's attention and its MLP each end in a linear projection onto the stream. The
 input of the one is the heads side by side, and that of the other is the neurons.
+Names and shapes only suggest the modules: their outputs must add up to the block's.
 """
 
+import math
 import re
+from itertools import product
 from typing import NamedTuple
 
 import torch
 
 from ..exceptions import InputError
-from ._probe import Call, Trial, find_blocks, same
+from ._probe import Trial, find_blocks
 from ._text_model import TextCheckpoint
+
+# The paths of the last projections of a block's attention and of its MLP.
+_Projections = tuple[str, str | None]
 
 
 class Site(NamedTuple):
@@ -34,7 +40,8 @@ class Site(NamedTuple):
 class Branch(NamedTuple):
     """The attention or the MLP of one block."""
 
-    projection: str
+    # None where no single projection gives the addition, as in a mixture of experts.
+    projection: str | None
     # The module whose output joins the stream: the projection, or a norm after it.
     addition: str
 
@@ -44,12 +51,14 @@ def open_site(checkpoint: TextCheckpoint, name: str) -> Site:
     if name == "hidden":
         return Site(name, range(checkpoint.n_layers + 1), checkpoint.n_units)
     site = Site(name, range(1, checkpoint.n_layers + 1), checkpoint.n_units)
-    widths = {
-        _shape(checkpoint.skeleton.get_submodule(pair[name == "neurons"]))[0]
-        for pair in _projections(checkpoint).values()
-    }
+    projections = _projections(checkpoint).values()
     if name in ("attention", "mlp"):
         return site
+    widths = set()
+    for pair in projections:
+        if (path := pair[name == "neurons"]) is None:
+            raise _no_neurons(checkpoint)
+        widths.add(_shape(checkpoint.skeleton.get_submodule(path))[0])
     if len(widths) > 1:
         raise _no_site(checkpoint, f"its blocks differ in their number of {name}")
     if name == "neurons":
@@ -80,18 +89,18 @@ def branches(trial: Trial) -> list[tuple[Branch, Branch]]:
         # OPT's MLP works on one long list of tokens.
         states = {
             path: tuple(
-                x.float().reshape(shape)
+                x.float().cpu().reshape(shape)
                 if x is not None and x.shape in (shape, shape[1:])
                 else None
                 for x in calls.get(path, (None, None))
             )
             for path in inside[block]
         }
-        additions = _additions(states, block, pair, trial.drift)
-        if additions is None:
+        both = _additions(states, block, pair, trial.rounding)
+        if both is None:
             reason = "its blocks do more than add an attention and an MLP to the stream"
             raise _no_site(trial.checkpoint, reason)
-        found.append((Branch(pair[0], additions[0]), Branch(pair[1], additions[1])))
+        found.append(both)
     return found
 
 
@@ -100,8 +109,12 @@ def tap(checkpoint: TextCheckpoint, site: Site, block: tuple[Branch, Branch]) ->
     branch = block[site.name in ("mlp", "neurons")]
     if site.name == "heads" and branch.addition != branch.projection:
         reason = "it normalises the sum of its heads, so that none adds its own part"
-        raise _no_site(checkpoint, reason, "site='heads'")
-    return branch.projection if site.name == "neurons" else branch.addition
+        raise _no_site(checkpoint, reason, "site='heads'", instead="attention")
+    if site.name != "neurons":
+        return branch.addition
+    if branch.projection is None:
+        raise _no_neurons(checkpoint)
+    return branch.projection
 
 
 def split_heads(
@@ -118,40 +131,52 @@ def split_heads(
 
 
 def _additions(
-    states: dict[str, tuple], block: str, pair: tuple[str, str], tolerance: float
-) -> tuple[str, str] | None:
+    states: dict[str, tuple], block: str, pair: _Projections, tolerance: float
+) -> tuple[Branch, Branch] | None:
     """The two modules whose outputs account for a block's change of the stream."""
     before, after = states[block]
-    if before is None or any(states[path][1] is None for path in pair):
+    if before is None:
         return None
+    outputs = {path: call[1] for path, call in states.items() if call[1] is not None}
+    fed = [call for call in states.values() if all(x is not None for x in call)]
 
-    def fed(value: torch.Tensor, tolerance: float) -> dict[str, Call]:
-        return {
-            path: (given, output)
-            for path, (given, output) in states.items()
-            if given is not None
-            and output is not None
-            and same(given, value, tolerance)
-        }
+    def endings(path: str | None) -> list[Branch]:
+        if path is None or path not in outputs:
+            return []
+        # Gemma 2 and OLMo 2 normalise a branch before they add it.
+        norms = (
+            p
+            for p in outputs
+            if "norm" in p.lower()
+            and states[p][0] is not None
+            and torch.equal(states[p][0], outputs[path])
+        )
+        return [Branch(path, addition) for addition in (path, *norms)]
 
-    # Gemma 2 and OLMo 2 normalise a branch before they add it.
-    options = [
-        [path, *(p for p in fed(states[path][1], 0) if "norm" in p.lower())]
-        for path in pair
-    ]
-    for first in options[0]:
-        for second in options[1]:
-            attention, mlp = states[first][1], states[second][1]
-            if after is not None and same(before + attention + mlp, after, tolerance):
-                return first, second
-            # BERT normalises the stream after each addition.
-            middles = fed(before + attention, tolerance).values()
-            if any(fed(middle + mlp, tolerance) for _, middle in middles):
-                return first, second
-    return None
+    def error(both: tuple[Branch, Branch]) -> float:
+        attention, mlp = (outputs[branch.addition] for branch in both)
+        errors = [] if after is None else [_gap(after, before, attention, mlp)]
+        # BERT normalises the stream after each addition.
+        for given, middle in fed:
+            if _gap(given, before, attention) <= tolerance:
+                errors += [_gap(total, middle, mlp) for total, _ in fed]
+        return min(errors, default=math.inf)
+
+    children = [Branch(None, p) for p in outputs if p.rpartition(".")[0] == block]
+    # In 16 bits a wrong module can come within rounding, so the closest is taken.
+    options = product(endings(pair[0]), endings(pair[1]) + children)
+    best = min(options, key=error, default=None)
+    return best if best and error(best) <= tolerance else None
 
 
-def _projections(checkpoint: TextCheckpoint) -> dict[str, tuple[str, str]]:
+def _gap(total: torch.Tensor, *terms: torch.Tensor) -> float:
+    """How far the terms are from adding up, relative to their lengths."""
+    stacked = torch.stack(terms)
+    gaps = (total - stacked.sum(0)).norm(dim=-1) / stacked.norm(dim=-1).sum(0)
+    return float(gaps.max())
+
+
+def _projections(checkpoint: TextCheckpoint) -> dict[str, _Projections]:
     """Each block's last projections onto the stream, in its attention and outside."""
     blocks = find_blocks(checkpoint.skeleton, checkpoint)
     if blocks is None:
@@ -163,9 +188,10 @@ def _projections(checkpoint: TextCheckpoint) -> dict[str, tuple[str, str]]:
             for name, module in block.named_modules()
             if _shape(module)[1] == checkpoint.n_units and "cross" not in name
         }
-        if len(last) < 2:
-            raise _no_site(checkpoint, "its blocks are not an attention and one MLP")
-        found[f"{blocks}.{k}"] = last[True], last[False]
+        if True not in last:
+            reason = "its blocks have no attention that ends in a linear layer"
+            raise _no_site(checkpoint, reason)
+        found[f"{blocks}.{k}"] = last[True], last.get(False)
     return found
 
 
@@ -177,11 +203,19 @@ def _shape(module: torch.nn.Module) -> tuple[int, int]:
     return getattr(module, "nx", 0), getattr(module, "nf", 0)
 
 
+def _no_neurons(checkpoint: TextCheckpoint) -> InputError:
+    reason = "its MLP is not one layer of neurons"
+    return _no_site(checkpoint, reason, "site='neurons'", instead="mlp")
+
+
 def _no_site(
-    checkpoint: TextCheckpoint, reason: str, what: str = "A site inside the block"
+    checkpoint: TextCheckpoint,
+    reason: str,
+    what: str = "A site inside the block",
+    instead: str = "hidden",
 ) -> InputError:
     return InputError(
         f"{what} cannot be read in {checkpoint.name} ({checkpoint.config.model_type}):"
-        f" {reason}. Use site='hidden'.",
+        f" {reason}. Use site={instead!r}.",
         parameter="site",
     )

@@ -65,9 +65,12 @@ class TextCheckpoint(Checkpoint):
         saved = (self.config.architectures or [""])[0]
         if self.loaded is not None:
             saved = type(self.loaded).__name__
-        # AutoModel would give a saved encoder a decoder again.
+        # AutoModel would give a saved encoder a decoder again, and does not find the
+        # weights of every model that has a language model inside.
+        nested = self.text_config is not self.config and self._task("causal")
         listed = type(self.config) in transformers.MODEL_MAPPING
-        if saved.endswith("EncoderModel") or not (listed or self.trust_remote_code):
+        known = listed or self.trust_remote_code
+        if saved.endswith("EncoderModel") or nested or not known:
             return getattr(transformers, saved, transformers.AutoModel)
         return transformers.AutoModel
 
@@ -83,6 +86,9 @@ class TextCheckpoint(Checkpoint):
             )
             model = next(towers, trunk)
             trunk = getattr(model, "base_model", model)
+        if hasattr(trunk, "generate"):  # Llama 4 misnames its base model.
+            bare = (m for m in trunk.children() if hasattr(m, "base_model"))
+            trunk = next(bare, trunk)
         # A model of speech has a tokenizer too, for what it writes.
         if getattr(model, "main_input_name", "input_ids") != "input_ids":
             raise _not_a_text_model(self.name)

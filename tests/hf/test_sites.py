@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from architectures import TEXTS, check_sites, encode, small_model
+from architectures import TEXTS, check_site, encode, small_model
 from language_models import assert_close, calls_of
 
 from sklearn_mlem import HFActivationExtractor
@@ -70,7 +70,29 @@ def test_each_site_equals_a_plain_hook(model_type):
 
 @pytest.mark.parametrize("model_type", ["t5", "opt"])
 def test_heads_add_up_in_other_families(model_type):
-    check_sites(small_model(model_type))
+    check_site(small_model(model_type), "heads")
+
+
+@pytest.mark.parametrize("model_type", ["mixtral", "qwen2_moe"])
+def test_a_mixture_of_experts_has_every_site_but_neurons(model_type):
+    model = small_model(model_type)
+    hidden, attention, mlp = (
+        extractor(model, site).transform_layers(TEXTS)
+        for site in ("hidden", "attention", "mlp")
+    )
+    assert_close(hidden[:, :3] + attention[:, :3] + mlp[:, :3], hidden[:, 1:4])
+    check_site(model, "heads")
+    with pytest.raises(InputError, match="its MLP is not one layer of neurons"):
+        extractor(model, "neurons").transform(TEXTS)
+
+
+def test_a_shared_expert_is_not_taken_for_the_mlp_in_16_bits():
+    model = small_model("qwen2_moe")
+    # The stream dwarfs what the experts add, as it does deep in a trained model.
+    model[0].embed_tokens.weight.data *= 300
+    exact = extractor(model, "mlp").transform_layers(TEXTS, [1])
+    rounded = extractor(model, "mlp", dtype="bfloat16").transform_layers(TEXTS, [1])
+    assert_close(rounded, exact, 0.1)
 
 
 def test_a_branch_is_read_after_its_own_norm():
@@ -126,7 +148,7 @@ def test_each_site_has_entries_of_its_own(tmp_path):
         ("bert", {"site": "heads"}, "head", "choose a head from 0 to 3"),
         ("bert", {"site": "heads", "head": 4}, "head", "from 0 to 3"),
         ("bert", {"head": 0}, "head", "needs site='heads'"),
-        ("mamba", {"site": "mlp"}, "site", r"\(mamba\).*not an attention and one MLP"),
+        ("mamba", {"site": "mlp"}, "site", r"\(mamba\).*have no attention"),
         ("albert", {"site": "mlp"}, "site", "no block of its own for each layer"),
     ],
 )

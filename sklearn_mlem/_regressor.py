@@ -157,9 +157,9 @@ class MLEMRegressor(BaseMLEM):
         :class:`DistanceMatrix`.
     target : {"squared", "linear", "rank", "minmax"}, default="squared"
         What is regressed: the squared distance; the distance as it is, for one that
-        is already squared, such as crossnobis or correlation distance; its quantile
-        among the training pairs; or its square once the training pairs are scaled
-        to [0, 1].
+        is already a square, such as correlation distance; its quantile among the
+        training pairs; or its square once the training pairs are scaled to [0, 1].
+        A :class:`DistanceMatrix` with ``squared=True`` needs only the default.
     interactions : bool, default=False
         Whether to learn the full W, and not just its diagonal.
     feature_distances : dict of DistanceMatrix, default=None

@@ -46,7 +46,16 @@ def make_splits(cv: CV, table: pd.DataFrame, groups: Groups, seed: int) -> list[
         )
     else:
         splits = check_cv(cv).split(table, groups=groups.names)
-    result = [(rows[train], rows[test]) for train, test in splits]
+    splits = list(splits)
+    try:
+        result = [(rows[train], rows[test]) for train, test in splits]
+    except IndexError as error:
+        raise InputError(
+            f"The splits in cv are not rows of these {len(rows)} stimuli ({error}). A "
+            "list of splits fits only the table that it was made for, so give an "
+            "estimator that is fitted on folds a number of folds or a splitter.",
+            parameter="cv",
+        ) from None
     if not result:
         raise InputError(
             "cv gave no fold. A generator of splits can be used only once."

@@ -357,3 +357,13 @@ def test_a_seed_fixes_the_result_for_any_n_jobs(params):
 def test_bad_settings_are_named(params, error, message):
     with pytest.raises(error, match=message):
         analyse(*oracle.make_data(), **params)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_list_of_splits_cannot_split_a_fold(scaled):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=(40, 3))
+    model = MLEMRegressorCV(cv=list(KFold(3).split(X)))
+    model = make_pipeline(StandardScaler(), model) if scaled else model
+    with pytest.raises(ValueError, match="list of splits fits only the table"):
+        ConditionalPermutationImportance(model).fit(X, y)

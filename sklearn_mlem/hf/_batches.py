@@ -16,7 +16,7 @@ def batches(
     lengths: Sequence[int],
     batch_size: int | str,
     device_type: str,
-    cost: int = 1,
+    cost: float = 1,
     batching: Batching = "padded",
 ) -> Iterator[list[int]]:
     """Yield indices of inputs of like length, a bounded number of tokens at a time.

@@ -25,7 +25,9 @@ VERSION = 1
 
 # Whatever decides a stimulus's activations, in a form that JSON can write.
 Stimulus = TypeVar("Stimulus", bound=Hashable)
-Entry = tuple[Stimulus, np.ndarray]
+# The units of each layer. In a list, the layers may differ in width.
+Values = np.ndarray | list[np.ndarray]
+Entry = tuple[Stimulus, Values]
 
 
 def cache_folder(cache: object) -> Path | None:
@@ -59,30 +61,38 @@ def _checksum(name: str, layer: int, data: bytes) -> bytes:
 class ActivationCache(Generic[Stimulus]):
     """One model's entries: a file for each stimulus, with every layer in it."""
 
-    def __init__(self, root: Path, name: str, fingerprint: dict, n_units: int):
+    def __init__(
+        self, root: Path, name: str, fingerprint: dict, n_units: int | Sequence[int]
+    ):
         label = re.sub(r"[^A-Za-z0-9._-]", "_", Path(name).name)[:60]
         self.folder = root / f"activations-v{VERSION}" / f"{label}-{_key(fingerprint)}"
         self.n_units = n_units
 
-    def read(self, stimulus: Stimulus, layers: Sequence[int]) -> np.ndarray | None:
+    def _place(self, layer: int) -> tuple[int, int]:
+        """Where a layer starts in a file, and its size without the checksum."""
+        if isinstance(self.n_units, Sequence):
+            return 4 * (sum(self.n_units[:layer]) + layer), 4 * self.n_units[layer]
+        return 4 * (self.n_units + 1) * layer, 4 * self.n_units
+
+    def read(self, stimulus: Stimulus, layers: Sequence[int]) -> Values | None:
         """Return these layers, or None if the entry is absent or damaged."""
         name = _key(stimulus)
-        size = 4 * self.n_units
-        values = np.empty((len(layers), self.n_units), np.float32)
+        values = []
         try:
             with open(self.folder / f"{name}.bin", "rb") as file:
-                for row, layer in enumerate(layers):
-                    file.seek(layer * (size + 4))
+                for layer in layers:
+                    start, size = self._place(layer)
+                    file.seek(start)
                     data = file.read(size)
                     if file.read(4) != _checksum(name, layer, data):
                         return None
-                    values[row] = np.frombuffer(data, "<f4")
+                    values.append(np.frombuffer(data, "<f4"))
         except OSError:
             return None
         return values
 
-    def write(self, stimulus: Stimulus, values: np.ndarray) -> None:
-        """Store all layers, (n_layers, n_units), in one atomic step."""
+    def write(self, stimulus: Stimulus, values: Values) -> None:
+        """Store all layers in one atomic step."""
         name = _key(stimulus)
         draft = self.folder / f"{uuid.uuid4().hex}.tmp"
         try:
@@ -115,7 +125,7 @@ class ActivationCache(Generic[Stimulus]):
                     for stimulus, values in compute(still_absent):
                         with self._writing():
                             self.write(stimulus, values)
-                        yield stimulus, values[list(layers)]
+                        yield stimulus, [values[layer] for layer in layers]
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

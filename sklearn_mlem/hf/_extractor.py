@@ -16,7 +16,7 @@ from .._checks import check_flag, check_option, is_integer
 from ..exceptions import InputError
 from ._cache import ActivationCache, Entry, cache_folder
 from ._collect import collect
-from ._estimator import Device, DType, Model, ModelEstimator, Runtime
+from ._estimator import Device, DType, Model, ModelEstimator, Runtime, untrained_seed
 from ._inputs import read_stimuli
 from ._pooling import Stimulus, check_first_token, locate, resolve_pooling
 
@@ -270,15 +270,8 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
     def _prepare(self, rows: ArrayLike) -> _Job:
         texts, spans = read_stimuli(rows)
         check_flag("truncate", self.truncate)
-        check_flag("untrained", self.untrained)
         check_flag("prepend_bos", self.prepend_bos)
-        seed = self.random_state
-        if self.untrained and not (is_integer(seed) and 0 <= seed < 2**63):
-            raise InputError(
-                "random_state must be a non-negative integer, so that every clone "
-                f"draws the same untrained weights; got {seed!r}.",
-                parameter="random_state",
-            )
+        untrained_seed(self.untrained, self.random_state)
         runtime = self._runtime()
         checkpoint, site = runtime.checkpoint, self._site(runtime)
         pooling = resolve_pooling(self.pooling, checkpoint, spans is not None)
@@ -321,7 +314,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         from ._old_entries import trusted_cache
 
         checkpoint, device, dtype, _ = runtime
-        seed = int(self.random_state) if self.untrained else None
+        seed = untrained_seed(self.untrained, self.random_state)
         reader = cache(partial(Reader, runtime, site, seed))
         folder = cache_folder(self.cache)
         if folder is None:

@@ -10,6 +10,7 @@ from reprlib import repr as brief
 import numpy as np
 
 from ..exceptions import InputError
+from ._kinds import refuse_media
 
 Span = tuple[int, int]
 
@@ -48,6 +49,7 @@ def read_texts(texts: object, name: str = "texts") -> list[str]:
 
 def read_stimuli(stimuli: object) -> tuple[list[str], list[Span] | None]:
     """Return the texts, and each one's character span if the rows choose any."""
+    refuse_media(stimuli)
     rows = _rows(stimuli, "texts")
     if len(rows[0]) not in (1, 2, 3):
         raise InputError(

@@ -20,6 +20,8 @@ from ._checkpoint import Checkpoint, loading, model_error
 # it and pickles hold none of it.
 _recent: dict[tuple, torch.nn.Module] = {}
 _recent_lock = threading.Lock()
+# Weights that no hidden state depends on, and that a checkpoint may leave out.
+_NEVER_READ = re.compile(r"pooler\.|masked_spec_embed$|mask_token$")
 
 
 def resolve_dtype(dtype: object) -> torch.dtype:
@@ -156,7 +158,7 @@ def _pretrained(
         key
         for key in report["missing_keys"]
         if key.startswith(path)
-        and not (head == "none" and "pooler." in key)
+        and not (head == "none" and _NEVER_READ.search(key))
         and not any(name.endswith(key) for name in computed)
     )
     if missing:

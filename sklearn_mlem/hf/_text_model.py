@@ -16,6 +16,7 @@ from huggingface_hub import errors as hub_errors
 
 from ..exceptions import InputError
 from ._checkpoint import Checkpoint, model_error
+from ._kinds import wrong_model
 from ._tokens import encode
 
 _TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
@@ -43,7 +44,7 @@ class TextCheckpoint(Checkpoint):
     def read_preprocessor(name: str, config: Any, options: dict) -> Any:
         """Load the tokenizer."""
         if not hasattr(_text_config(config), "vocab_size"):
-            raise _not_a_text_model(name)
+            raise wrong_model(name, config, "text")
         tokenizer = None
         if options["revision"] or any(
             _TOKENIZER_FILE.search(file.name) for file in Path(name).iterdir()
@@ -91,7 +92,7 @@ class TextCheckpoint(Checkpoint):
             trunk = next(bare, trunk)
         # A model of speech has a tokenizer too, for what it writes.
         if getattr(model, "main_input_name", "input_ids") != "input_ids":
-            raise _not_a_text_model(self.name)
+            raise wrong_model(self.name, self.config, "text")
         return trunk
 
     @property
@@ -293,10 +294,6 @@ def _text_config(config: Any) -> Any:
     with suppress(ValueError):
         return config.get_text_config()
     return config
-
-
-def _not_a_text_model(name: str) -> InputError:
-    return model_error(name, "does not read text. Pass its activations as responses.")
 
 
 @lru_cache(maxsize=64)

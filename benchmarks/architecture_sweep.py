@@ -1,6 +1,6 @@
 """Check the extractor and the scorer on every text architecture of transformers.
 
-Run: python benchmarks/architecture_sweep.py [MODEL_TYPE ...] (10 minutes for all).
+Run: python benchmarks/architecture_sweep.py [MODEL_TYPE ...] (5 minutes for all).
 Each architecture is shrunk to four layers and given random weights. A check agrees
 with plain transformers, is refused with a reason, or fails, and then so does the run.
 """

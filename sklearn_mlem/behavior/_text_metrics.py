@@ -65,7 +65,7 @@ def similarity(
     rows = [i for i, text in enumerate(references) if text and predictions[i]]
     if rows:
         texts = [str(column[i]) for column in (references, predictions) for i in rows]
-        # Unlike transform, this is an array whatever scikit-learn's output is set to.
-        embeddings = embedder.transform_layers(texts, [-1])[:, 0].astype(np.float64)
+        # scikit-learn may be set to give tables, of pandas or of polars.
+        embeddings = np.asarray(embedder.transform(texts), np.float64)
         values[rows] = 1 - paired_cosine_distances(*np.split(embeddings, 2))
     return values

@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Sequence, Sized
 from functools import cache, partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -220,7 +220,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
 
     def transform_layers(
         self, texts: ArrayLike, layers: Sequence[int] | None = None
-    ) -> Any:
+    ) -> np.ndarray | dict[tuple[int, int], np.ndarray]:
         """Return the activations at every layer, from one forward pass.
 
         Parameters

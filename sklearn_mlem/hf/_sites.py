@@ -16,6 +16,8 @@ from ..exceptions import InputError
 from ._probe import Trial, find_blocks
 from ._text_model import TextCheckpoint
 
+_ATTENTION = re.compile("att(n|ention)", re.IGNORECASE)
+_N_HEADS = ("n_heads", "num_heads", "num_attention_heads", "num_v_heads")
 # The paths of the last projections of a block's attention and of its MLP.
 _Projections = tuple[str, str | None]
 
@@ -64,8 +66,16 @@ def open_site(checkpoint: TextCheckpoint, name: str) -> Site:
     if name == "neurons":
         return site._replace(n_units=widths.pop())
     n_heads = checkpoint.size("num_attention_heads")
-    if widths.pop() % n_heads:
-        raise _no_site(checkpoint, "its attention is not made of heads of one width")
+    # Hybrids and ConvBERT have blocks with other heads than the configuration's.
+    stated = {
+        getattr(module, attribute, n_heads)
+        for path, module in checkpoint.skeleton.named_modules()
+        for attribute in _N_HEADS
+        if _ATTENTION.search(path) and "cross" not in path
+    }
+    if widths.pop() % n_heads or stated - {n_heads}:
+        reason = f"its attention is not {n_heads} like heads in every block"
+        raise _no_site(checkpoint, reason, "site='heads'", instead="attention")
     return site._replace(n_heads=n_heads)
 
 
@@ -184,7 +194,7 @@ def _projections(checkpoint: TextCheckpoint) -> dict[str, _Projections]:
     found = {}
     for k, block in enumerate(checkpoint.skeleton.get_submodule(blocks)):
         last = {
-            bool(re.search("att(n|ention)", name.lower())): f"{blocks}.{k}.{name}"
+            bool(_ATTENTION.search(name)): f"{blocks}.{k}.{name}"
             for name, module in block.named_modules()
             if _shape(module)[1] == checkpoint.n_units and "cross" not in name
         }

@@ -248,9 +248,10 @@ class TextCheckpoint(Checkpoint):
         """Refuse a model that is not a "causal", "masked" or "seq2seq" one."""
         family, example = _HEADS[head]
         task = self._task(head)
-        # The lists of transformers say nothing of a model that brings its own code.
+        # The lists of transformers lack models with their own code, and some parts.
         own_code = not type(self.config).__module__.startswith("transformers.")
-        fits = self.family == family and (task is not None or own_code)
+        named = type(self.loaded).__name__.endswith(tuple(_TASKS[head]))
+        fits = self.family == family and (task is not None or own_code or named)
         if head == "masked":
             fits &= self.tokenizer.mask_token_id is not None
         if not fits:

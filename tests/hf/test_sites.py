@@ -149,6 +149,7 @@ def test_each_site_has_entries_of_its_own(tmp_path):
         ("bert", {"site": "heads", "head": 4}, "head", "from 0 to 3"),
         ("bert", {"head": 0}, "head", "needs site='heads'"),
         ("mamba", {"site": "mlp"}, "site", r"\(mamba\).*have no attention"),
+        ("convbert", {"site": "heads"}, "site", "not 4 like heads in every block"),
         ("albert", {"site": "mlp"}, "site", "no block of its own for each layer"),
     ],
 )
@@ -156,6 +157,12 @@ def test_refusals(model_type, settings, parameter, message):
     with pytest.raises(InputError, match=message) as caught:
         HFActivationExtractor(small_model(model_type), **settings).transform(TEXTS)
     assert caught.value.parameter == parameter
+
+
+def test_a_hybrid_with_two_numbers_of_heads_is_refused():
+    settings = {"linear_num_value_heads": 8, "linear_value_head_dim": 4}
+    with pytest.raises(InputError, match="not 4 like heads in every block"):
+        extractor(small_model("qwen3_next", **settings), "heads").fit(TEXTS)
 
 
 def test_a_block_that_scales_its_branches_is_refused():

@@ -18,6 +18,7 @@ from sklearn_mlem.exceptions import InputError
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import architectures as checks
+import prefixes
 
 # The lists of architectures, the class that builds each, and its way to score.
 TASKS = {
@@ -31,18 +32,23 @@ TASKS = {
 
 def outcome(check, *args):
     try:
-        check(*args)
+        remark = check(*args)
     except InputError as error:
         return "refused", error
     except Exception as error:
         return "FAILED", repr(error)
-    return "agrees", ""
+    return remark or "agrees", ""
 
 
 def check_folder(folder, network):
     # Some architectures wrap the saved tokenizer in a class of their own.
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     checks.check_layers(folder, checks.plain_layers((network, tokenizer)))
+
+
+def check_prefixes(model):
+    shared = prefixes.check_prefixes(model, prefixes.tree())
+    return "agrees, in packs" if all(shared) else "agrees"
 
 
 def sweep(model_type, task, method):
@@ -64,6 +70,8 @@ def sweep(model_type, task, method):
         yield site, *outcome(checks.check_site, model, site)
     if method:
         yield "scores", *outcome(checks.check_scores, model, method, scores)
+    if method == "causal":
+        yield "prefixes", *outcome(check_prefixes, model)
 
 
 def main(chosen):

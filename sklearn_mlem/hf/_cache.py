@@ -110,15 +110,17 @@ class ActivationCache(Generic[Stimulus]):
         layers: Sequence[int],
         compute: Callable[[list[Stimulus]], Iterator[Entry[Stimulus]]],
         length: Callable[[Stimulus], int],
+        bundles: Callable[[], dict[Stimulus, int]] = dict,
     ) -> Iterator[Entry[Stimulus]]:
         """Yield each stimulus with its `layers`, computing and storing the absent.
 
-        `compute` gives every layer, and is given stimuli of like `length`.
+        `compute` gives every layer, and is given stimuli of like `length`, or those to
+        which `bundles` gives one number.
         """
         absent = yield from self._stored(stimuli, layers)
         if not absent:
             return
-        with closing(self._claim(absent, length)) as groups:
+        with closing(self._claim(absent, length, bundles())) as groups:
             for group in groups:
                 # Another worker may have done them in the meantime.
                 if still_absent := (yield from self._stored(group, layers)):
@@ -156,9 +158,12 @@ class ActivationCache(Generic[Stimulus]):
         return absent
 
     def _claim(
-        self, stimuli: Sequence[Stimulus], length: Callable[[Stimulus], int]
+        self,
+        stimuli: Sequence[Stimulus],
+        length: Callable[[Stimulus], int],
+        bundles: dict[Stimulus, int],
     ) -> Generator[list[Stimulus], None, None]:
-        """Yield the stimuli by length, each group while holding its lock.
+        """Yield the stimuli by bundle or by length, each group while holding its lock.
 
         Workers that want the same stimuli thus share the work: each passes over the
         groups that are taken, and finds them stored when it comes back.
@@ -169,7 +174,10 @@ class ActivationCache(Generic[Stimulus]):
         groups = defaultdict(list)
         for stimulus in stimuli:
             # Lengths within 10% of each other, which batch well.
-            groups[int(math.log(length(stimulus), 1.1))].append(stimulus)
+            group = int(math.log(length(stimulus), 1.1))
+            if stimulus in bundles:
+                group = -1 - bundles[stimulus]
+            groups[group].append(stimulus)
         with self._writing():
             self.folder.mkdir(parents=True, exist_ok=True)
         for timeout in (0, -1):

@@ -329,12 +329,14 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
             store = trusted_cache(open_cache, key, runtime, seed)
         else:
             store = open_cache(key | {"site": site.name})
+        decoder = checkpoint.family == "decoder"
         every_row = range(len(site.layers) * site.n_heads)
         yield from store.fetch(
             stimuli,
             rows,
             compute=lambda absent: reader().read(absent, every_row),
             length=lambda stimulus: len(stimulus.ids),
+            bundles=lambda: reader().bundles(stimuli) if decoder else {},
         )
 
     def __sklearn_tags__(self) -> Tags:

@@ -14,6 +14,7 @@ from ._estimator import Runtime
 from ._network import check_finite, enough_memory, get_network
 from ._padding import pad
 from ._probe import conduct, probe
+from ._sharing import Batch, passes
 from ._tokens import Tokens
 
 # Queries are sorted by length this many at a time, which bounds their memory.
@@ -48,7 +49,10 @@ def token_log_probabilities(
     The "causal" method reads each text after the tokens `start`.
     """
     # Texts that the tokenizer cannot tell apart get the very same numbers.
-    distinct = {(t.ids, t.in_text, t.words): t for t in texts}
+    # Sorting brings those that begin alike into one chunk of queries.
+    distinct = {
+        (t.ids, t.in_text, t.words): t for t in sorted(texts, key=lambda t: t.ids)
+    }
     counts = [sum(tokens.in_text) for tokens in distinct.values()]
     queries = (
         query
@@ -82,8 +86,8 @@ def answer(
     runtime: Runtime, head: str, queries: Iterable[Query], total: int, verbose: bool
 ) -> np.ndarray:
     """Return the log-probabilities of the queries' `total` targets, end to end."""
-    checkpoint, device, dtype, batch_size = runtime
-    causal, batching = probe(conduct, runtime, head)
+    checkpoint, device, dtype, _ = runtime
+    causal = probe(conduct, runtime, head).causal
     if causal != (head == "causal"):
         sees = "cannot see" if causal else "sees"
         problem = f"{sees} the tokens after the one it predicts, so it is not a {head}"
@@ -96,11 +100,12 @@ def answer(
     with tqdm(desc="Scoring", total=total, unit="token", disable=not verbose) as bar:
         while chunk := list(islice(queries, _QUERIES_AT_ONCE)):
             done: dict[int, torch.Tensor] = {}
-            lengths = [len(query.tokens.ids) for query in chunk]
-            for batch in batches(lengths, batch_size, device.type, cost, batching):
-                values = _read(runtime, network, [chunk[i] for i in batch])
-                sizes = [len(chunk[i].targets) for i in batch]
-                done.update(zip(batch, values.split(sizes), strict=True))
+            texts = [query.tokens for query in chunk]
+            for batch in passes(runtime, texts, head, cost=cost):
+                asked = [chunk[i] for i in batch.members]
+                values = _read(runtime, network, batch, asked)
+                sizes = [len(query.targets) for query in asked]
+                done.update(zip(batch.members, values.split(sizes), strict=True))
                 bar.update(len(values))
             answers.append(torch.cat([done[i] for i in range(len(chunk))]).numpy())
     return np.concatenate(answers, dtype=np.float64)
@@ -108,14 +113,17 @@ def answer(
 
 @torch.no_grad()
 @enough_memory()
-def _read(runtime: Runtime, network: Any, queries: list[Query]) -> torch.Tensor:
-    inputs = pad(
-        [query.tokens for query in queries], runtime.checkpoint, runtime.device
-    )
-    places = [(row, at) for row, query in enumerate(queries) for at in query.positions]
+def _read(
+    runtime: Runtime, network: Any, batch: Batch, queries: list[Query]
+) -> torch.Tensor:
+    _, inputs, places = batch
+    asked = [(i, at) for i, query in enumerate(queries) for at in query.positions]
+    texts, tokens = torch.tensor(asked).T
     # Several targets may be read at one place, which is projected once.
-    distinct, place = torch.tensor(places).unique(dim=0, return_inverse=True)
-    rows, positions = distinct.T
+    width = inputs["input_ids"].shape[1]
+    flat = places.rows[texts] * width + places.columns[texts, tokens]
+    distinct, place = flat.unique(return_inverse=True)
+    rows, positions = distinct // width, distinct % width
     targets = [target for query in queries for target in query.targets]
     narrowed = False
 

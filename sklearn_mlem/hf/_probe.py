@@ -67,8 +67,8 @@ class Trial:
         tokenizer = self.checkpoint.tokenizer
         size = min(len(tokenizer), self.checkpoint.n_embeddings)
         special = set(tokenizer.all_special_ids)
-        plain = [i for i in range(size // 3, size)[:500] if i not in special]
-        ids = (plain * _LENGTH)[: _LENGTH + 3]
+        self.plain = [i for i in range(size // 3, size)[:500] if i not in special]
+        ids = (self.plain * _LENGTH)[: _LENGTH + 3]
         self.text = tuple(ids[:_LENGTH])
         self.other = (*ids[:3], *ids[_LENGTH:], *ids[6:_LENGTH])
 

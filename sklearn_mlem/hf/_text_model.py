@@ -151,10 +151,15 @@ class TextCheckpoint(Checkpoint):
             raise model_error(self.name, problem)
         return size
 
+    @property
+    def stated_limit(self) -> int | None:
+        """The number of positions that the configuration states, if any."""
+        stated = (getattr(self.text_config, name, None) for name in _LIMITS)
+        return next(filter(None, stated), None)
+
     def limit(self, n_tokens: int) -> int | None:
         """The most tokens that a text may have, if `n_tokens` is too many."""
-        stated = (getattr(self.text_config, name, None) for name in _LIMITS)
-        positions = next(filter(None, stated), None)
+        positions = self.stated_limit
         # RoBERTa's kin number their positions from just after the padding token's id.
         # The skeleton tells, and is built only for a text that comes this close.
         pad = getattr(self.text_config, "pad_token_id", None) or 1

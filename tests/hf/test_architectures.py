@@ -81,7 +81,7 @@ def test_what_the_release_cached_rightly_is_kept(tmp_path, monkeypatch):
     assert not mean_layers(model, cache=tmp_path).any()
 
 
-def zeros(states, ranges):
+def zeros(states, ranges, places):
     return torch.zeros(len(ranges), states.shape[-1])
 
 

@@ -1,6 +1,6 @@
 """How much each feature matters, and whether it does at all."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,33 +11,37 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._checks import warnings_once
 from ._distance_matrix import DistanceMatrix
+from ._engine.columns import verdict_columns
 from ._engine.folds import CV, RandomState
 from ._engine.plan import Plan
-from ._engine.result import FeatureGroups, Measure, over_folds
+from ._engine.result import FeatureGroups, Measure, over_folds, warn_of_fragile
 from ._engine.shells import Shell
+from ._engine.significance import Items, Significance, Verdict
+from ._engine.storage import State
 from ._engine.wrappers import unwrap
 from ._inputs.responses import as_responses
 from ._regressor import MLEMRegressor
-from ._stats.corrections import false_discovery
 
 
 class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell):
     """Measure and test the importance of each feature of an MLEM.
 
     A feature's importance is the drop in held-out R² when its pair differences are
-    permuted, given those of the other features (Chamma et al., 2023). Its p-value
-    comes from a jackknife over stimuli, because pairs that share a stimulus are not
-    independent. The test is conservative for balanced features, and can be liberal
-    below about 30 stimuli.
+    permuted, given those of the other features (Chamma et al., 2023). The importance
+    says how much a feature matters, and the p-value whether it does at all. By default
+    that comes from flipping the signs of whole stimuli, because pairs that share a
+    stimulus are not independent. It does not rest on the MLEM's fit, so a feature of
+    weight 0 can be significant.
 
     Parameters
     ----------
     estimator : estimator, default=None
         An MLEM, or a pipeline or a search that ends in one. None is a default
         :class:`MLEMRegressor`.
-    cv : int, splitter or iterable, default=None
+    cv : int, "pooled", splitter or iterable, default=None
         An integer or None means shuffled folds. None is 5 of them, or fewer when a
-        fold would hold under 4 stimuli or under 2 groups.
+        fold would hold under 4 stimuli or under 2 groups. ``"pooled"`` is for small
+        designs: it adds up 20 rounds of folds, and each round is then one "split".
     conditional : bool, default=True
         Whether to permute only what the other features do not predict. If False,
         the differences themselves are permuted.
@@ -49,11 +53,21 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     imputer : regressor, default=None
         The model that predicts a feature's squared differences from the others',
         trained on at most 200,000 pairs. None is exact least squares.
+    test : {"auto", "signflip", "jackknife"}, default="auto"
+        ``"signflip"`` asks whether a feature shifts the responses, given the other
+        features. ``"jackknife"`` asks whether its weight is positive, which is right
+        only where the MLEM fits well. ``"auto"`` flips signs wherever that applies, and
+        else uses the jackknife on the model with stimulus effects: with masked pairs,
+        ``feature_distances`` or ``interactions``, and for a feature that the others
+        determine.
+    n_flips : int, default=999
+        The number of sign flips to draw.
     n_jobs : int, default=None
         The number of threads that share the folds.
     random_state : int or RandomState, default=None
-        Seeds the folds, the permutations, and whatever has ``random_state=None``
-        in ``estimator`` and ``imputer``.
+        Seeds the folds, the permutations, the flips, and whatever has
+        ``random_state=None`` in ``estimator`` and ``imputer``. With None, the flips are
+        always the same.
     verbose : int, default=0
         Whether to show a progress bar.
 
@@ -87,6 +101,9 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     [True, True, False]
     """
 
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True}
+
     def __init__(
         self,
         estimator: BaseEstimator | None = None,
@@ -96,6 +113,8 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         feature_groups: FeatureGroups = None,
         n_permutations: int | None = None,
         imputer: BaseEstimator | None = None,
+        test: str = "auto",
+        n_flips: int = 999,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
@@ -106,6 +125,8 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         self.feature_groups = feature_groups
         self.n_permutations = n_permutations
         self.imputer = imputer
+        self.test = test
+        self.n_flips = n_flips
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -115,6 +136,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         X: ArrayLike,
         y: ArrayLike | DistanceMatrix,
         groups: ArrayLike | None = None,
+        items: Items = None,
     ) -> Self:
         """Cross-validate the estimator, test its features, and refit it.
 
@@ -126,8 +148,11 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
             The responses or their distances.
         groups : array-like of shape (n_stimuli,), default=None
             Stimuli that are not independent, such as those of one item or run. Folds
-            and the jackknife leave out whole groups, and pairs inside a group count
-            in neither the held-out scores nor the test.
+            and the test take whole groups, and pairs inside a group take no part.
+        items : array-like of shape (n_stimuli,) or dict, default=None
+            The word or the condition that each stimulus uses, for all features or under
+            the name of each. It adds a second test, which speaks of new items and not
+            just of new stimuli made from these items.
 
         Returns
         -------
@@ -137,19 +162,16 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         estimator = MLEMRegressor() if self.estimator is None else self.estimator
         with warnings_once():
             plan = Plan(estimator, X, groups, self.cv, self.random_state, self.n_jobs)
-            how = (
-                self.conditional,
-                self.feature_groups,
-                self.n_permutations,
-                self.imputer,
-            )
-            measure = Measure(plan, *how, tests=True, verbose=self.verbose)
+            how = self.conditional, self.feature_groups, self.n_permutations
+            test = Significance(self.test, self.n_flips, items)
+            measure = Measure(plan, *how, self.imputer, test, verbose=self.verbose)
             models = plan.models(as_responses(y))
-            result = measure.of(models)
+            warn_of_fragile([result := measure.of(models)])
         validate_data(self, plan.table, skip_check_array=True)
         self.importances_ = result.importances
         self.importances_mean_, self.importances_std_ = over_folds(result.importances)
-        self.pvalues_ = np.asarray(result.pvalues)
+        self._tests = verdict_columns([result.verdict])
+        self.pvalues_ = self._tests["pvalue"]
         self.cv_scores_ = result.scores
         self.estimator_ = models.estimator()
         self._names, self._weights = result.names, result.weights
@@ -160,18 +182,20 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
 
         Returns
         -------
-        summary : DataFrame of shape (n_features, 5)
+        summary : DataFrame of shape (n_features, n_columns)
             ``importance`` and ``std`` over the folds; ``weight`` in ``estimator_``,
-            summed over a group; ``pvalue``; and ``pvalue_fdr``, adjusted over the
-            rows by the method of Benjamini and Hochberg.
+            summed over a group; ``pvalue``; ``pvalue_fdr``, adjusted over the rows by
+            the method of Benjamini and Hochberg; ``sign_flips``, which says whether
+            that was the test; and ``pvalue_fwer``, corrected for any false positive
+            among the rows. ``items`` adds ``pvalue_items``, ``pvalue_items_fdr`` and
+            ``n_items``, which are NaN for a feature that has none.
         """
         check_is_fitted(self)
         columns = {
             "importance": self.importances_mean_,
             "std": self.importances_std_,
             "weight": self._weights,
-            "pvalue": self.pvalues_,
-            "pvalue_fdr": false_discovery(self.pvalues_),
+            **self._tests,
         }
         return pd.DataFrame(columns, index=pd.Index(self._names, name="feature"))
 
@@ -196,6 +220,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         X: ArrayLike,
         y: ArrayLike | DistanceMatrix,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> float:
         """Score with ``estimator_``: the R² over the pairs within ``X``.
 
@@ -207,6 +232,8 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
             The responses or their distances.
         sample_weight : array-like of shape (n_stimuli,), default=None
             A pair weighs the product of the weights of its two stimuli.
+        groups : array-like of shape (n_stimuli,), default=None
+            Pairs inside a group are left out.
 
         Returns
         -------
@@ -214,10 +241,16 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
             R², or NaN if all distances are equal.
         """
         check_is_fitted(self)
-        if sample_weight is None:
-            return self.estimator_.score(X, y)
-        mlem, features = unwrap(self.estimator_, X)  # a search takes no weights
-        return mlem.score(features, y, sample_weight)
+        mlem, features = unwrap(self.estimator_, X)  # a search may score otherwise
+        return mlem.score(features, y, sample_weight, groups)
+
+    def _restore(self, state: State, version: int) -> State:
+        if version == 1:  # which had only the jackknife
+            state |= {"test": "jackknife", "n_flips": 999}
+            if (pvalues := state.get("pvalues_")) is not None:
+                no_flips = np.full((len(pvalues), 1), np.nan)
+                state["_tests"] = verdict_columns([Verdict(pvalues, no_flips)])
+        return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -30,9 +30,13 @@ from .exceptions import InputError
 class BaseMLEM(RegressorMixin, MLEMShell):
     """What the MLEMs share: all but the choice of alpha."""
 
+    # With metadata routing, pipelines and searches pass the groups on unasked.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True}
+
     def _shared_params(self) -> dict:
         names = ["metric", "target", "interactions", "feature_distances", "n_jobs"]
-        names += ["response_transformer", "fit_intercept"]
+        names += ["response_transformer", "fit_intercept", "stimulus_effects"]
         return {name: getattr(self, name) for name in names}
 
     def _learn(
@@ -62,11 +66,14 @@ class BaseMLEM(RegressorMixin, MLEMShell):
         X: ArrayLike,
         y: ArrayLike | DistanceMatrix,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> float:
         """Return the R² of the target over the pairs within ``X``.
 
         This is the paper's score. ``scoring="r2"`` is not: it compares ``predict``
-        with the responses. Leave ``scoring`` at None to score pairs.
+        with the responses. Leave ``scoring`` at None to score pairs. With
+        ``stimulus_effects``, these stimuli's own effects are removed first, which
+        takes four stimuli.
 
         Parameters
         ----------
@@ -76,13 +83,15 @@ class BaseMLEM(RegressorMixin, MLEMShell):
             The responses or their distances.
         sample_weight : array-like of shape (n_stimuli,), default=None
             A pair weighs the product of the weights of its two stimuli.
+        groups : array-like of shape (n_stimuli,), default=None
+            Pairs inside a group are left out.
 
         Returns
         -------
         score : float
             R², or NaN if all distances are equal.
         """
-        beta, moments = scored_moments(self, X, y, sample_weight)
+        beta, moments = scored_moments(self, X, y, sample_weight, groups)
         return float(moments.r2(beta))
 
     def predict_distances(self, X: ArrayLike) -> np.ndarray:
@@ -96,7 +105,9 @@ class BaseMLEM(RegressorMixin, MLEMShell):
         Returns
         -------
         distances : ndarray of shape (n_stimuli, n_stimuli)
-            Zero on the diagonal. By default, the square root of c + ΔᵀWΔ.
+            Zero on the diagonal. By default, the square root of c + ΔᵀWΔ. With
+            ``stimulus_effects``, every stimulus has the mean effect. A pair whose
+            entry in ``feature_distances`` is NaN is NaN if that feature has a weight.
         """
         fit, table = fit_of(self, X)
         return fit.distances(table)
@@ -164,12 +175,17 @@ class MLEMRegressor(BaseMLEM):
         Whether to learn the full W, and not just its diagonal.
     feature_distances : dict of DistanceMatrix, default=None
         For each column in it, by name or position, ``X`` holds labels of the matrix
-        and Δ is read from there.
+        and Δ is read from there. Pairs whose entry is NaN are left out.
     response_transformer : transformer, default=None
         Fitted on the training ``y``, and applied to ``y`` first. With an
         :class:`HFActivationExtractor`, ``y`` is the sentences.
     fit_intercept : bool, default=True
         Whether to fit c, the target of two stimuli that share every feature.
+    stimulus_effects : bool, default=False
+        Whether to replace c by a term for each of the two stimuli, a_i + a_j. Without
+        them, a feature that is unbalanced or partly missing is credited with any
+        difference in the spread of the responses. Choose them for corpora and for
+        recordings with uneven noise. False is the paper's model.
     n_jobs : int, default=None
         The number of threads that share tiles of pairs, or folds.
 
@@ -180,7 +196,7 @@ class MLEMRegressor(BaseMLEM):
     metric_matrix_ : ndarray of shape (n_features, n_features)
         W.
     intercept_ : float
-        c.
+        c. With ``stimulus_effects``, it is the mean of a_i + a_j.
     response_transformer_ : transformer or None
         The fitted ``response_transformer``.
     n_features_in_ : int
@@ -207,6 +223,7 @@ class MLEMRegressor(BaseMLEM):
         feature_distances: Mapping[str | int, DistanceMatrix] | None = None,
         response_transformer: BaseEstimator | None = None,
         fit_intercept: bool = True,
+        stimulus_effects: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha
@@ -216,9 +233,15 @@ class MLEMRegressor(BaseMLEM):
         self.feature_distances = feature_distances
         self.response_transformer = response_transformer
         self.fit_intercept = fit_intercept
+        self.stimulus_effects = stimulus_effects
         self.n_jobs = n_jobs
 
-    def fit(self, X: ArrayLike, y: ArrayLike | DistanceMatrix) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | DistanceMatrix,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn the weights from all pairs of stimuli.
 
         Parameters
@@ -227,13 +250,17 @@ class MLEMRegressor(BaseMLEM):
             The features, of at least four stimuli.
         y : array-like of shape (n_stimuli,) or (n_stimuli, n_units), or DistanceMatrix
             The responses or their distances.
+        groups : array-like of shape (n_stimuli,), default=None
+            Stimuli that share noise, such as those of one item or run. Pairs inside a
+            group are left out. A search passes them on only if scikit-learn's
+            metadata routing is enabled.
 
         Returns
         -------
         self : MLEMRegressor
             The fitted model.
         """
-        return self._learn(X, y, None)
+        return self._learn(X, y, groups)
 
     def _settings(self) -> Settings:
         if not isinstance(self.alpha, Real) or not 0 <= self.alpha < np.inf:
@@ -250,9 +277,10 @@ class MLEMRegressorCV(BaseMLEM):
     ----------
     alphas : array-like of shape (n_alphas,), default=(1e-4, 1e-3, ..., 1e4)
         The penalties to try.
-    cv : int, splitter or iterable, default=None
+    cv : int, "pooled", splitter or iterable, default=None
         An integer or None means shuffled folds. None is 5 of them, or fewer when a
-        fold would hold under 4 stimuli or under 2 groups.
+        fold would hold under 4 stimuli or under 2 groups. ``"pooled"`` adds up 20
+        rounds of folds, for small designs.
     random_state : int or RandomState, default=None
         Seeds the shuffling.
     metric : str or callable, default="euclidean"
@@ -267,6 +295,8 @@ class MLEMRegressorCV(BaseMLEM):
         Fitted on the training ``y`` of each fold, and applied to ``y`` first.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
+    stimulus_effects : bool, default=False
+        Whether to remove a term for each of a pair's two stimuli.
     n_jobs : int, default=None
         The number of threads that share tiles of pairs, or folds.
 
@@ -311,6 +341,7 @@ class MLEMRegressorCV(BaseMLEM):
         feature_distances: Mapping[str | int, DistanceMatrix] | None = None,
         response_transformer: BaseEstimator | None = None,
         fit_intercept: bool = True,
+        stimulus_effects: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.alphas = alphas
@@ -322,6 +353,7 @@ class MLEMRegressorCV(BaseMLEM):
         self.feature_distances = feature_distances
         self.response_transformer = response_transformer
         self.fit_intercept = fit_intercept
+        self.stimulus_effects = stimulus_effects
         self.n_jobs = n_jobs
 
     def fit(
@@ -339,7 +371,7 @@ class MLEMRegressorCV(BaseMLEM):
         y : array-like of shape (n_stimuli,) or (n_stimuli, n_units), or DistanceMatrix
             The responses or their distances.
         groups : array-like of shape (n_stimuli,), default=None
-            Folds leave out whole groups, and pairs inside a group are not scored.
+            Folds leave out whole groups, and pairs inside a group take no part.
 
         Returns
         -------

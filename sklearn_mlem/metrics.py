@@ -5,18 +5,23 @@ Pass one as ``scoring``. Each takes an MLEM, or a pipeline or search that ends i
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._distance_matrix import DistanceMatrix
 from ._engine.encoding import check_usable
 from ._engine.wrappers import scored_moments, scored_pairs
+from ._pairs.effects import centred_pairs
 from ._pairs.limits import check_ranks
-from ._pairs.listing import spearman
+from ._pairs.spearman import spearman
 
 __all__ = ["pearson_scorer", "spearman_scorer"]
 
 
 def pearson_scorer(
-    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike | DistanceMatrix
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike | DistanceMatrix,
+    groups: ArrayLike | None = None,
 ) -> float:
     """Correlate the predicted target with the true one, over the pairs within ``X``.
 
@@ -28,6 +33,8 @@ def pearson_scorer(
         The features.
     y : array-like of shape (n_stimuli,) or (n_stimuli, n_units), or DistanceMatrix
         The responses or their distances.
+    groups : array-like of shape (n_stimuli,), default=None
+        Pairs inside a group are left out.
 
     Returns
     -------
@@ -42,12 +49,15 @@ def pearson_scorer(
     >>> round(pearson_scorer(MLEMRegressor().fit(X, y), X, y), 2)
     0.84
     """
-    beta, moments = scored_moments(estimator, X, y)
+    beta, moments = scored_moments(estimator, X, y, groups=groups)
     return float(moments.correlation(beta))
 
 
 def spearman_scorer(
-    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike | DistanceMatrix
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike | DistanceMatrix,
+    groups: ArrayLike | None = None,
 ) -> float:
     """Correlate the ranks of predicted and true distances, over the pairs within ``X``.
 
@@ -61,6 +71,8 @@ def spearman_scorer(
         The features.
     y : array-like of shape (n_stimuli,) or (n_stimuli, n_units), or DistanceMatrix
         The responses or their distances.
+    groups : array-like of shape (n_stimuli,), default=None
+        Pairs inside a group are left out.
 
     Returns
     -------
@@ -75,8 +87,20 @@ def spearman_scorer(
     >>> round(spearman_scorer(MLEMRegressor().fit(X, y), X, y), 2)
     0.85
     """
-    fit, pairs = scored_pairs(estimator, X, y)
+    fit, pairs = scored_pairs(estimator, X, y, groups)
     rows = pairs.design.stimuli
     check_ranks(len(rows), 8, "Use pearson_scorer, or smaller test folds.")
     check_usable(pairs.design.gram(rows)[0, 0], "The test set")
-    return float(spearman(pairs.design, pairs.distances, fit.beta[None], rows)[0])
+    pairs = centred_pairs(pairs) if fit.stimulus_effects else pairs
+    return float(spearman(pairs, fit.beta[None], rows)[0])
+
+
+def _request_groups() -> MetadataRequest:
+    request = MetadataRequest(owner=__name__)
+    request.score.add_request(param="groups", alias=True)
+    return request
+
+
+# With metadata routing, a search then gives these scorers the groups of each fold.
+for _scorer in (pearson_scorer, spearman_scorer):
+    vars(_scorer)["get_metadata_routing"] = _request_groups

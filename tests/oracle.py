@@ -89,8 +89,9 @@ def held_out(
     X, y, train, test, groups=None, metric="euclidean", target="squared", alpha=1.0
 ):
     """The model of one fold, its training terms, and its test terms and targets."""
-    distances = pdist(y[train], metric)
-    z_train = differences(X.iloc[train]) ** 2
+    seen = slice(None) if groups is None else between(groups[train])
+    distances = pdist(y[train], metric)[seen]
+    z_train = differences(X.iloc[train])[seen] ** 2
     model = ridge(z_train, targets(distances, target), alpha)
     z = differences(X.iloc[test], X.iloc[train]) ** 2
     t = targets(pdist(y[test], metric), target, distances)
@@ -133,3 +134,16 @@ def pvalues(z, t, cases, usable=True):
     """The one-sided test of each coefficient."""
     beta, errors = jackknife(z, t, cases, usable)
     return stats.t.sf(beta / np.sqrt(errors.diagonal()), len(set(cases)) - 1)
+
+
+def without_effects(values, kept, weights=None):
+    """The `kept` pairs' values, less a regression on a dummy for each stimulus.
+
+    Their mean stays. `weights` has one for each kept pair.
+    """
+    n_stimuli = round((1 + np.sqrt(1 + 8 * len(kept))) / 2)
+    i, j = np.triu_indices(n_stimuli, 1)
+    dummies = (np.eye(n_stimuli)[i] + np.eye(n_stimuli)[j])[kept]
+    values = values[kept]
+    fit = LinearRegression(tol=1e-12).fit(dummies, values, weights)
+    return values - fit.predict(dummies) + np.average(values, 0, weights)

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, clone
 from .._inputs.repeats import Row, text_rows
 from .._inputs.responses import Responses, as_responses
 from .._pairs.distances import Distances, Metric
+from .._pairs.mask import Mask
 from .._pairs.targets import Power, Target, learn_target
 from ..exceptions import InputError
 from .settings import Settings
@@ -42,9 +43,15 @@ def encode(encoding: ResponseEncoding, y: Responses) -> Encoded:
 
 
 def learn_encoding(
-    settings: Settings, y: Responses, rows: np.ndarray | None = None
+    settings: Settings,
+    y: Responses,
+    rows: np.ndarray | None = None,
+    mask: Mask | None = None,
 ) -> Encoded:
-    """Learn from the `rows` of y, by default all, and encode all of y."""
+    """Learn from the `rows` of y, by default all, and encode all of y.
+
+    A target is learned on the pairs of the `mask`.
+    """
     whole = rows is None
     rows = np.arange(len(y)) if rows is None else rows
     transformer, texts = settings.response_transformer, []
@@ -55,13 +62,15 @@ def learn_encoding(
     params = y.learn_metric(settings.metric, rows)
     source = y.for_target(settings.target in ("squared", "minmax"))
     distances = source.distances(settings.metric, params)
-    if distances.usable is not None:
-        usable = distances.usable[np.ix_(rows, rows)]
-        check_usable(usable.sum() - len(rows), "The training set")
+    mask = (mask or Mask()).within(distances.usable)
+    if mask:
+        check_usable(
+            mask.times(rows, np.ones((len(rows), 1))).sum(), "The training set"
+        )
     if whole:
         y.check_varies()
         y.warn_of_misreading(settings.target)
-    target = learn_target(settings.target, distances, rows)
+    target = learn_target(settings.target, distances, rows, mask)
     encoding = ResponseEncoding(transformer, settings.metric, params, target, texts)
     return Encoded(encoding, y, distances)
 
@@ -81,6 +90,6 @@ def check_usable(n_pairs: float, what: str) -> None:
     """Refuse a set of stimuli whose pairs are all masked."""
     if n_pairs <= 0:
         raise InputError(
-            f"{what} has no usable pair: each is NaN in the DistanceMatrix, or lies "
+            f"{what} has no usable pair: each is NaN in a DistanceMatrix, or lies "
             "inside a group. Use fewer folds, or mask fewer pairs."
         )

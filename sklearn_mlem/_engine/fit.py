@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 
 from .._inputs.responses import Responses
-from .._inputs.tables import check_enough
+from .._inputs.tables import MIN_STIMULI, check_enough
 from .._pairs.blocks import blocks
-from .._pairs.closed_form import make_pairs
 from .._pairs.design import Design
-from .._pairs.factored import make_design
 from .._pairs.limits import check_square
 from .._pairs.pairs import Pairs
 from .._pairs.predictor import ResponsePredictor
+from .._pairs.routes import make_pairs
 from ..exceptions import InputError
 from .encoding import ResponseEncoding, encode
 from .stimuli import FeatureEncoding
@@ -30,13 +29,20 @@ class Fit:
     cv_scores: np.ndarray | None  # of each alpha, if it was chosen
     unit_shape: tuple[int, ...] | None  # None after distances, as is the predictor
     predictor: ResponsePredictor | None
+    stimulus_effects: bool = False
 
-    def pairs(self, table: pd.DataFrame, y: Responses, n_jobs: int | None) -> Pairs:
+    def pairs(
+        self,
+        table: pd.DataFrame,
+        y: Responses,
+        groups: np.ndarray | None,
+        n_jobs: int | None,
+    ) -> Pairs:
         """The pairs of other stimuli, as this model sees them."""
-        design = make_design(self.features.features(table), self.features.interactions)
+        design = self.features.design(table, groups)
         y.check_rows(table)
         encoded = encode(self.responses, y)
-        check_enough(len(table), 2, "score")
+        check_enough(len(table), MIN_STIMULI if self.stimulus_effects else 2, "score")
         shapes = encoded.responses.unit_shape, self.unit_shape
         sizes = [int(np.prod(shape)) for shape in shapes if shape is not None]
         if len(set(sizes)) > 1:

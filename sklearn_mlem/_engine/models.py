@@ -5,7 +5,7 @@ is cloned and fitted on each training set.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -21,10 +21,13 @@ from .._inputs.groups import Groups
 from .._inputs.responses import Responses
 from .._inputs.tables import take
 from .._pairs.blocks import share_cores
-from .._pairs.pairs import Pairs, Split
+from .._pairs.pairs import Pairs
 from ..exceptions import InputError
 from .encoding import check_usable
-from .problem import Problem, Sample
+from .fit import Fit
+from .folds import Splits
+from .problem import Problem
+from .samples import Sample, make_samples
 from .settings import Settings
 from .shells import fit_of, settings_of, with_fit
 from .stimuli import Stimuli
@@ -36,6 +39,7 @@ class Fold:
     """A model, the pairs that it was trained on, and pairs that it has not seen."""
 
     beta: np.ndarray
+    alpha: float
     train: Sample
     test: Sample
 
@@ -54,8 +58,8 @@ class Models(Protocol):
     def beta(self) -> np.ndarray:
         """The coefficients on all stimuli."""
 
-    def folds(self) -> Iterator[Fold]:
-        """The model of each fold."""
+    def folds(self, both: bool = False) -> Iterator[Fold]:
+        """The model of each fold. With `both`, its samples have centred moments too."""
 
     def estimator(self) -> BaseEstimator:
         """The user's estimator, fitted on all stimuli."""
@@ -68,7 +72,7 @@ class SharedModels:
     template: BaseEstimator  # in a pipeline, all but the MLEM is fitted already
     settings: Settings
     stimuli: Stimuli
-    splits: Sequence[Split]
+    splits: Splits
     y: Responses
 
     @cached_property
@@ -83,11 +87,13 @@ class SharedModels:
     def beta(self) -> np.ndarray:
         return self.problem.solution[0]
 
-    def folds(self) -> Iterator[Fold]:
+    def folds(self, both: bool = False) -> Iterator[Fold]:
         problem = self.problem
-        for train, test in problem.samples(problem.rows, self.splits):
+        for train, test in problem.samples(problem.rows, self.splits, both):
             alpha, _ = problem.choose_alpha(train.rows)
-            yield Fold(problem.solve(train.moments, train.rows, alpha), train, test)
+            yield Fold(
+                problem.solve(train.moments, train.rows, alpha), alpha, train, test
+            )
 
     def estimator(self) -> BaseEstimator:
         fit, table = self.problem.fit(), self.stimuli.table
@@ -107,7 +113,7 @@ class ClonedModels:
         template: BaseEstimator,
         X: ArrayLike,
         groups: Groups,
-        splits: Sequence[Split],
+        splits: Splits,
         n_jobs: int | None,
         y: Responses,
     ) -> None:
@@ -118,36 +124,37 @@ class ClonedModels:
         mlem, X = unwrap(self._estimator, X)
         fit, table = fit_of(mlem, X)
         self.settings, self.beta = settings_of(mlem), fit.beta
-        self.pairs = fit.pairs(table, y, mlem.n_jobs)
+        self.pairs = fit.pairs(table, y, groups.codes, mlem.n_jobs)
         self.stimuli = Stimuli(table, groups, fit.features, self.pairs.design)
 
     def estimator(self) -> BaseEstimator:
         return self._estimator
 
-    def folds(self) -> Iterator[Fold]:
+    def folds(self, both: bool = False) -> Iterator[Fold]:
         if self._n_jobs is None:
-            return map(self._fold, range(len(self._splits)))
+            return (self._fold(k, both) for k in range(len(self._splits)))
         with share_cores(self._n_jobs):
-            tasks = (delayed(self._fold)(k) for k in range(len(self._splits)))
+            tasks = (delayed(self._fold)(k, both) for k in range(len(self._splits)))
             return iter(Parallel(self._n_jobs, prefer="threads")(tasks))
 
-    def _fold(self, k: int) -> Fold:
-        train, test = self._splits[k]
+    def _fold(self, k: int, both: bool) -> Fold:
+        rows, test_rows = self._splits[k]
         with held_warnings():
-            X, y, groups = (
-                take(self._X, train),
-                self._y.take(train),
-                self._groups.take(train),
-            )
-            estimator = fit_clone(self._template, X, y.data, groups.names)
-            beta, training = self._sample(estimator, train, k, held_out=False)
-            _, held_out = self._sample(estimator, test, k, held_out=True)
-        check_usable(held_out.moments.n_pairs, f"Test fold {k}")
-        return Fold(beta, training, held_out)
+            X, y = take(self._X, rows), self._y.take(rows).data
+            estimator = fit_clone(self._template, X, y, self._groups.take(rows).names)
+            fit, train = self._sample(estimator, rows, k, both, held_out=False)
+            _, test = self._sample(estimator, test_rows, k, both, held_out=True)
+        test = test.around(train) if self._splits.pooled else test
+        return Fold(fit.beta, fit.alpha, train, test)
 
     def _sample(
-        self, estimator: BaseEstimator, rows: np.ndarray, k: int, held_out: bool
-    ) -> tuple[np.ndarray, Sample]:
+        self,
+        estimator: BaseEstimator,
+        rows: np.ndarray,
+        k: int,
+        both: bool,
+        held_out: bool,
+    ) -> tuple[Fit, Sample]:
         mlem, X = unwrap(estimator, take(self._X, rows))
         fit, table = fit_of(mlem, X)
         if (names := fit.features.columns.names) != self.stimuli.names:
@@ -156,10 +163,11 @@ class ClonedModels:
                 f"it gets {self.stimuli.names}. Importances need the same features in "
                 "every fold."
             )
-        pairs = fit.pairs(table, self._y.take(rows), mlem.n_jobs)
-        groups, rows = self._groups.take(rows).codes, pairs.design.stimuli
-        if held_out:
-            moments = pairs.between(pairs.moments(rows), rows, groups)
-        else:
-            moments = pairs.fitting_moments(rows)
-        return fit.beta, Sample(pairs, rows, groups, moments)
+        groups = self._groups.take(rows).codes
+        pairs = fit.pairs(table, self._y.take(rows), groups, mlem.n_jobs)
+        rows = pairs.design.stimuli
+        moments = pairs.moments(rows) if held_out else pairs.fitting_moments(rows)
+        check_usable(moments.n_pairs, f"Test fold {k}")
+        return fit, make_samples(pairs, [rows], [moments], fit.stimulus_effects, both)[
+            0
+        ]

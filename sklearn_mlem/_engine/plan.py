@@ -31,6 +31,8 @@ class Plan:
         n_jobs: int | None = None,
     ) -> None:
         self.seed = draw_seed(random_state)
+        # Without a seed, p-values must still not change from one call to the next.
+        self.flip_seed = 0 if random_state is None else self.seed
         final_settings(estimator)  # refuses what ends in no MLEM, before it is cloned
         estimator = seeded(estimator, self.seed)
         self.settings = settings = final_settings(estimator)
@@ -41,7 +43,10 @@ class Plan:
             for step in steps:
                 X = step.fit_transform(X)
             self.shared = learn_stimuli(settings, X, self.groups.names)
-        self.splits = make_splits(cv, self.table, self.groups, self.seed)
+        self.splits = make_splits(
+            cv, self.table, self.groups, self.seed, settings.stimulus_effects
+        )
+        self.splits.warn_if_small()
 
         self._produce: Callable[[Responses], Models]
         if self.shared is None:

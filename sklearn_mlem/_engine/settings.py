@@ -9,6 +9,7 @@ from .._checks import check_option
 from .._distance_matrix import DistanceMatrix
 from .._pairs.distances import LEARNED_METRICS, Metric
 from .._pairs.targets import LEARNED_TARGETS, TARGETS
+from ..exceptions import InputError
 from .folds import CV, RandomState
 
 ALPHAS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4)
@@ -28,11 +29,18 @@ class Settings:
     feature_distances: Mapping[str | int, DistanceMatrix] | None = None
     response_transformer: BaseEstimator | None = None
     fit_intercept: bool = True
+    stimulus_effects: bool = False
     n_jobs: int | None = None
 
     def __post_init__(self) -> None:
-        for flag in ("fit_intercept", "interactions"):
+        for flag in ("fit_intercept", "interactions", "stimulus_effects"):
             check_option(flag, getattr(self, flag), (False, True))
+        if self.stimulus_effects and not self.fit_intercept:
+            raise InputError(
+                "Stimulus effects give each stimulus an intercept, so they cannot go "
+                "with fit_intercept=False.",
+                parameter="stimulus_effects",
+            )
         check_option("target", self.target, TARGETS)
         if not isinstance(self.metric, str) and not callable(self.metric):
             raise TypeError(

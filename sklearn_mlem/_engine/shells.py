@@ -56,6 +56,7 @@ class MLEMShell(Shell):
         return super().__getstate__() | fit
 
     def _restore(self, state: State, version: int) -> State:
+        state.setdefault("stimulus_effects", False)
         if version == 1 and "_beta" in state:
             migrate(state)
         return state | ({"_fit": from_plain(state["_fit"])} if "_fit" in state else {})

@@ -10,19 +10,15 @@ from .._checks import warn
 from .._distance_matrix import DistanceMatrix, roots
 from .._inputs.columns import Columns, learn_columns, scalings
 from .._inputs.groups import Groups, as_groups
+from .._inputs.suspects import warn_of_suspects
 from .._inputs.tables import BOTH_FORMS, as_table, check_enough, find_column
 from .._pairs.design import Design
-from .._pairs.factored import make_design
-from .._pairs.features import Categorical, Feature, Lookup
+from .._pairs.features import Feature, Lookup
 from .._pairs.limits import MAX_FEATURES, MAX_INTERACTING_FEATURES, check_limit
 from .._pairs.moments import Moments
+from .._pairs.routes import make_design, make_mask
 from ..exceptions import InputError
 from .settings import Settings
-
-# So many continuous features are more likely to be activations.
-_SUSPECT_FEATURES = 128
-# With fewer stimuli, a real feature may well be different for each.
-_SUSPECT_STIMULI = 8
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,11 @@ class FeatureEncoding:
     def features(self, table: pd.DataFrame) -> list[Feature]:
         """The features of other stimuli."""
         return self.look_up(table, self.columns.encode(table))
+
+    def design(self, table: pd.DataFrame, groups: np.ndarray | None) -> Design:
+        """The design of other stimuli."""
+        features = self.features(table)
+        return make_design(features, self.interactions, make_mask(features, groups))
 
     def look_up(self, table: pd.DataFrame, features: list[Feature]) -> list[Feature]:
         """The `features`, with a table of distances for those that have one."""
@@ -53,7 +54,7 @@ class FeatureEncoding:
                     f"row {row}, which is not a label of its matrix in "
                     "feature_distances. A matrix without labels has 0, 1, 2 and so on."
                 )
-            features[f] = Lookup(codes, len(matrix), np.nan_to_num(matrix.to_numpy()))
+            features[f] = Lookup(codes, len(matrix), matrix.to_numpy())
         return features
 
     def warn_of_penalty(self, moments: Moments, alpha: float) -> None:
@@ -96,10 +97,12 @@ def learn_stimuli(
     }
     encoding = FeatureEncoding(columns, matrices, settings.interactions)
     features = encoding.look_up(table, features)
-    _warn_of_suspects(table, columns, features)
+    grouping = as_groups(groups, table.index)
+    warn_of_suspects(table, columns, features, grouping.codes)
     check_enough(len(table))
-    design = make_design(features, settings.interactions)
-    return Stimuli(table, as_groups(groups, table.index), encoding, design)
+    mask = make_mask(features, grouping.codes)
+    design = make_design(features, settings.interactions, mask)
+    return Stimuli(table, grouping, encoding, design)
 
 
 def _check_size(n_stimuli: int, n_features: int, interactions: bool) -> None:
@@ -114,35 +117,6 @@ def _check_size(n_stimuli: int, n_features: int, interactions: bool) -> None:
             size * (n_features + 1) ** 2 / 4,
             "Choose the features that matter with interactions=False first.",
         )
-
-
-def _warn_of_suspects(
-    table: pd.DataFrame, columns: Columns, features: list[Feature]
-) -> None:
-    if columns.levels.count(None) >= _SUSPECT_FEATURES:
-        warn(f"X has {len(features)} features; are they activations? {BOTH_FORMS}")
-    if len(table) < _SUSPECT_STIMULI:
-        return
-    for f, (name, feature) in enumerate(zip(columns.names, features, strict=True)):
-        if isinstance(feature, Lookup):
-            continue
-        if isinstance(feature, Categorical):
-            if feature.n_levels > 0.95 * len(table):
-                every = "every" if feature.n_levels == len(table) else "nearly every"
-                warn(
-                    f"The feature {name!r} is distinct for {every} stimulus, like "
-                    "an identifier, so it explains no distance. Drop it, or give "
-                    "its distances in feature_distances.",
-                    "ignore",
-                )
-            continue
-        scale = np.prod([scale for _, scale in scalings(table, name)])
-        steps = np.diff(feature.values) * columns.spans[f] * scale
-        if (abs(steps - 1) < 1e-6).all():
-            warn(
-                f"The feature {name!r} only counts the rows. Drop it, unless the "
-                "order of the stimuli is meant to be a feature."
-            )
 
 
 def _check_matrix(key: str | int, matrix: object) -> DistanceMatrix:

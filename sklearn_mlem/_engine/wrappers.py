@@ -6,9 +6,10 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
-from .._inputs.groups import check_weights
+from .._inputs.groups import as_groups, check_weights
 from .._inputs.repeats import check_held_out
 from .._inputs.responses import ResponsesLike, as_responses
+from .._pairs.effects import centred_moments
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs
 from .encoding import check_usable
@@ -88,13 +89,17 @@ def unwrap(estimator: BaseEstimator, X: ArrayLike) -> tuple[MLEMShell, ArrayLike
 
 
 def scored_pairs(
-    estimator: BaseEstimator, X: ArrayLike, y: ResponsesLike
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ResponsesLike,
+    groups: ArrayLike | None = None,
 ) -> tuple[Fit, Pairs]:
     """The fit inside an estimator, and the pairs of the stimuli that it is to score."""
     mlem, X = unwrap(estimator, X)
     fit, table = fit_of(mlem, X)
     check_held_out(fit.responses.texts, y)
-    return fit, fit.pairs(table, as_responses(y), mlem.n_jobs)
+    codes = as_groups(groups, table.index).codes
+    return fit, fit.pairs(table, as_responses(y), codes, mlem.n_jobs)
 
 
 def scored_moments(
@@ -102,28 +107,23 @@ def scored_moments(
     X: ArrayLike,
     y: ResponsesLike,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> tuple[np.ndarray, Moments]:
     """The coefficients inside an estimator, and the moments that it is to score."""
-    fit, pairs = scored_pairs(estimator, X, y)
+    fit, pairs = scored_pairs(estimator, X, y, groups)
     rows = pairs.design.stimuli
-    moments = pairs.moments(rows, check_weights(sample_weight, len(rows)))
+    moments = pairs.moments(rows, weights := check_weights(sample_weight, len(rows)))
     check_usable(moments.n_pairs, "The test set")
+    if fit.stimulus_effects:
+        (moments,) = centred_moments(pairs, [rows], [moments], weights)
     return fit.beta, moments
-
-
-def _group_params(estimator: BaseEstimator, groups: ArrayLike) -> dict[str, ArrayLike]:
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        return {f"{name}__{k}": v for k, v in _group_params(last, groups).items()}
-    if _is_search(estimator):
-        return {**_group_params(estimator.estimator, groups), "groups": groups}
-    return {"groups": groups} if settings_of(estimator).tunes else {}
 
 
 def fit_clone(
     estimator: BaseEstimator, X: ArrayLike, y: ResponsesLike, groups: ArrayLike | None
 ) -> BaseEstimator:
-    """Fit a clone, and hand the `groups` to every step that splits."""
-    params = {} if groups is None else _group_params(estimator, groups)
-    with config_context(enable_metadata_routing=False):
-        return clone(estimator).fit(X, y, **params)
+    """Fit a clone, and route the `groups` to each MLEM, splitter and scorer in it."""
+    with config_context(enable_metadata_routing=groups is not None):
+        return clone(estimator).fit(
+            X, y, **{} if groups is None else {"groups": groups}
+        )

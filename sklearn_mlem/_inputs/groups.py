@@ -22,23 +22,33 @@ class Groups(NamedTuple):
         return Groups(*(None if part is None else part[rows] for part in self))
 
 
-def as_groups(groups: ArrayLike | None, index: pd.Index) -> Groups:
-    """The groups of the stimuli of a table with this `index`."""
+def as_groups(
+    groups: ArrayLike | None,
+    index: pd.Index,
+    name: str = "groups",
+    needed: np.ndarray | bool = True,
+) -> Groups:
+    """The groups of the stimuli of a table with this `index`.
+
+    A stimulus whose label is not `needed` may lack one, and is then a group by itself.
+    """
     if groups is None:
         return Groups()
+    parameter = name.partition("[")[0]
     names = np.asarray(as_numpy(groups), dtype=object if type(groups) is list else None)
     if names.shape != (len(index),):
         raise InputError(
-            f"groups must have one value for each of the {len(index)} stimuli; got "
+            f"{name} must have one value for each of the {len(index)} stimuli; got "
             f"shape {names.shape}.",
-            parameter="groups",
+            parameter=parameter,
         )
     if isinstance(groups, pd.Series):
-        check_order(index, groups.index, groups.index, "groups")
-    codes, _ = pd.factorize(names, sort=True)
-    if (codes < 0).any():
-        message = f"groups is missing in row {codes.argmin()}. Give it a group."
-        raise InputError(message, parameter="groups")
+        check_order(index, groups.index, groups.index, name)
+    codes, levels = pd.factorize(names, sort=True)
+    if (lacking := (codes < 0) & needed).any():
+        message = f"{name} is missing in row {lacking.argmax()}. Give it a label."
+        raise InputError(message, parameter=parameter)
+    codes[codes < 0] = len(levels) + np.arange(np.count_nonzero(codes < 0))
     return Groups(np.asarray(as_numpy(groups)), codes)
 
 

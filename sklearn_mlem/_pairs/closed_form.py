@@ -11,26 +11,10 @@ from functools import reduce
 import numpy as np
 
 from .blocks import blocks, thread_map
-from .design import Design
-from .distances import Distances, Euclidean, dual
-from .factored import FactoredDesign, make_design
+from .distances import Euclidean, dual
+from .factored import FactoredDesign
 from .moments import Moments
 from .pairs import Pairs, Split
-from .targets import Power, Target
-
-
-def make_pairs(
-    design: Design, distances: Distances, target: Target, n_jobs: int | None = None
-) -> Pairs:
-    """The fastest way to the moments of this target."""
-    if distances.usable is not None:
-        design = make_design(design.features, design.interactions, distances.usable)
-    closed = (
-        isinstance(design, FactoredDesign)
-        and isinstance(distances, Euclidean)
-        and target == Power(2 // distances.power)
-    )
-    return (ClosedFormPairs if closed else Pairs)(design, distances, target, n_jobs)
 
 
 @dataclass(frozen=True)
@@ -56,6 +40,9 @@ class ClosedFormPairs(Pairs):
     distances: Euclidean
     _total: LevelSums | None = None
 
+    def _lift(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        return self.distances.lift(rows, origin)
+
     def _scan(
         self, rows: np.ndarray, weights: np.ndarray | None = None, outer: bool = False
     ) -> tuple[LevelSums, np.ndarray]:
@@ -65,7 +52,7 @@ class ClosedFormPairs(Pairs):
         sums = np.zeros((self.design.n_columns, width))
         products = np.zeros(())
         for block in blocks(len(rows), width):
-            u = self.distances.lift(rows[block], origin)
+            u = self._lift(rows[block], origin)
             weighted = u if weights is None else u * weights[block, None]
             self.design.add_level_sums(sums, rows[block], weighted)
             if outer:
@@ -83,25 +70,38 @@ class ClosedFormPairs(Pairs):
     def _cross(self, levels: LevelSums) -> np.ndarray:
         return self.design.pair_sums(dual(levels.sums), levels.sums).sum(axis=0) / 2
 
-    def _cross_by_stimulus(self, rows: np.ndarray) -> np.ndarray:
-        levels = self.level_sums(rows)
-        sums = dual(levels.sums)
-        cross = np.empty((len(rows), self.design.n_terms))
-        for block in blocks(len(rows), self.distances.width + len(self.design.terms)):
-            u = self.distances.lift(rows[block], levels.origin)
-            cross[block] = self.design.row_sums(rows[block], u, sums)
-        return cross
+    def by_stimulus(
+        self, rows: np.ndarray, weights: np.ndarray | None = None, squares: bool = False
+    ) -> np.ndarray:
+        if squares and len(rows) < self.distances.width:
+            return super().by_stimulus(rows, weights, squares)
+        if squares or weights is not None:
+            levels, products = self._scan(rows, weights, outer=squares)
+        else:
+            levels = self.level_sums(rows)
+        n_terms, duals = self.design.n_terms, dual(levels.sums)
+        sums = np.empty((len(rows), n_terms + squares))
+        for block in blocks(len(rows), self.distances.width + n_terms):
+            u = self._lift(rows[block], levels.origin)
+            sums[block, :n_terms] = self.design.row_sums(rows[block], u, duals)
+            if squares:
+                v = dual(u)
+                sums[block, -1] = np.vecdot(v @ products, v)
+        if self.offsets is not None:  # a stimulus is no longer at 0 from itself
+            t = -2 * self.offsets[rows]
+            own = np.column_stack([self.design.own(rows), t])
+            sums -= t[:, None] * own[:, : sums.shape[1]]
+        return sums if weights is None else sums * weights[:, None]
 
-    def stimulus_squares(self) -> np.ndarray:
-        rows = self.design.stimuli
-        if len(rows) < self.distances.width:
-            return super().stimulus_squares()
-        levels, products = self._scan(rows, outer=True)
-        squares = np.empty(len(rows))
-        for block in blocks(len(rows), len(products)):
-            v = dual(self.distances.lift(rows[block], levels.origin))
-            squares[block] = np.vecdot(v @ products, v)
-        return squares
+    def _times(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        origin, parts = (
+            self.distances.origin(rows),
+            blocks(len(rows), self.distances.width),
+        )
+        sums = dual(
+            reduce(np.add, (values[p].T @ self._lift(rows[p], origin) for p in parts))
+        )
+        return np.concatenate([self._lift(rows[p], origin) @ sums.T for p in parts])
 
     def fitting_moments(self, rows: np.ndarray) -> Moments:
         return Moments(self.design.gram(rows), self._cross(self.level_sums(rows)))
@@ -137,6 +137,18 @@ class ClosedFormPairs(Pairs):
         if self._total is None and np.array_equal(rows, self.design.stimuli):
             self._total = rest + levels[-1]
         return result
+
+
+class ShiftedPairs(ClosedFormPairs):
+    """Closed forms with offsets, which only the unweighted `by_stimulus` has."""
+
+    offsets: np.ndarray
+    fitting_moments, moments = Pairs.fitting_moments, Pairs.moments
+
+    def _lift(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        lifted = super()._lift(rows, origin)
+        lifted[:, -1] -= self.offsets[rows]
+        return lifted
 
 
 def _square(products: np.ndarray) -> float:

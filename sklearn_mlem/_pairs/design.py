@@ -9,6 +9,7 @@ import numpy as np
 
 from .blocks import blocks, tiles
 from .features import Feature
+from .mask import Mask, members, sum_by
 
 Result = TypeVar("Result")
 
@@ -28,18 +29,21 @@ class Design:
     """The terms z of every pair, summed tile by tile.
 
     Results are remembered, so that all layers that share a design share the work.
-    `usable` is a square mask of the pairs that count, or None for all of them.
+    Only the pairs of the `mask` count. With `offsets` e, of shape (n_stimuli, n_terms),
+    the terms are z - e_i - e_j.
     """
 
     def __init__(
         self,
         features: Sequence[Feature],
         interactions: bool = False,
-        usable: np.ndarray | None = None,
+        mask: Mask | None = None,
+        offsets: np.ndarray | None = None,
     ) -> None:
         self.features = features
         self.interactions = interactions
-        self.usable = usable
+        self.mask = mask or Mask()
+        self.offsets = offsets
         self.stimuli = np.arange(len(features[0].present))
         self.terms = list_terms(len(features), interactions)
         self.n_terms = 1 + len(self.terms)
@@ -71,8 +75,10 @@ class Design:
         z[0] = 1
         for k, (f, g) in enumerate(self.terms, start=1):
             z[k] = deltas[f] * deltas[g]
-        if self.usable is not None:
-            z *= self.usable[i, j]
+        if self.offsets is not None:
+            z -= np.moveaxis(self.offsets[i] + self.offsets[j], -1, 0)
+        if self.mask:
+            np.copyto(z, 0.0, where=~self.mask(i, j))
         return z
 
     def predict(self, beta: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
@@ -83,6 +89,8 @@ class Design:
             delta = self.features[f].differences(i, j)
             other = delta if f == g else self.features[g].differences(i, j)
             total += beta[1 + k] * (delta * other)
+        if self.offsets is not None:
+            total -= self.offsets[i] @ beta + self.offsets[j] @ beta
         return total
 
     def gram(self, rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -90,11 +98,6 @@ class Design:
         if weights is not None:
             return self._gram(rows, weights)
         return self.remember(digest(rows), lambda: self._gram(rows, None))
-
-    def gram_inside(self, groups: Sequence[np.ndarray]) -> np.ndarray:
-        """Σ zzᵀ over the pairs inside these groups of stimuli."""
-        grams = (self.gram(rows) for rows in groups if len(rows) > 1)
-        return sum(grams, np.zeros((self.n_terms, self.n_terms)))
 
     def _gram(self, rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         gram = np.zeros((self.n_terms, self.n_terms))
@@ -108,14 +111,40 @@ class Design:
             gram += z @ z.T
         return gram
 
+    def margins(
+        self, rows: np.ndarray, weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Σ_j z for each i in `rows`, over the pairs within them."""
+        w = np.ones(len(rows)) if weights is None else weights
+        margins = -self.z(rows, rows).T * w[:, None]
+        for block in blocks(len(rows), self.n_terms * len(rows)):
+            margins[block] += (self.z(rows[block, None], rows) @ w).T
+        return margins * w[:, None]
+
     def stimulus_grams(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """R_i = Σ_j zzᵀ for each i in `rows` and all other j, block by block."""
         for block in blocks(len(rows), self.n_terms * len(self.stimuli)):
             z = self.z(rows[block, None], self.stimuli).swapaxes(0, 1)
-            grams = z @ z.mT
-            # Take out the pair of i with itself, where only the constant is not 0.
-            grams[:, 0, 0] -= z[np.arange(len(z)), 0, rows[block]]
-            yield block, grams
+            z[np.arange(len(z)), :, rows[block]] = 0  # the pair of i with itself
+            yield block, z @ z.mT
+
+    def group_grams(self, groups: Sequence[np.ndarray]) -> np.ndarray:
+        """Σ R_i over each of these groups of stimuli."""
+        owner = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])
+        grams = np.zeros((len(groups), self.n_terms, self.n_terms))
+        for block, parts in self.stimulus_grams(np.concatenate(groups)):
+            first, last = owner[block][[0, -1]]
+            grams[first : last + 1] += sum_by(owner[block] - first, parts)
+        return grams
+
+    def case_grams(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Σ zzᵀ over the pairs that each case, a stimulus or a group, is in."""
+        if self.mask.groups is None:
+            yield from self.stimulus_grams(self.stimuli)
+            return
+        groups = members(self.mask.groups, self.stimuli)
+        for cases in blocks(len(groups), self.n_terms**2):
+            yield cases, self.group_grams(groups[cases])
 
     def project(
         self, t: np.ndarray, i: np.ndarray, j: np.ndarray

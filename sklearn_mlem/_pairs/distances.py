@@ -1,6 +1,7 @@
 """Neural distances, a tile at a time."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
@@ -103,6 +104,24 @@ class Euclidean(Distances):
         # 1 - cos is half the squared distance of unit vectors.
         y /= np.sqrt(2 * np.vecdot(y, y))[:, None]
         return y
+
+    @cached_property
+    def _scaling(self) -> np.ndarray:
+        """What `_read` subtracts from each row, and then divides it by."""
+        scaling = np.zeros((len(self.y), 2))
+        for block in blocks(len(self.y), self.width):
+            y = self.y[block].astype(float)
+            if self.metric == "correlation":
+                scaling[block, 0] = y.mean(axis=1)
+            scaling[block, 1] = 2**0.5 * np.linalg.norm(y - scaling[block, :1], axis=1)
+        return scaling
+
+    def columns(self, rows: np.ndarray, units: slice) -> np.ndarray:
+        """Some units of the responses, as the distances see them."""
+        y = self.y[rows, units].astype(float, copy=False)
+        if not self._normalises:
+            return y
+        return (y - self._scaling[rows, :1]) / self._scaling[rows, 1:]
 
     def origin(self, rows: np.ndarray) -> np.ndarray:
         """A point among the responses, from which inner products keep their digits.

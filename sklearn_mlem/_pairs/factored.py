@@ -20,26 +20,13 @@ from scipy import sparse
 
 from .blocks import blocks
 from .design import Design
-from .features import Categorical, Continuous, Feature, Lookup
+from .features import Categorical, Continuous, Feature
 
 # BLAS beats a sparse product up to about this many levels per atom.
 MAX_DENSE_LEVELS = 16
 MAX_DENSE_SIZE = 2**26
 
 Matrix = Any  # a NumPy array or a SciPy sparse one, which has no types
-
-
-def make_design(
-    features: Sequence[Feature],
-    interactions: bool = False,
-    usable: np.ndarray | None = None,
-) -> Design:
-    """The fastest design that can hold these features."""
-    # |x_i - x_j| does not factor, nor does a table or a mask.
-    awkward = (Lookup, Continuous) if interactions else Lookup
-    if usable is None and not any(isinstance(f, awkward) for f in features):
-        return FactoredDesign(features, interactions)
-    return Design(features, interactions, usable)
 
 
 class _Atom(NamedTuple):
@@ -84,8 +71,13 @@ def _expand(
 class FactoredDesign(Design):
     """A design whose sums take a time linear in the number of stimuli."""
 
-    def __init__(self, features: Sequence[Feature], interactions: bool = False) -> None:
-        super().__init__(features, interactions)
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        interactions: bool = False,
+        offsets: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(features, interactions, offsets=offsets)
         self.depth = 1
         one: Hashable = (), frozenset()
         atoms = {one: _Atom(np.ones(len(self.stimuli)), one)}
@@ -94,6 +86,10 @@ class FactoredDesign(Design):
             for name, sign, atom in _expand(features, sorted(set(term))):
                 atoms.setdefault(name, atom)
                 signs[k, name] = sign
+            if offsets is not None:
+                atoms[k, "e"] = _Atom(offsets[:, k], (k, "e'"))
+                atoms[k, "e'"] = _Atom(atoms[one].values, (k, "e"))
+                signs[k, (k, "e")] = signs[k, (k, "e'")] = -1
 
         self._index = {name: s for s, name in enumerate(atoms)}
         self._mix = np.zeros((len(atoms), self.n_terms))
@@ -159,8 +155,29 @@ class FactoredDesign(Design):
         magnitude = np.vecdot(abs(self._mix.T), abs(self._mix.T) @ abs(atoms))
         varies = gram.diagonal() > 1e-13 * magnitude
         gram *= np.outer(varies, varies)
-        gram[0, 0] -= len(rows) if weights is None else weights @ weights
+        own = self.own(rows) if weights is None else self.own(rows) * weights[:, None]
+        first = slice(own.shape[1])
+        gram[first, first] -= own.T @ own
         return gram / 2
+
+    def own(self, rows: np.ndarray) -> np.ndarray:
+        """The first terms of each stimulus with itself, which the atoms count.
+
+        Without offsets, all but the constant are 0.
+        """
+        if self.offsets is None:
+            return np.ones((len(rows), 1))
+        return self.z(rows, rows).T
+
+    def margins(
+        self, rows: np.ndarray, weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        w = np.ones(len(rows)) if weights is None else weights
+        basis, own = self.basis[rows], self.own(rows)
+        sums = (w @ basis)[self._mirror]
+        margins = basis @ (sums[:, None] * (self._gather.T @ self._mix))
+        margins[:, : own.shape[1]] -= own * w[:, None]
+        return margins if weights is None else margins * w[:, None]
 
     def stimulus_grams(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         n_atoms = len(self._mix)
@@ -177,7 +194,8 @@ class FactoredDesign(Design):
                 atoms *= values[:, :, None]
                 atoms *= values[:, None, :]
             grams = self._mix.T @ atoms @ self._mix
-            grams[:, 0, 0] -= 1
+            own = self.own(rows[block])
+            grams[:, : own.shape[1], : own.shape[1]] -= own[:, None] * own[..., None]
             yield block, grams
 
     def add_level_sums(self, sums: np.ndarray, rows: np.ndarray, u: np.ndarray) -> None:

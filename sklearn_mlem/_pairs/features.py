@@ -30,12 +30,13 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Lookup(Categorical):
-    """Δ between two levels is read from a square table."""
+    """Δ between two levels is read from a square table, where NaN is unknown."""
 
     table: np.ndarray
 
     def differences(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return super().differences(i, j) * self.table[self.codes[i], self.codes[j]]
+        entries = self.table[self.codes[i], self.codes[j]]
+        return np.where(super().differences(i, j), entries, 0.0)
 
 
 @dataclass(frozen=True)

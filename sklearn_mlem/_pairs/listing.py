@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .blocks import tiles
-from .design import Design
 from .distances import Distances
+from .mask import Mask
 
 
 def usable_pairs(
     distances: Distances | Sequence[Distances],
     rows: np.ndarray,
-    groups: np.ndarray | None = None,
+    mask: Mask,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The two stimuli and the distance of each usable pair within `rows`, in pieces.
 
@@ -22,9 +22,7 @@ def usable_pairs(
     for a, b in tiles(len(rows), len(sources), max(s.width for s in sources)):
         i, j = rows[a], rows[b]
         tile = np.array([source.tile(i, j) for source in sources])
-        kept = ~np.isnan(tile).any(axis=0)
-        if groups is not None:
-            kept &= groups[i, None] != groups[j]
+        kept = ~np.isnan(tile).any(axis=0) & mask(i[:, None], j)
         first, second = np.nonzero(np.triu(kept, 1) if a == b else kept)
         if first.size:
             values = tile[:, first, second]
@@ -44,27 +42,3 @@ def mid_ranks(values: np.ndarray) -> np.ndarray:
     ranks = np.empty(len(values))
     ranks[order] = np.repeat((edges[:-1] + edges[1:] - 1) / 2, np.diff(edges))
     return ranks
-
-
-def spearman(
-    design: Design,
-    distances: Distances,
-    betas: np.ndarray,
-    rows: np.ndarray,
-    groups: np.ndarray | None = None,
-) -> np.ndarray:
-    """Spearman's ρ of the distances with each prediction βᵀz.
-
-    It is 0 for a constant prediction, and NaN if the distances are constant.
-    """
-
-    def standardise(pieces: list[np.ndarray]) -> np.ndarray:
-        ranks = mid_ranks(np.concatenate(pieces))
-        ranks -= ranks.mean()
-        return ranks / (np.linalg.norm(ranks) or 1.0)
-
-    pieces = list(usable_pairs(distances, rows, groups))
-    if not (true := standardise([d for *_, d in pieces])).any():
-        return np.full(len(betas), np.nan)
-    predictions = ([design.predict(b, i, j) for i, j, _ in pieces] for b in betas)
-    return np.array([true @ standardise(predicted) for predicted in predictions])

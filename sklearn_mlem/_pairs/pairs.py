@@ -5,23 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from .blocks import Result, thread_map, tile_side, tiles
+from .blocks import Result, thread_map, tiles
 from .design import Design
 from .distances import Distances
+from .mask import sum_by
 from .moments import Moments
 from .targets import Target
 
 Split = tuple[np.ndarray, np.ndarray]
-
-# Groups up to this size share a tile, which is cheaper than a call for each.
-MAX_PACKED_STIMULI = 64
-
-
-def members(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
-    """The stimuli of each group that occurs in `rows`."""
-    ordered = rows[np.argsort(groups[rows], kind="stable")]
-    starts = np.flatnonzero(np.diff(groups[ordered], prepend=-1))
-    return np.split(ordered, starts)[1:]
 
 
 def _is_partition(rows: np.ndarray, splits: Sequence[Split], n_stimuli: int) -> bool:
@@ -36,7 +27,11 @@ def _is_partition(rows: np.ndarray, splits: Sequence[Split], n_stimuli: int) -> 
 
 
 class Pairs:
-    """The terms and the target of every pair of stimuli."""
+    """The terms and the target of every pair of stimuli.
+
+    With `offsets` a, the target is t - a_i - a_j. A pair weighs w_i w_j in any sum that
+    takes `weights`.
+    """
 
     def __init__(
         self,
@@ -44,11 +39,25 @@ class Pairs:
         distances: Distances,
         target: Target,
         n_jobs: int | None = None,
+        offsets: np.ndarray | None = None,
     ) -> None:
         self.design = design
         self.distances = distances
         self.target = target
         self.n_jobs = n_jobs
+        self.offsets = offsets
+
+    def t(self, distances: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """The target of the pairs (i, j), which have these `distances`."""
+        t = self.target.apply(distances)
+        return t if self.offsets is None else t - self.offsets[i] - self.offsets[j]
+
+    def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """The target from stimuli i to stimuli j; 0 for a masked pair."""
+        t = self.t(self.distances.tile(i, j), i[:, None], j)
+        return (
+            np.where(self.design.mask(i[:, None], j), t, 0) if self.design.mask else t
+        )
 
     def _map_tiles(
         self, function: Callable[[np.ndarray, slice, slice], Result], rows: np.ndarray
@@ -57,85 +66,76 @@ class Pairs:
 
         def run(tile: tuple[slice, slice]) -> Result:
             a, b = tile
-            t = self.target.apply(self.distances.tile(rows[a], rows[b]))
-            if self.distances.usable is not None:
-                t[np.isnan(t)] = 0
+            t = self.tile(rows[a], rows[b])
             return function(np.triu(t, 1) if a == b else t, a, b)
 
         squares = tiles(len(rows), self.design.depth, self.distances.width)
         return thread_map(run, squares, self.n_jobs)
 
-    def _cross_by_stimulus(self, rows: np.ndarray) -> np.ndarray:
-        def project(t: np.ndarray, a: slice, b: slice) -> zip:
-            return zip((a, b), self.design.project(t, rows[a], rows[b]), strict=True)
+    def by_stimulus(
+        self, rows: np.ndarray, weights: np.ndarray | None = None, squares: bool = False
+    ) -> np.ndarray:
+        """Σ_j zt, and Σ_j t² if asked, for each i over the pairs within `rows`."""
 
-        cross = np.zeros((len(rows), self.design.n_terms))
+        def project(t: np.ndarray, a: slice, b: slice) -> list:
+            wt = t if weights is None else t * np.outer(weights[a], weights[b])
+            left, right = self.design.project(wt, rows[a], rows[b])
+            if squares:
+                left = np.column_stack([left, np.vecdot(wt, t)])
+                right = np.column_stack([right, np.einsum("ij,ij->j", wt, t)])
+            return [(a, left), (b, right)]
+
+        sums = np.zeros((len(rows), self.design.n_terms + squares))
         for sides in self._map_tiles(project, rows):
-            for block, sums in sides:
-                cross[block] += sums
-        return cross
+            for block, part in sides:
+                sums[block] += part
+        return sums
 
     @cached_property
     def stimulus_cross(self) -> np.ndarray:
         """T_i = Σ_j zt for each stimulus i."""
-        return self._cross_by_stimulus(self.design.stimuli)
+        return self.by_stimulus(self.design.stimuli)
 
-    def stimulus_squares(self) -> np.ndarray:
-        """Σ_j t² for each stimulus i."""
+    def case_sums(self, squares: bool = False) -> np.ndarray:
+        """The sums of `by_stimulus` for each case, which is a stimulus or a group."""
+        rows, groups = self.design.stimuli, self.design.mask.groups
+        sums = self.by_stimulus(rows, squares=True) if squares else self.stimulus_cross
+        if groups is None:
+            return sums
+        return sum_by(np.unique_inverse(groups).inverse_indices, sums)
 
-        def margins(t: np.ndarray, a: slice, b: slice) -> list:
-            return [(a, np.vecdot(t, t)), (b, np.einsum("ij,ij->j", t, t))]
+    def _times(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        def sides(t: np.ndarray, a: slice, b: slice) -> list:
+            return [(a, t @ values[b]), (b, t.T @ values[a])]
 
-        squares = np.zeros(len(self.design.stimuli))
-        for sides in self._map_tiles(margins, self.design.stimuli):
-            for block, sums in sides:
-                squares[block] += sums
-        return squares
+        products = np.zeros_like(values)
+        for parts in self._map_tiles(sides, rows):
+            for block, part in parts:
+                products[block] += part
+        return products
+
+    def margins(
+        self, sets: Sequence[np.ndarray], weights: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """Σ_j t for each i, within each set of rows, from one visit of the pairs."""
+        n_stimuli = len(self.design.stimuli)
+        counts = [np.bincount(rows, weights, n_stimuli) for rows in sets]
+        values = np.array(counts, dtype=float).T
+        used = np.flatnonzero(values.any(axis=1))
+        values[used] = self._times(used, values[used])
+        w = 1 if weights is None else weights
+        return [w * values[rows, k] for k, rows in enumerate(sets)]
 
     def fitting_moments(self, rows: np.ndarray) -> Moments:
         """The moments of the pairs within `rows`, without Σ t²."""
         whole = np.array_equal(rows, self.design.stimuli)
-        cross = self.stimulus_cross if whole else self._cross_by_stimulus(rows)
+        cross = self.stimulus_cross if whole else self.by_stimulus(rows)
         return Moments(self.design.gram(rows), cross.sum(axis=0) / 2)
 
     def moments(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Moments:
-        """The moments of the pairs within `rows`, each weighing w_i w_j."""
-
-        def sums(t: np.ndarray, a: slice, b: slice) -> np.ndarray:
-            weighted = t if weights is None else t * np.outer(weights[a], weights[b])
-            cross, _ = self.design.project(weighted, rows[a], rows[b])
-            return np.append(cross.sum(axis=0), np.vdot(weighted, t))
-
-        total = np.sum(list(self._map_tiles(sums, rows)), axis=0)
+        """The moments of the pairs within `rows`."""
+        total = self.by_stimulus(rows, weights, squares=True).sum(axis=0) / 2
         return Moments(self.design.gram(rows, weights), total[:-1], total[-1])
-
-    def inside(self, groups: Sequence[np.ndarray]) -> np.ndarray:
-        """Σ zt, then Σ t², over the pairs inside each of these groups of stimuli."""
-        sums = np.zeros((len(groups), self.design.n_terms + 1))
-        sizes = np.array([len(rows) for rows in groups])
-        limit = min(MAX_PACKED_STIMULI, tile_side(1, 2 * self.distances.width))
-        for k in np.flatnonzero(sizes > limit).tolist():
-            moments = self.moments(groups[k])
-            sums[k] = np.append(moments.cross, moments.square)
-        small = np.flatnonzero((sizes > 1) & (sizes <= limit))
-        for pack in members(sizes[small].cumsum() // limit, np.arange(len(small))):
-            rows = np.concatenate([groups[k] for k in small[pack]])
-            owner = np.repeat(small[pack], sizes[small[pack]])
-            a, b = np.nonzero(np.triu(owner[:, None] == owner, 1))
-            t = np.nan_to_num(self.target.apply(self.distances.tile(rows, rows)[a, b]))
-            products = np.vstack([self.design.z(rows[a], rows[b]), t]) * t
-            np.add.at(sums, owner[a], products.T)
-        return sums
-
-    def between(
-        self, total: Moments, rows: np.ndarray, groups: np.ndarray | None
-    ) -> Moments:
-        """The moments of `rows`, which are `total`, less those inside each group."""
-        if groups is None:
-            return total
-        parts = members(groups, rows)
-        sums = self.inside(parts).sum(axis=0)
-        return total - Moments(self.design.gram_inside(parts), sums[:-1], sums[-1])
 
     def split(
         self, rows: np.ndarray, splits: Sequence[Split]
@@ -152,7 +152,7 @@ class Pairs:
             cross = self.stimulus_cross
         else:
             cross = np.zeros((len(self.design.stimuli), self.design.n_terms))
-            np.add.at(cross, rows, self._cross_by_stimulus(rows))
+            np.add.at(cross, rows, self.by_stimulus(rows))
         total = cross.sum(axis=0) / 2
         result = []
         for train, test in splits:

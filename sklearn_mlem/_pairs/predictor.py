@@ -8,18 +8,20 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from .closed_form import ClosedFormPairs, make_pairs
+from .closed_form import ClosedFormPairs
 from .distances import Euclidean
+from .effects import centred_moments
 from .factored import FactoredDesign, Matrix, centre
 from .features import Categorical, Continuous, Feature, Lookup
 from .pairs import Pairs
+from .routes import closed_form, make_pairs
 from .solvers import solve
 from .targets import Power
 
 
 def _embed(table: np.ndarray) -> np.ndarray:
     """Points whose distances are those of `table`, as far as Euclid allows."""
-    inner = -(table**2) / 2
+    inner = -np.nan_to_num(table**2, nan=np.nanmean(table**2)) / 2
     inner -= inner.mean(axis=0)
     inner -= inner.mean(axis=1, keepdims=True)
     values, vectors = np.linalg.eigh(inner)
@@ -27,7 +29,9 @@ def _embed(table: np.ndarray) -> np.ndarray:
     return vectors[:, kept] * np.sqrt(values[kept])
 
 
-def learn_predictor(pairs: Pairs, y: np.ndarray, alpha: float) -> "ResponsePredictor":
+def learn_predictor(
+    pairs: Pairs, y: np.ndarray, alpha: float, effects: bool
+) -> "ResponsePredictor":
     """The predictor of the responses `y`, whose pairs these are."""
     design, rows = pairs.design, pairs.design.stimuli
     if not (
@@ -38,16 +42,19 @@ def learn_predictor(pairs: Pairs, y: np.ndarray, alpha: float) -> "ResponsePredi
         pairs = make_pairs(design, Euclidean(y), Power(2), pairs.n_jobs)
     # The squares come first among the terms, whatever the interactions.
     n_features = len(design.features)
-    moments = pairs.fitting_moments(rows).restrict(1 + n_features)
+    moments = pairs.fitting_moments(rows)
+    if effects:
+        (moments,) = centred_moments(pairs, [rows], [moments])
+    moments = moments.restrict(1 + n_features)
     beta = solve(moments, design.terms[:n_features], alpha)
     noise = max(beta[0], 1e-8 * moments.cross[0] / moments.n_pairs) or 1.0
     ratios = beta[1:] / noise
 
-    if not isinstance(pairs, ClosedFormPairs):
+    if (whole := closed_form(pairs)) is None:
         levels = design.remember("levels", lambda: FactoredDesign(design.features))
-        pairs = ClosedFormPairs(levels, Euclidean(y), Power(2))
-    total = pairs.level_sums(rows)
-    columns = [pairs.design.columns_of(f) for f in range(n_features)]
+        whole = ClosedFormPairs(levels, Euclidean(y), Power(2))
+    total = whole.level_sums(rows)
+    columns = [whole.design.columns_of(f) for f in range(n_features)]
     centres = {
         f: centre(feature)
         for f, feature in enumerate(design.features)
@@ -58,7 +65,7 @@ def learn_predictor(pairs: Pairs, y: np.ndarray, alpha: float) -> "ResponsePredi
         for f, feature in enumerate(design.features)
         if isinstance(feature, Lookup)
     }
-    sums = pairs.design.counts, total.origin, total.sums
+    sums = whole.design.counts, total.origin, total.sums
     return ResponsePredictor(ratios, *sums, columns, centres, tables)
 
 

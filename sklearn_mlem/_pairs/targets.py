@@ -7,6 +7,7 @@ import numpy as np
 from .distances import Distances
 from .limits import check_ranks
 from .listing import tie_starts, usable_pairs
+from .mask import Mask
 
 TARGETS = ("squared", "linear", "rank", "minmax")
 LEARNED_TARGETS = ("rank", "minmax")
@@ -51,17 +52,19 @@ class Rank:
 Target = Power | Rank
 
 
-def learn_target(name: str, distances: Distances, rows: np.ndarray) -> Target:
+def learn_target(
+    name: str, distances: Distances, rows: np.ndarray, mask: Mask
+) -> Target:
     """The target called `name`, learned on the pairs within `rows`."""
     if name not in LEARNED_TARGETS:
         return Power(2 if name == "squared" else 1)
     if name == "minmax":
-        extremes = [(d.min(), d.max()) for *_, d in usable_pairs(distances, rows)]
+        extremes = [(d.min(), d.max()) for *_, d in usable_pairs(distances, rows, mask)]
         low, high = np.min(extremes), np.max(extremes)
         return Power(2, low, high - low or 1.0)
 
     check_ranks(len(rows), 4, "Use another target, which streams the pairs.")
-    ordered = np.concatenate([d for *_, d in usable_pairs(distances, rows)])
+    ordered = np.concatenate([d for *_, d in usable_pairs(distances, rows, mask)])
     ordered.sort()
     edges = np.append(tie_starts(ordered), len(ordered))
     kept = np.arange(len(edges) - 1)

@@ -4,30 +4,55 @@ The squared Euclidean distance is a sum over units, and they all share Σ zzᵀ.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from .blocks import blocks
 from .closed_form import ClosedFormPairs
+from .design import Design
+from .effects import remove_effects
+from .grouped import inside_pairs
 from .moments import Moments
-from .pairs import members
 
 
-def between_groups(
-    moments: Callable[[np.ndarray], Moments],
+def unit_moments(
+    design: Design,
+    whole: ClosedFormPairs,
     rows: np.ndarray,
-    groups: np.ndarray | None,
+    effects: bool,
+    order: np.ndarray | None = None,
 ) -> Moments:
-    """The `moments` of `rows`, less those of each group."""
-    total = moments(rows)
-    for group in [] if groups is None else members(groups, rows):
-        if len(group) > 1:
-            total = total - moments(group)
-    return total
+    """The moments of the `design`'s pairs within `rows`, with an axis for the units.
+
+    With an `order`, entry d is for its first d + 1 units together. `whole` has the
+    closed forms of all pairs.
+    """
+
+    def combine(by_unit: np.ndarray) -> np.ndarray:
+        return by_unit if order is None else by_unit[:, order].cumsum(axis=1)
+
+    sums: Callable[[np.ndarray], Moments] = partial(_each_unit, whole)
+    if order is not None:
+        sums = partial(_running, whole, order)
+    y, moments = whole.distances.y, sums(rows)
+    if design.mask.groups is not None:
+        small, large = inside_pairs(design.mask.groups[rows], y.shape[1])
+        for a, b in small:
+            z = whole.design.z(rows[a], rows[b])
+            t = combine(np.subtract(y[rows[a]], y[rows[b]], dtype=float) ** 2)
+            moments -= Moments(z @ z.T, t.T @ z.T, np.einsum("pu,pu->u", t, t))
+        for part in large:
+            moments -= sums(rows[part])
+        moments = Moments(design.gram(rows), moments.cross, moments.square)
+    if not effects:
+        return moments
+    y, times = y[rows] - whole.distances.origin(rows), partial(design.mask.times, rows)
+    margins = y**2 * times(np.ones((len(y), 1))) - 2 * y * times(y) + times(y**2)
+    return remove_effects(design, rows, moments, combine(margins))
 
 
-def unit_moments(pairs: ClosedFormPairs, rows: np.ndarray) -> Moments:
-    """The moments of the pairs within `rows`, with an axis for the units."""
+def _each_unit(pairs: ClosedFormPairs, rows: np.ndarray) -> Moments:
     design, distances = pairs.design, pairs.distances
     origin = distances.origin(rows)
     first, second = np.zeros((2, design.n_columns, distances.width))
@@ -47,15 +72,14 @@ def unit_moments(pairs: ClosedFormPairs, rows: np.ndarray) -> Moments:
     return Moments(design.gram(rows), cross, square)
 
 
-def running_moments(
-    pairs: ClosedFormPairs, rows: np.ndarray, order: np.ndarray
-) -> Moments:
-    """The moments of the pairs within `rows`, for the first d units of `order`."""
-    units = unit_moments(pairs, rows)
+def _running(pairs: ClosedFormPairs, order: np.ndarray, rows: np.ndarray) -> Moments:
+    units = _each_unit(pairs, rows)
+    cross = units.cross[order].cumsum(axis=0)
     y = pairs.distances.y[rows][:, order] - pairs.distances.origin(rows)[order]
-    by_pairs = len(rows) < min(len(order) / 8, 2000)
+    # Listing the pairs pays only while they are fewer than the pairs of units.
+    by_pairs = len(rows) ** 2 < len(order)
     square = _squares_by_pairs(y) if by_pairs else _squares_by_units(y)
-    return Moments(units.gram, units.cross[order].cumsum(axis=0), square)
+    return Moments(units.gram, cross, square)
 
 
 def _squares_by_pairs(y: np.ndarray) -> np.ndarray:

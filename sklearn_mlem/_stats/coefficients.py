@@ -6,44 +6,40 @@ import numpy as np
 from scipy import linalg, special
 
 from .._pairs.pairs import Pairs
-from .jackknife import Jackknife, Replicates, covariance
+from .jackknife import Identified, Jackknife, Replicates, covariance
 
 
-def _estimable(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
+def _estimable(known: Identified, terms: np.ndarray) -> np.ndarray:
     """Orthonormal contrasts of the `terms`' coefficients that the pairs determine."""
-    null = jackknife.null[terms]
+    null = known.null[terms]
     if not (abs(null) > 1e-6).any():
         return np.eye(len(terms))
     vectors, values, _ = np.linalg.svd(null)
     free = vectors[:, np.count_nonzero(values > 1e-6) :]
-    return linalg.qr(jackknife.scale[terms, None] * free, mode="economic")[0]
+    return linalg.qr(known.scale[terms, None] * free, mode="economic")[0]
 
 
 def confounded(
-    jackknife: Jackknife, term_sets: Sequence[np.ndarray]
+    gram: np.ndarray, n_features: int, term_sets: Sequence[np.ndarray]
 ) -> list[list[int]]:
     """The collections of sets of terms that no pair can tell apart."""
-    linked = abs(jackknife.null @ jackknife.null.T) > 1e-6
+    known = Identified(gram)
+    linked = abs(known.null @ known.null.T) > 1e-6
     found: list[list[int]] = []
     for terms in term_sets:
-        if not _estimable(jackknife, terms).size:
+        if not _estimable(known, terms).size:
             partners = linked[terms].any(axis=0)
             # With interactions, a product belongs to two features; squares decide.
-            partners[1 + len(jackknife.design.features) :] = False
+            partners[1 + n_features :] = False
             sets = [k for k, other in enumerate(term_sets) if partners[other].any()]
             if len(sets) > 1 and sets not in found:
                 found.append(sets)
     return found
 
 
-def pvalues(
-    pairs: Pairs,
-    term_sets: Sequence[np.ndarray],
-    fitted: np.ndarray,
-    groups: np.ndarray | None,
-) -> np.ndarray:
-    """Test each set of terms. p is 1 where its `fitted` coefficients are all 0."""
-    jackknife = Jackknife.of(pairs.design, groups)
+def pvalues(pairs: Pairs, term_sets: Sequence[np.ndarray]) -> np.ndarray:
+    """Test that the coefficients of each set of terms are positive."""
+    jackknife = Jackknife.of(pairs.design)
     beta, shifts, _ = replicates = jackknife.least_squares(pairs)
     # The floor keeps rounding error from being significant in noise-free data.
     floor = 1e-12 * abs(beta * jackknife.scale).max() / jackknife.scale
@@ -52,7 +48,7 @@ def pvalues(
     result = np.ones(len(term_sets))
     for k, terms in enumerate(term_sets):
         contrasts = _estimable(jackknife, terms)
-        if not fitted[terms].any() or not contrasts.size:
+        if not contrasts.size:
             continue
         directions = _directions(jackknife, terms) @ contrasts @ contrasts.T
         tails = [

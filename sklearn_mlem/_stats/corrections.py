@@ -2,9 +2,12 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import sparse, stats
+from scipy.sparse.csgraph import connected_components
 
 from .._pairs.blocks import blocks
+
+Edges = tuple[np.ndarray, np.ndarray]  # the two ends of each link between layers
 
 
 def false_discovery(pvalues: ArrayLike) -> np.ndarray:
@@ -13,6 +16,67 @@ def false_discovery(pvalues: ArrayLike) -> np.ndarray:
     if (known := ~np.isnan(adjusted)).any():
         adjusted[known] = stats.false_discovery_control(adjusted[known])
     return adjusted
+
+
+def share_reaching(largest: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """The share of the flips whose `largest` statistic reaches each `observed` one."""
+    below = np.searchsorted(np.sort(largest), observed - 1e-7 * (1 + abs(observed)))
+    return (len(largest) - below) / len(largest)
+
+
+def cluster_masses(
+    statistics: np.ndarray, above: np.ndarray, edges: Edges
+) -> np.ndarray:
+    """The mass of the cluster that each entry is in, or 0, for rows of statistics.
+
+    A cluster is a set of entries of one row that are `above` and linked by `edges`.
+    Its mass is the sum of its statistics.
+    """
+    masses = np.zeros(statistics.shape)
+    first, second = edges
+    for block in blocks(len(above), above.shape[1] + len(first)):
+        kept = above[block]
+        if n_kept := np.count_nonzero(kept):
+            nodes = kept.cumsum().reshape(kept.shape) - 1
+            row, edge = np.nonzero(kept[:, first] & kept[:, second])
+            links = nodes[row, first[edge]], nodes[row, second[edge]]
+            graph = sparse.coo_array((np.ones(len(row)), links), (n_kept, n_kept))
+            _, labels = connected_components(graph, directed=False)
+            masses[block][kept] = np.bincount(labels, statistics[block][kept])[labels]
+    return masses
+
+
+def over_table(
+    pvalues: np.ndarray,
+    statistics: np.ndarray,
+    edges: Edges | None = None,
+) -> np.ndarray:
+    """Correct p-values of shape (n_layers, n_features) for the whole table.
+
+    `statistics` has a last axis for the flips that they share, the observed one first.
+    Each is compared with the largest of each flip or, with `edges` between layers, its
+    cluster's mass is. A test without flips is NaN there, and is corrected by
+    Bonferroni's rule, with its share of the level.
+    """
+    n_tests, flipped = (
+        np.count_nonzero(~np.isnan(pvalues)),
+        ~np.isnan(statistics[..., 0]),
+    )
+    corrected = n_tests * pvalues
+    if flipped.any():
+        statistics = np.nan_to_num(statistics, nan=-np.inf)
+        if edges is not None:
+            # An entry joins a cluster if it would be significant alone.
+            reaching = stats.rankdata(-statistics.round(7), "max", axis=-1)
+            above = reaching <= 0.05 * statistics.shape[-1]
+            for f in range(pvalues.shape[1]):
+                masses = cluster_masses(statistics[:, f].T, above[:, f].T, edges)
+                statistics[:, f] = masses.T
+        shares = share_reaching(statistics.max(axis=(0, 1)), statistics[flipped, 0])
+        corrected[flipped] = shares * n_tests / flipped.sum()
+    return np.minimum(
+        corrected if edges is not None else np.maximum(corrected, pvalues), 1
+    )
 
 
 def sign_flips(

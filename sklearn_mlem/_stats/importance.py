@@ -92,15 +92,14 @@ def check_explicit_importances(n_stimuli: int, n_terms: int) -> None:
     check_explicit(n_stimuli, 2 * n_terms + 8, remedy)
 
 
-def explicit_pairs(
-    pairs: Pairs, rows: np.ndarray, groups: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
+def explicit_pairs(pairs: Pairs, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The terms and the target of the usable pairs within `rows`."""
     check_explicit_importances(len(rows), pairs.design.n_terms)
-    pieces = usable_pairs(pairs.distances, rows, groups)
+    pieces = usable_pairs(pairs.distances, rows, pairs.design.mask)
     i, j, distances = map(np.concatenate, zip(*pieces, strict=True))
     order = np.lexsort((j, i))  # so that a seed's draws do not depend on the tiles
-    return pairs.design.z(i[order], j[order]), pairs.target.apply(distances[order])
+    i, j = i[order], j[order]
+    return pairs.design.z(i, j), pairs.t(distances[order], i, j)
 
 
 def imputed_residual(

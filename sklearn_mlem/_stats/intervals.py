@@ -13,7 +13,6 @@ from .jackknife import Jackknife, apply, covariance
 def root_replicates(
     pairs: Pairs,
     term_sets: Sequence[np.ndarray],
-    groups: np.ndarray | None,
     conditional: bool,
 ) -> np.ndarray:
     """The signed root of each least-squares importance, without each case in turn.
@@ -22,10 +21,10 @@ def root_replicates(
     conditional models stay fixed: they minimise Var(u), so refitting them would
     change it to second order only.
     """
-    jackknife = Jackknife.of(pairs.design, groups)
+    jackknife = Jackknife.of(pairs.design)
     maps = residual_maps(jackknife.gram, term_sets, conditional)
     beta, shifts, _ = jackknife.least_squares(pairs)
-    sums = jackknife.sums(pairs, with_squares=True)
+    sums = pairs.case_sums(squares=True)
     rest = sums.sum(axis=0) / 2 - sums
     roots = np.empty((len(shifts), len(term_sets)))
     done = slice(0, 0)

@@ -1,15 +1,15 @@
 """Leave out one stimulus, or one group of stimuli, at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from .._pairs.blocks import blocks
-from .._pairs.design import Design, digest
-from .._pairs.pairs import Pairs, members
+from .._pairs.design import Design
+from .._pairs.mask import members
+from .._pairs.pairs import Pairs
 
 # The R_i are kept for the next layer up to this many numbers, and else recomputed.
 MAX_KEPT_SIZE = 2**24
@@ -27,19 +27,11 @@ class Replicates(NamedTuple):
     heavy: dict[int, np.ndarray]  # the R of the cases of high leverage
 
 
-class Jackknife:
-    """The part of the jackknife that depends on the features alone.
+class Identified:
+    """What the pairs with this `gram`, Σ zzᵀ, determine of the coefficients."""
 
-    A *case* is what is left out: a stimulus or, with `groups`, a group. Pairs
-    inside a group take no part.
-    """
-
-    def __init__(self, design: Design, groups: np.ndarray | None) -> None:
-        self.design = design
-        self.groups = groups
-        self.members = None if groups is None else members(groups, design.stimuli)
-        self.n_cases = len(self.members or design.stimuli)
-        self.gram = design.gram(design.stimuli) - design.gram_inside(self.members or [])
+    def __init__(self, gram: np.ndarray) -> None:
+        self.gram = gram
         diagonal = self.gram.diagonal()
         self.scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
         self._scales = np.outer(self.scale, self.scale)
@@ -50,49 +42,38 @@ class Jackknife:
         vectors = vectors[:, kept]
         self.inverse = (vectors / values[kept]) @ vectors.T / self._scales
 
-    @classmethod
-    def of(cls, design: Design, groups: np.ndarray | None) -> "Jackknife":
-        """The jackknife that all users of this design share."""
-        key = "jackknife", None if groups is None else digest(groups)
-        return design.remember(key, lambda: cls(design, groups))
 
-    def _compute_grams(self) -> Iterator[tuple[slice, np.ndarray]]:
-        design = self.design
-        if self.members is None:
-            yield from design.stimulus_grams(design.stimuli)
-            return
-        for cases in blocks(self.n_cases, design.n_terms**2):
-            groups = self.members[cases]
-            owner = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])
-            grams = np.zeros((len(groups), *self.gram.shape))
-            for block, parts in design.stimulus_grams(np.concatenate(groups)):
-                np.add.at(grams, owner[block], parts)
-            for gram, rows in zip(grams, groups, strict=True):
-                gram -= 2 * design.gram_inside([rows])
-            yield cases, grams
+class Jackknife(Identified):
+    """The part of the jackknife that depends on the features alone.
+
+    A *case* is what is left out: a stimulus or, where the design has groups, a group.
+    Any stimulus effects in the design stay as they are on all stimuli.
+    """
+
+    def __init__(self, design: Design) -> None:
+        super().__init__(design.gram(design.stimuli))
+        self.design = design
+        groups = design.mask.groups
+        self.members = None if groups is None else members(groups, design.stimuli)
+        self.n_cases = len(self.members or design.stimuli)
+
+    @classmethod
+    def of(cls, design: Design) -> "Jackknife":
+        """The jackknife that all users of this design share."""
+        return design.remember("jackknife", lambda: cls(design))
 
     @cached_property
     def _kept_grams(self) -> list[tuple[slice, np.ndarray]]:
-        return list(self._compute_grams())
+        return list(self.design.case_grams())
 
     def grams(self) -> Iterable[tuple[slice, np.ndarray]]:
         """R = Σ zzᵀ over the pairs that each case is in, block by block."""
         small = self.n_cases * self.gram.size <= MAX_KEPT_SIZE
-        return self._kept_grams if small else self._compute_grams()
-
-    def sums(self, pairs: Pairs, with_squares: bool = False) -> np.ndarray:
-        """Σ zt over the pairs that each case is in; Σ t² follows if asked for."""
-        sums = pairs.stimulus_cross
-        if with_squares:
-            sums = np.column_stack([sums, pairs.stimulus_squares()])
-        if self.members is None:
-            return sums
-        totals = np.array([sums[rows].sum(axis=0) for rows in self.members])
-        return totals - 2 * pairs.inside(self.members)[:, : sums.shape[1]]
+        return self._kept_grams if small else self.design.case_grams()
 
     def least_squares(self, pairs: Pairs) -> Replicates:
         """β = G⁺b, and how it moves without each case that has a usable pair."""
-        sums = self.sums(pairs)
+        sums = pairs.case_sums()
         beta = self.inverse @ sums.sum(axis=0) / 2
         shifts, heavy = [], {}
         for cases, grams in self.grams():
@@ -116,9 +97,8 @@ class Jackknife:
             if sum(shares[k] for k in cases) < 0.75:
                 continue
             parts = [self.members[k] if self.members else np.array([k]) for k in cases]
-            shared = self.design.gram_inside([np.concatenate(parts)])
             left = self.gram - sum(heavy[k] for k in cases)
-            left += shared - self.design.gram_inside(parts)
+            left += self.design.gram(np.concatenate(parts))  # which was taken out twice
             values, vectors = np.linalg.eigh(left / self._scales)
             if (abs(standard @ vectors[:, values < TOLERANCE]) > 1e-6).any():
                 return True

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from .._engine.stimuli import learn_stimuli
 from .._engine.wrappers import final_settings, seeded, shared_steps
 from .._pairs.design import Design
+from .._pairs.effects import term_effects
 from .._pairs.features import Categorical
 from .._pairs.moments import term_covariance
 
@@ -62,8 +63,14 @@ def feature_correlations(
     stimuli = learn_stimuli(settings, features)
     design = stimuli.design
     if any(type(feature) is not Categorical for feature in design.features):
-        design = _PlainDifferences(design.features)
-    covariance = term_covariance(design.gram(design.stimuli))[1:, 1:]
+        design = _PlainDifferences(design.features, mask=design.mask)
+    rows = design.stimuli
+    gram = (
+        term_effects(design, rows)[1]
+        if settings.stimulus_effects
+        else design.gram(rows)
+    )
+    covariance = term_covariance(gram)[1:, 1:]
     spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.nan))
     names = stimuli.names
     correlations = np.clip(covariance / np.outer(spread, spread), -1, 1)

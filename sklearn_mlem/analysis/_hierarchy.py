@@ -25,7 +25,7 @@ from .._inputs.tables import find_column
 from .._pairs.blocks import blocks
 from .._pairs.distances import Distances
 from .._pairs.features import Categorical
-from .._pairs.pairs import members
+from .._pairs.mask import members
 from ..exceptions import InputError
 from ._baseline import neural_distances, subsample
 from ._layers import map_layers, stack_layers

@@ -14,10 +14,8 @@ from tqdm.auto import tqdm
 from .._checks import check_fraction
 from .._engine.folds import CV, RandomState
 from .._engine.plan import Plan
-from .._engine.result import (
-    FeatureGroups,
-    Measure,
-)
+from .._engine.result import FeatureGroups, Measure, Result, warn_of_fragile
+from .._engine.significance import Items, Significance
 from .._inputs.layers import Layers
 from .._inputs.repeats import check_repeats
 from .._inputs.responses import (
@@ -25,7 +23,8 @@ from .._inputs.responses import (
 )
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor
-from ._profile import profile_layers
+from ._layers import map_layers
+from ._profile import profile_table
 from ._tables import check_table, check_unique
 
 
@@ -40,6 +39,9 @@ def model_profile(
     groups: ArrayLike | None = None,
     conditional: bool = True,
     feature_groups: FeatureGroups = None,
+    test: str = "auto",
+    n_flips: int = 999,
+    items: Items = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -62,14 +64,16 @@ def model_profile(
         ``revision``, ``pooling`` and ``cache``. A mapping gives their labels.
     layers : sequence of int, default=None
         The layers. None is all of each model's, but for the embeddings.
-    estimator, cv, groups, conditional, feature_groups, n_jobs, random_state, verbose
+    estimator, cv, groups, conditional, feature_groups, test, n_flips, items
+        As in :func:`layer_profile`.
+    n_jobs, random_state, verbose
         As in :func:`layer_profile`.
 
     Returns
     -------
-    profile : DataFrame of shape (n_models * n_layers * n_features, 9)
-        ``model``, then the columns of :func:`layer_profile`. ``pvalue_fdr`` is
-        adjusted within each model.
+    profile : DataFrame of shape (n_models * n_layers * n_features, n_columns)
+        ``model``, then the columns of :func:`layer_profile`. P-values are
+        corrected within each model.
 
     Examples
     --------
@@ -82,13 +86,15 @@ def model_profile(
     ...     "untrained": HFActivationExtractor(cache=True, untrained=True),
     ... }
     >>> model_profile(data.features, data.sentences, models).shape  # doctest: +SKIP
-    (216, 9)
+    (216, 11)
     """
     extractors = _extractors(models)
     if layers is not None and (np.ndim(layers) != 1 or not len(layers)):
         raise InputError(f"layers must be a list of layers; got {layers!r}.")
     plan = Plan(estimator, features, groups, cv, random_state)
-    measure = Measure(plan, conditional, feature_groups, tests=True)
+    measure = Measure(
+        plan, conditional, feature_groups, test=Significance(test, n_flips, items)
+    )
     as_responses(sentences).check_rows(plan.table)
     check_repeats(sentences, plan.groups.codes)
     chosen = {
@@ -96,12 +102,18 @@ def model_profile(
         for label, extractor in extractors.items()
     }
     tables = []
+    every: list[Result | None] = []
     for label in tqdm(extractors, desc="Models", disable=not verbose):
         responses = extractors[label].transform_layers(sentences, chosen[label])
-        table = profile_layers(measure, Layers(responses, 1, chosen[label]), n_jobs)
+        results = map_layers(
+            measure, Layers(responses, 1, chosen[label]), n_jobs=n_jobs
+        )
         del responses
+        every += results.values()
+        table = profile_table(results)
         table.insert(0, "model", [label] * len(table))
         tables.append(table)
+    warn_of_fragile(every)
     return pd.concat(tables, ignore_index=True)
 
 

@@ -1,5 +1,6 @@
 """The importance of each feature, layer by layer."""
 
+from collections.abc import Hashable, Mapping
 from functools import partial
 
 import pandas as pd
@@ -7,16 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._checks import check_fraction
+from .._engine.columns import verdict_columns
 from .._engine.folds import CV, RandomState
 from .._engine.plan import Plan
-from .._engine.result import (
-    FeatureGroups,
-    Measure,
-    Result,
-    over_folds,
-)
+from .._engine.result import FeatureGroups, Measure, Result, over_folds, warn_of_fragile
+from .._engine.significance import Items, Significance
+from .._inputs.adjacency import Adjacency, as_edges
 from .._inputs.layers import Layers, LayersLike
-from .._stats.corrections import false_discovery
+from .._stats.corrections import Edges
 from .._stats.intervals import intervals
 from ._layers import map_layers, tabulate
 
@@ -32,6 +31,11 @@ def layer_profile(
     labels: ArrayLike | None = None,
     conditional: bool = True,
     feature_groups: FeatureGroups = None,
+    test: str = "auto",
+    n_flips: int = 999,
+    items: Items = None,
+    adjacency: Adjacency = None,
+    confidence: float | None = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -53,10 +57,12 @@ def layer_profile(
     estimator : estimator, default=None
         An MLEM, or a pipeline or a search that ends in one. None is a default
         :class:`~sklearn_mlem.MLEMRegressor`.
-    cv : int, splitter or iterable, default=None
-        An integer or None means shuffled folds; None is 5 of them.
+    cv : int, "pooled", splitter or iterable, default=None
+        An integer or None means shuffled folds; None is 5 of them. ``"pooled"`` adds
+        up 20 rounds of folds, and is for designs of under 50 stimuli.
     groups : array-like of shape (n_stimuli,), default=None
-        Stimuli that are not independent, and are left out together.
+        Stimuli that are not independent, such as those of one run. Folds and the test
+        take whole groups, and pairs inside a group take no part.
     axis : int, default=1
         The axis of the layers in an array. MNE's epochs have time on axis 2.
     labels : array-like of shape (n_layers,), default=None
@@ -65,19 +71,42 @@ def layer_profile(
         Whether to permute only what the other features do not predict.
     feature_groups : dict of list, default=None
         Columns to permute and test together, under a name.
+    test : {"auto", "signflip", "jackknife"}, default="auto"
+        ``"signflip"`` asks whether a feature shifts the responses, given the other
+        features. ``"jackknife"`` asks whether its weight is positive, which is right
+        only where the MLEM fits well. ``"auto"`` flips signs wherever that applies, and
+        else uses the jackknife on the model with stimulus effects: with masked pairs,
+        ``feature_distances`` or ``interactions``, and for a feature that the others
+        determine.
+    n_flips : int, default=999
+        The number of sign flips to draw. All layers share them.
+    items : array-like of shape (n_stimuli,) or dict, default=None
+        The word or the condition that each stimulus uses, for all features or under the
+        name of each. It adds a second test, which speaks of new items and not just of
+        new stimuli made from these items.
+    adjacency : "line" or sparse matrix of shape (n_layers, n_layers), default=None
+        Which layers are neighbours; in a ``"line"``, each is next to the following
+        one. It adds a test of clusters of neighbouring layers.
+    confidence : float, default=None
+        A level, such as 0.95, at which to add the :func:`importance_intervals`.
     n_jobs : int, default=None
         The number of threads, or of workers of a joblib backend, that share layers.
     random_state : int or RandomState, default=None
-        Seeds the folds. An integer gives every analysis the same ones.
+        Seeds the folds and the flips. An integer gives every analysis the same ones.
     verbose : int, default=0
         Whether to show a progress bar.
 
     Returns
     -------
-    profile : DataFrame of shape (n_layers * n_features, 8)
+    profile : DataFrame of shape (n_layers * n_features, n_columns)
         ``layer``; ``feature``; ``importance`` and its ``std`` over the folds;
-        ``weight``; ``pvalue``; ``pvalue_fdr``, adjusted over the whole table; and the
-        layer's held-out R², ``score``. A constant layer gives NaN, with a warning.
+        ``weight``; ``pvalue``; ``pvalue_fdr``, adjusted over the whole table; the
+        layer's held-out R², ``score``; ``sign_flips``, which says whether that was the
+        test; and ``pvalue_fwer``, corrected for any false positive in the whole table.
+        ``adjacency`` adds ``pvalue_cluster``, which is about the cluster that a row
+        lies in, and not about its edges. ``items`` adds ``pvalue_items``,
+        ``pvalue_items_fdr`` and ``n_items``. ``confidence`` adds ``ci_low`` and
+        ``ci_high``. A layer with nothing to explain gives NaN, with a warning.
 
     Examples
     --------
@@ -90,18 +119,34 @@ def layer_profile(
     ['all', 'five']
     """
     layers = Layers(responses, axis, labels)
+    edges = as_edges(adjacency, len(layers))
+    if confidence is not None:
+        check_fraction("confidence", confidence)
     plan = Plan(estimator, features, groups, cv, random_state)
-    measure = Measure(plan, conditional, feature_groups, tests=True)
-    return profile_layers(measure, layers, n_jobs, verbose)
+    how = Significance(test, n_flips, items)
+    roots = confidence is not None
+    measure = Measure(plan, conditional, feature_groups, test=how, roots=roots)
+    results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
+    warn_of_fragile(results.values())
+    return profile_table(results, edges, confidence)
 
 
-def profile_layers(
-    measure: Measure, layers: Layers, n_jobs: int | None, verbose: int = 0
+def profile_table(
+    results: Mapping[Hashable, Result | None],
+    edges: Edges | None = None,
+    confidence: float | None = None,
 ) -> pd.DataFrame:
     """The table of `layer_profile`."""
-    results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
     profile = tabulate(_profile, results)
-    profile.insert(6, "pvalue_fdr", false_discovery(profile["pvalue"].to_numpy()))
+    verdicts = [None if found is None else found.verdict for found in results.values()]
+    tests = verdict_columns(verdicts, edges)
+    for position, name in enumerate(("pvalue", "pvalue_fdr"), start=5):
+        profile.insert(position, name, tests.pop(name))
+    profile = profile.assign(**tests)
+    if confidence is not None:
+        ends = tabulate(partial(_intervals, confidence), results)
+        profile = profile.join(ends[["ci_low", "ci_high"]])
+        profile.attrs["confidence"] = confidence
     return profile
 
 
@@ -159,7 +204,9 @@ def importance_intervals(
     plan = Plan(estimator, features, groups, cv, random_state)
     measure = Measure(plan, conditional, feature_groups, roots=True)
     results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
-    return tabulate(partial(_intervals, confidence), results)
+    table = tabulate(partial(_intervals, confidence), results)
+    table.attrs["confidence"] = confidence
+    return table
 
 
 def _profile(result: Result) -> pd.DataFrame:
@@ -169,7 +216,6 @@ def _profile(result: Result) -> pd.DataFrame:
         "importance": mean,
         "std": std,
         "weight": result.weights,
-        "pvalue": result.pvalues,
         "score": over_folds(result.scores)[0],
     }
     return pd.DataFrame(columns)

@@ -11,18 +11,18 @@ from sklearn.base import BaseEstimator
 from .._checks import check_option
 from .._engine.folds import CV, RandomState, make_splits
 from .._engine.plan import Plan
-from .._engine.problem import Sample
 from .._engine.result import (
     over_folds,
 )
+from .._engine.samples import Sample, make_samples
 from .._engine.settings import ALPHAS
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import (
     Responses,
 )
 from .._pairs.limits import check_ranks
-from .._pairs.listing import spearman
 from .._pairs.moments import Moments
+from .._pairs.spearman import spearman
 from ._layers import map_layers, naming, stack_layers
 
 _METHODS = ["RSA", "FR-RSA", "MLEM"]
@@ -203,16 +203,18 @@ def _inner_scores(
             None, plan.table.iloc[rows], plan.groups.take(rows), plan.seed
         )
     splits = [(outer.rows[train], outer.rows[test]) for train, test in inner]
-    moments = outer.pairs.split(outer.rows, splits)
-    for (train, test), (_, held_out) in zip(moments, splits, strict=True):
-        test = outer.pairs.between(test, held_out, outer.groups)
-        if train.n_pairs > 0 and test.n_pairs > 0:
-            yield test.correlation(_ridge_path(train, n_features))
+    for sets, moments in zip(
+        splits, outer.pairs.split(outer.rows, splits), strict=True
+    ):
+        if all(side.n_pairs > 0 for side in moments):
+            train, test = make_samples(
+                outer.pairs, sets, moments, outer.moments.centred
+            )
+            yield test.moments.correlation(_ridge_path(train.moments, n_features))
 
 
 def _correlate(test: Sample, betas: np.ndarray, correlation: str) -> np.ndarray:
     """The correlation of each row's prediction with the held-out target."""
     if correlation == "pearson" or np.isnan(test.moments.variance):
         return test.moments.correlation(betas)
-    design, distances = test.pairs.design, test.pairs.distances
-    return spearman(design, distances, betas, test.rows, test.groups)
+    return spearman(test.listed(), betas, test.rows)

@@ -28,6 +28,7 @@ from .._inputs.layers import Layers, LayersLike, name_layers, split_layers
 from .._inputs.responses import Responses, is_matrix
 from .._inputs.tables import as_numpy
 from .._pairs.listing import usable_pairs
+from .._pairs.mask import Mask
 from .._pairs.moments import term_covariance
 from .._stats.corrections import false_discovery, sign_flips
 from ..exceptions import InputError
@@ -254,7 +255,7 @@ def _ceiling(
         None if groups is None else np.asarray(groups), pd.Index(rows)
     ).codes
     gram = np.zeros((1 + len(sources),) * 2)
-    for *_, pieces in usable_pairs([s.distances for s in sources], rows, codes):
+    for *_, pieces in usable_pairs([s.distances for s in sources], rows, Mask(codes)):
         t = np.ones((len(gram), pieces.shape[1]))
         for k, source in enumerate(sources):
             t[1 + k] = source.encoding.target.apply(pieces[k])

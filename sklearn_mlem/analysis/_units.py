@@ -1,6 +1,6 @@
 """Local against distributed codes: models of single units, and of the best ones."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,15 +17,16 @@ from .._engine.result import (
     over_folds,
     warn_of_confounds,
 )
+from .._engine.samples import Sample
 from .._engine.stimuli import Stimuli
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import (
     Responses,
 )
-from .._pairs.closed_form import ClosedFormPairs
 from .._pairs.moments import Moments
+from .._pairs.routes import closed_form
 from .._pairs.solvers import solve
-from .._pairs.units import between_groups, running_moments, unit_moments
+from .._pairs.units import unit_moments
 from .._stats.importance import exact_importances, shared_maps
 from ..exceptions import InputError
 from ._layers import map_layers, stack_layers
@@ -92,7 +93,7 @@ def unit_profile(
             f"The result has a column {clash[0]!r} of its own. Rename that feature."
         )
     columns = group_features(stimuli.names, None)
-    warn_of_confounds(stimuli.design, plan.groups.codes, columns)
+    warn_of_confounds(stimuli.design, plan.settings.stimulus_effects, columns)
     function = partial(_unit_table, plan, conditional)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     units = stack_layers(tables, ["unit"])
@@ -165,11 +166,17 @@ def _check_plain(plan: Plan) -> Stimuli:
     return plan.shared
 
 
-def _folds(plan: Plan, y: Responses) -> Iterator[tuple[ClosedFormPairs, Fold]]:
-    for fold in plan.models(y).folds():
-        if not isinstance(fold.train.pairs, ClosedFormPairs):
-            raise InputError(_UNSUPPORTED)
-        yield fold.train.pairs, fold
+def _moments(sample: Sample, order: np.ndarray | None = None) -> Moments:
+    """The sample's moments for each unit, or for the first d units of an `order`."""
+    if (whole := closed_form(sample.pairs)) is None:
+        raise InputError(_UNSUPPORTED)
+    design, effects = sample.pairs.design, sample.moments.centred
+    return unit_moments(design, whole, sample.rows, effects, order)
+
+
+def _held_out(fold: Fold, train: Moments, order: np.ndarray | None = None) -> Moments:
+    test = _moments(fold.test, order)
+    return test if fold.test.moments.around is None else replace(test, around=train)
 
 
 def _solve(plan: Plan, fold: Fold, moments: Moments) -> np.ndarray:
@@ -184,17 +191,16 @@ def _fit_units(
     plan: Plan, conditional: bool, y: Responses
 ) -> tuple[np.ndarray, np.ndarray]:
     """The score of each unit, and its importances, of shape (n_features, n_units)."""
-    scores, importances = [], []
-    for pairs, fold in _folds(plan, y):
-        train = unit_moments(pairs, fold.train.rows)
-        moments = partial(unit_moments, pairs)
-        test = between_groups(moments, fold.test.rows, plan.groups.codes)
-        beta = _solve(plan, fold, train)
-        term_sets = list(np.arange(1, pairs.design.n_terms)[:, None])
-        maps = shared_maps(pairs.design, train.gram, term_sets, conditional)
-        scores.append(test.r2(beta))
-        importances.append(exact_importances(test, beta, term_sets, maps))
-    return over_folds(np.stack(scores, -1))[0], over_folds(np.stack(importances, -1))[0]
+    values, totals = [], []
+    for fold in plan.models(y).folds():
+        test = _held_out(fold, train := _moments(fold.train))
+        beta, design = _solve(plan, fold, train), fold.train.pairs.design
+        term_sets = list(np.arange(1, design.n_terms)[:, None])
+        maps = shared_maps(design, train.gram, term_sets, conditional)
+        values.append([test.r2(beta), *exact_importances(test, beta, term_sets, maps)])
+        totals.append(test.total)
+    means, _ = over_folds(plan.splits.gather(values, totals))
+    return means[0], means[1:]
 
 
 def _unit_table(plan: Plan, conditional: bool, y: Responses) -> pd.DataFrame:
@@ -212,16 +218,16 @@ def _unit_table(plan: Plan, conditional: bool, y: Responses) -> pd.DataFrame:
 
 def _curve_table(plan: Plan, ranking: str, y: Responses) -> pd.DataFrame:
     merit = _fit_units(plan, True, y)[0] if ranking == "all" else None
-    curves = []
-    for pairs, fold in _folds(plan, y):
-        units = unit_moments(pairs, fold.train.rows)
+    curves, totals = [], []
+    for fold in plan.models(y).folds():
+        units = _moments(fold.train)
         scores = units.r2(_solve(plan, fold, units)) if merit is None else merit
         order = np.argsort(-scores, kind="stable")  # NaN comes last
         train = Moments(units.gram, units.cross[order].cumsum(axis=0))
-        moments = partial(running_moments, pairs, order=order)
-        test = between_groups(moments, fold.test.rows, plan.groups.codes)
+        test = _held_out(fold, train, order)
         curves.append(test.r2(_solve(plan, fold, train)))
-    scores, _ = over_folds(np.transpose(curves))
+        totals.append(test.total)
+    scores, _ = over_folds(plan.splits.gather(curves, totals))
     sizes = np.arange(len(scores))
     best = sizes == np.nan_to_num(scores, nan=-np.inf).argmax()
     return pd.DataFrame({"n_units": sizes + 1, "score": scores, "best": best})

@@ -61,4 +61,6 @@ def test_the_multiprocessing_backend():
 def test_a_warning_comes_once_at_the_users_line(n_jobs):
     with pytest.warns(InputWarning, match="identical") as caught:
         layer_profile(X.assign(copy=X.iloc[:, 0]), LAYERS, n_jobs=n_jobs)
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [
+        warning.filename for warning in caught if "identical" in str(warning.message)
+    ] == [__file__]

@@ -1,4 +1,4 @@
-"""Importances against brute-force permutation, and p-values against refitting."""
+"""Importances against brute-force permutation, and the jackknife against refitting."""
 
 from itertools import permutations
 
@@ -31,7 +31,7 @@ from sklearn_mlem import (
     MLEMRegressorCV,
     PairwiseFeatureTransformer,
 )
-from sklearn_mlem._pairs import blocks, factored, pairs
+from sklearn_mlem._pairs import blocks, factored
 from sklearn_mlem._stats import jackknife
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
@@ -39,6 +39,7 @@ FOLDS = KFold(3, shuffle=True, random_state=0)
 
 def analyse(X, y, estimator=None, groups=None, **params):
     params = {"cv": FOLDS if groups is None else GroupKFold(3), **params}
+    params.setdefault("test", "jackknife")
     return ConditionalPermutationImportance(estimator, **params).fit(X, y, groups)
 
 
@@ -180,16 +181,6 @@ def test_tiles_blocks_and_basis_change_nothing(dense_levels, groups, monkeypatch
     assert_same(analyse(X, DistanceMatrix(pdist(y)), groups=groups), expected)
 
 
-@pytest.mark.parametrize("limit", [1, 4])
-def test_packing_small_groups_changes_nothing(limit, monkeypatch):
-    X, y = oracle.make_data(missing=0.1)
-    y = DistanceMatrix(np.where(np.arange(780) % 5, pdist(y), np.nan))
-    groups = np.random.default_rng(0).integers(12, size=40)
-    expected = analyse(X, y, groups=groups)
-    monkeypatch.setattr(pairs, "MAX_PACKED_STIMULI", limit)
-    assert_same(analyse(X, y, groups=groups), expected)
-
-
 def test_feature_groups_come_first_and_test_their_sum():
     X, y = oracle.make_data()
     result = analyse(X, y, feature_groups={"z": ["skewed4", 0], "a": ["levels1"]})
@@ -247,13 +238,16 @@ def test_a_tree_imputer_removes_what_a_line_cannot():
         MLEMRegressor(),
         MLEMRegressor(response_transformer=StandardScaler()),
         MLEMRegressorCV([1e-2, 10, 1e3], cv=2, random_state=0),
+        MLEMRegressorCV(cv=2, random_state=0, stimulus_effects=True, target="rank"),
     ],
-    ids=["default", "scaled", "cv"],
+    ids=["default", "scaled", "cv", "effects"],
 )
 def test_shared_moments_match_fitting_a_clone_on_each_fold(mlem, groups):
     X, y = oracle.make_data(missing=0.1)
-    shared = analyse(X, y, make_pipeline(PairwiseFeatureTransformer(), mlem), groups)
-    cloned = analyse(X, y, make_pipeline(FunctionTransformer(), mlem), groups, n_jobs=2)
+    shared, cloned = (
+        analyse(X, y, make_pipeline(step, mlem), groups, n_jobs=2, test="auto")
+        for step in (PairwiseFeatureTransformer(), FunctionTransformer())
+    )
     assert_same(shared, cloned)
     assert_allclose(shared.predict(X), cloned.predict(X))
     assert shared.score(X, y) == pytest.approx(cloned.score(X, y))
@@ -325,7 +319,7 @@ def test_a_seed_fixes_the_result_for_any_n_jobs(params):
     X, y = oracle.make_data()
     before = np.random.get_state()  # noqa: NPY002
     one, two, _ = (
-        analyse(X, y, cv=2, n_jobs=n_jobs, random_state=seed, **params)
+        analyse(X, y, cv=2, test="auto", n_jobs=n_jobs, random_state=seed, **params)
         for n_jobs, seed in [(1, 5), (2, 5), (1, None)]
     )
     assert_frame_equal(one.summary(), two.summary(), check_exact=True)

@@ -41,7 +41,7 @@ def analyse(X, y, estimator=None):
     result = ConditionalPermutationImportance(estimator, cv=FOLDS).fit(X, y)
     profile = layer_profile(X, {0: y}, estimator=estimator, cv=FOLDS)
     numbers = result.summary().to_numpy(), profile.iloc[:, 2:], result.score(X, y)
-    return np.concatenate([np.ravel(part) for part in numbers])
+    return np.concatenate([np.ravel(part).astype(float) for part in numbers])
 
 
 def read_only(array):
@@ -120,7 +120,9 @@ def test_float32_far_from_one_agrees_with_float64_pairs(mean, spread, metric):
     features, y = oracle.make_data()
     y = (mean + spread * y).astype(np.float32)
     model = MLEMRegressor(metric=metric)
-    result = ConditionalPermutationImportance(model, cv=FOLDS).fit(features, y)
+    result = ConditionalPermutationImportance(model, cv=FOLDS, test="jackknife").fit(
+        features, y
+    )
     z, t = oracle.differences(features) ** 2, pdist(y.astype(float), metric) ** 2
     expected = oracle.ridge(z, t)
     assert_allclose(result.estimator_.coef_, expected.coef_, rtol=1e-8)
@@ -189,9 +191,9 @@ def test_levels_that_only_the_test_fold_has_differ_from_each_other():
 @pytest.mark.parametrize("target", ["squared", "linear"])
 def test_a_constant_or_absent_feature_weighs_nothing(value, target):
     analysis = ConditionalPermutationImportance(MLEMRegressor(target=target), cv=FOLDS)
-    expected = analysis.fit(X, Y).summary().drop(columns="pvalue_fdr")
+    expected = analysis.fit(X, Y).summary().drop(columns=["pvalue_fdr", "pvalue_fwer"])
     summary = analysis.fit(X.assign(flat=value), Y).summary()
-    assert summary.loc["flat"].tolist() == [0, 0, 0, 1, 1]
+    assert summary.loc["flat"].tolist() == [0, 0, 0, 1, 1, False, 1]
     assert_frame_equal(summary[expected.columns][:3], expected)
 
 
@@ -200,7 +202,7 @@ def test_a_feature_that_is_constant_inside_a_fold(values):
     features = X.assign(early=np.repeat(values, [5, 35]))
     result = ConditionalPermutationImportance(cv=KFold(4)).fit(features, Y)
     assert result.importances_[-1, 0] == 0
-    assert np.isfinite(result.summary().to_numpy()).all()
+    assert np.isfinite(result.summary().to_numpy(float)).all()
 
 
 @pytest.mark.parametrize(
@@ -238,7 +240,7 @@ def test_repeated_texts_point_to_groups():
     ):
         with pytest.warns(UserWarning, match="Repeated texts.*groups") as caught:
             model.fit(X, texts)
-        assert len(caught) == 1
+        assert sum("Repeated" in str(w.message) for w in caught) == 1
         model.fit(X, texts, groups=texts)
     with pytest.warns(UserWarning, match="Repeated texts.*groups"):
         cross_val_score(mlem, X, texts, cv=FOLDS)

@@ -68,7 +68,9 @@ def test_importance_and_test_cover_every_term_of_a_feature(kinds):
     X, y = oracle.make_data(kinds=kinds, missing=0.1)
     train, test = split = next(KFold(3, shuffle=True, random_state=0).split(X))
     estimator = MLEMRegressor(interactions=True)
-    result = ConditionalPermutationImportance(estimator, cv=[split]).fit(X, y)
+    result = ConditionalPermutationImportance(
+        estimator, cv=[split], test="jackknife"
+    ).fit(X, y)
 
     model = estimator.fit(X.iloc[train], y[train])
     products = 2 * model.metric_matrix_[np.triu_indices(3, 1)]
@@ -89,9 +91,12 @@ def test_importance_and_test_cover_every_term_of_a_feature(kinds):
 
 
 @pytest.mark.parametrize("code", [np.logical_and, np.logical_xor])
-def test_features_that_act_only_together_are_found(code):
+@pytest.mark.parametrize(("test", "n_stimuli"), [("jackknife", 120), ("auto", 240)])
+def test_features_that_act_only_together_are_found(code, test, n_stimuli):
     rng = np.random.default_rng(0)
-    X = rng.random((120, 3)) < 0.5
-    y = code(X[:, :1], X[:, 1:2]) + rng.normal(size=(120, 20))
-    analysis = ConditionalPermutationImportance(MLEMRegressor(interactions=True))
+    X = rng.random((n_stimuli, 3)) < 0.5
+    y = code(X[:, :1], X[:, 1:2]) + rng.normal(size=(n_stimuli, 20))
+    analysis = ConditionalPermutationImportance(
+        MLEMRegressor(interactions=True), test=test
+    )
     assert (analysis.fit(X, y).pvalues_ < 0.01).tolist() == [True, True, False]

@@ -79,9 +79,11 @@ def test_constant_layers_give_nan_and_one_warning(estimator):
     layers[:, [0, 2]] = 1
     with pytest.warns(UserWarning, match="constant in layer 0, 2") as caught:
         profile = analysis.layer_profile(X, layers, estimator=estimator, cv=FOLDS)
-    assert len(caught) == 1
+    assert sum("constant" in str(w.message) for w in caught) == 1
+    flipped = profile.pop("sign_flips")
     constant = profile["layer"].isin([0, 2])
     assert profile[constant].iloc[:, 2:].isna().all(axis=None)
+    assert flipped.equals(~constant)
     assert profile[~constant].notna().all(axis=None)
 
 

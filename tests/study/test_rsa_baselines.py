@@ -74,7 +74,7 @@ def test_scores_equal_nested_ridge_on_explicit_pairs(correlation, grouped):
     X, y, groups = problem(3, grouped)
 
     def ridge(train, alpha):
-        z, t = explicit(X, y, train, train)
+        z, t = explicit(X, y, train, train, groups)
         return make_pipeline(StandardScaler(), Ridge(alpha * len(t))).fit(z, t)
 
     def inner_score(rows, alpha):
@@ -88,7 +88,9 @@ def test_scores_equal_nested_ridge_on_explicit_pairs(correlation, grouped):
     for train, test in shuffled(2, np.arange(60), groups, 0):
         alphas = np.logspace(-4, 4, 9)
         best = ridge(train, alphas[np.argmax([inner_score(train, a) for a in alphas])])
-        mlem = Ridge(positive=True, tol=1e-12).fit(*explicit(X, y, train, train))
+        mlem = Ridge(positive=True, tol=1e-12).fit(
+            *explicit(X, y, train, train, groups)
+        )
         z, t = explicit(X, y, train, test, groups)
         predictions = np.round([z.sum(axis=1), best.predict(z), mlem.predict(z)], 12)
         expected.append([CORRELATE[correlation](p, t)[0] for p in predictions])

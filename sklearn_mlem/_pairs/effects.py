@@ -1,0 +1,118 @@
+"""Stimulus effects: remove the least-squares a_i + a_j from the terms and the target.
+
+The a_i depend on a quantity only through its *margins*, the sums over each stimulus's
+pairs. They are taken with a mean of 0 over the pairs, so that every mean is kept, and
+the intercept of a fit gives new stimuli the mean effect.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from .design import Design, digest
+from .mask import Mask
+from .moments import Moments
+from .pairs import Pairs
+from .routes import make_design, on_design
+
+# The effects of the terms are kept for the next layer up to this many numbers.
+MAX_KEPT_SIZE = 2**21
+
+
+def solve_effects(
+    mask: Mask, rows: np.ndarray, margins: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The effects for each column of `margins`, and the margins less their means.
+
+    The normal equations are solved by conjugate gradients, which end in one step when
+    all pairs count, in a few with groups, and need no matrix in either case.
+    """
+    w = np.ones((len(rows), 1)) if weights is None else weights[:, None]
+    degrees = w * mask.times(rows, w)
+    inverse = 1 / np.where(degrees > 0, degrees, np.inf)
+    enough = 1e-26 * (inverse.T @ margins**2)[0]
+    margins = margins - degrees * (margins.sum(axis=0) / (degrees.sum() or 1))
+    effects, residual = np.zeros_like(margins), margins.copy()
+    direction = inverse * residual
+    size = np.einsum("ij,ij->j", residual, direction)
+    for _ in range(2 * len(rows)):
+        if not (open_ := size > enough).any():
+            break
+        image = degrees * direction + w * mask.times(rows, w * direction)
+        step = size / np.where(open_, np.einsum("ij,ij->j", direction, image), np.inf)
+        effects += step * direction
+        residual -= step * image
+        scaled = inverse * residual
+        size, before = np.einsum("ij,ij->j", residual, scaled), size
+        direction = scaled + size / np.where(open_, before, np.inf) * direction
+    return effects, margins
+
+
+def term_effects(
+    design: Design, rows: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The effects of the terms within `rows`, and Σ zzᵀ without them."""
+
+    def compute() -> tuple[np.ndarray, np.ndarray]:
+        margins = design.margins(rows, weights)
+        effects, margins = solve_effects(design.mask, rows, margins, weights)
+        removed = effects.T @ margins
+        return effects, design.gram(rows, weights) - (removed + removed.T) / 2
+
+    if weights is not None or len(rows) * design.n_terms > MAX_KEPT_SIZE:
+        return compute()
+    return design.remember(("effects", digest(rows)), compute)
+
+
+def remove_effects(
+    design: Design,
+    rows: np.ndarray,
+    moments: Moments,
+    margins: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> Moments:
+    """The `moments` of `rows` without stimulus effects, from their target's `margins`.
+
+    With several targets, the margins have a column for each.
+    """
+    effects, gram = term_effects(design, rows, weights)
+    own, centred = solve_effects(
+        design.mask, rows, margins.reshape(len(rows), -1), weights
+    )
+    cross = moments.cross - (centred.T @ effects).reshape(moments.cross.shape)
+    removed = np.einsum("ij,ij->j", own, centred).reshape(margins.shape[1:])
+    return Moments(gram, cross, moments.square - removed, centred=True)
+
+
+def centred_moments(
+    pairs: Pairs,
+    sets: Sequence[np.ndarray],
+    moments: Sequence[Moments],
+    weights: np.ndarray | None = None,
+) -> list[Moments]:
+    """The `moments` of each set of rows, without the set's own stimulus effects."""
+    remove = partial(remove_effects, pairs.design, weights=weights)
+    return list(map(remove, sets, moments, pairs.margins(sets, weights)))
+
+
+def centred_design(design: Design, rows: np.ndarray) -> Design:
+    """A design whose pairs within `rows` have lost their stimulus effects."""
+
+    def compute() -> Design:
+        offsets = np.zeros((len(design.stimuli), design.n_terms))
+        offsets[rows] = term_effects(design, rows)[0]
+        return make_design(design.features, design.interactions, design.mask, offsets)
+
+    whole = np.array_equal(rows, design.stimuli)
+    return design.remember("centred", compute) if whole else compute()
+
+
+def centred_pairs(pairs: Pairs, rows: np.ndarray | None = None) -> Pairs:
+    """The pairs within `rows`, by default all, each without its stimulus effects."""
+    design = pairs.design
+    rows = design.stimuli if rows is None else rows
+    offsets = np.zeros(len(design.stimuli))
+    margins = pairs.margins([rows])[0][:, None]
+    offsets[rows] = solve_effects(design.mask, rows, margins)[0][:, 0]
+    return on_design(pairs, centred_design(design, rows), offsets)

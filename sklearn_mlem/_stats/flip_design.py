@@ -1,0 +1,297 @@
+"""The side of the sign-flip test that depends on the features alone.
+
+``doc/mathematics.rst`` defines the test. Features that are tested on the same stimuli
+in the same way share a `Block`, and so one reading of the responses.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from .._pairs.design import digest
+from .._pairs.features import Feature
+from .._pairs.mask import sum_by
+from .regressors import (
+    FLAG,
+    MAX_LEVELS,
+    N_CONTRASTS,
+    VALUE,
+    Regressors,
+    count_columns,
+    make_regressors,
+    values_of,
+)
+
+MAX_CASES = 128
+MAX_COLUMNS = 512
+# What is left of a column of length 1 is rounding error below this.
+TOLERANCE = 1e-7
+
+
+class Contrast(NamedTuple):
+    """One question to a block. Its bases are in the coordinates of the block's."""
+
+    key: int  # the set of features that it is about
+    nuisance: np.ndarray
+    tested: np.ndarray
+
+
+class Layout(NamedTuple):
+    """The stimuli of a test, and how they hang together."""
+
+    rows: np.ndarray
+    cells: np.ndarray  # of every stimulus: the groups, or one cell for all
+    cases: np.ndarray  # of every stimulus: what is flipped; none divides a group
+    between: bool  # whether the cells' means are tested, or what varies inside them
+
+
+def _span(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The singular value decomposition, without what is rounding error."""
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    rank = np.count_nonzero(values > TOLERANCE)
+    return left[:, :rank], values[:rank], right[:rank]
+
+
+def _runs(values: np.ndarray) -> np.ndarray:
+    """Number the runs of equal values from 0."""
+    return np.append(0, np.cumsum(values[1:] != values[:-1]))
+
+
+class Block:
+    """The *observations* of some tests: centred stimuli, or the means of groups."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        features: Mapping[int, Feature],
+        sets: Mapping[int, Sequence[int]],
+        sketched: set[int],
+        conditional: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        rows, cells, cases, self.between = layout
+        self.rows = rows = rows[np.lexsort((cells[rows], cases[rows]))]
+        self._groups = self._cells = _runs(cells[rows])
+        cases = cases[rows]
+        if self.between:
+            cases = cases[np.flatnonzero(np.diff(self._groups, prepend=-1))]
+            self._cells = np.zeros(len(cases), dtype=int)
+        self.cases, starts = np.unique(cases, return_index=True)
+        self._slices = [slice(*edges) for edges in pairwise([*starts, len(cases)])]
+        self.starts = starts
+        # Centring alone projects out cells that lie inside the cases. One cell for all
+        # does not, so it joins the nuisance as a constant.
+        self._nested = bool(self._cells[-1])
+        sizes = np.bincount(self._cells)[self._cells]
+        self.centring = self._nested / sizes  # the leverage that it adds
+        room = len(cases) - self._cells[-1] - 1
+
+        columns = make_regressors(features, rows, sketched, room, rng)
+        tested = [f for members in sets.values() for f in members]
+        if self.between:
+            free = ~np.isin(columns.owners, tested) & conditional
+            matrix, inner = self._learn_means(columns.matrix, free, room)
+        else:
+            matrix, inner = self.centre(columns.matrix), None
+        basis, values, right = _span(matrix)
+        constant = np.ones((len(basis), int(not self._nested))) / len(basis) ** 0.5
+        self.basis = np.hstack([constant, basis])
+        coordinates, first = values[:, None] * right, np.eye(constant.shape[1])
+        self.contrasts = []
+        for key, members in sets.items():
+            nuisance, own = _bases(coordinates, columns, members, conditional, inner)
+            # A contrast needs something left of the feature, and of the responses.
+            if 0 < own.shape[1] < room - nuisance.shape[1]:
+                own = np.pad(own, ((len(first), 0), (0, 0)))
+                self.contrasts.append(Contrast(key, block_diag(first, nuisance), own))
+
+    def _learn_means(
+        self, matrix: np.ndarray, free: np.ndarray, room: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Prepare to regress the `free` columns out of the means, by their fit inside.
+
+        Returns the columns of the means, and what varies of each inside groups.
+        """
+        means = _means(self._groups, matrix)
+        inside = matrix - means[self._groups]
+        self._inner, values, right = _span(inside * free)
+        self._outer = self.centre(means @ right.T / values)
+        # The error of that fit is shared by the means, along these directions. The
+        # ones that are large beside the noise of a mean are projected out too.
+        shared, errors, _ = _span(self._outer)
+        large = errors**2 > 0.01 * np.mean(1 / np.bincount(self._groups))
+        columns = np.hstack([means, shared[:, large][:, : room // 3]])
+        return self.centre(columns), np.asarray(np.linalg.qr(inside, mode="r"))
+
+    def centre(self, values: np.ndarray) -> np.ndarray:
+        """Subtract each cell's mean from the observations."""
+        if not self._nested:
+            return values - values.mean(axis=0)
+        return values - _means(self._cells, values)[self._cells]
+
+    def noise(
+        self, variances: np.ndarray, nuisance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The diagonal of K, and K times the `nuisance`, for independent noise."""
+        times = variances[:, None] * nuisance
+        if not self._nested:
+            return variances, times
+        totals = np.bincount(self._cells, variances)[self._cells]
+        diagonal = variances * (1 - 2 * self.centring) + totals * self.centring**2
+        return diagonal, self.centre(times)
+
+    def observe(self, y: np.ndarray) -> np.ndarray:
+        """The observations, from a row for each of the block's `rows`."""
+        if self.between:
+            y = _means(self._groups, y) - self._outer @ (self._inner.T @ y)
+        return self.centre(y)
+
+    def by_case(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Σ left_i right_iᵀ over the observations of each case."""
+        if len(left) == len(self.cases):
+            return left[:, :, None] * right[:, None]
+        sums = np.empty((len(self.cases), left.shape[1], right.shape[1]))
+        for out, case in zip(sums, self._slices, strict=True):
+            np.matmul(left[case].T, right[case], out=out)
+        return sums
+
+
+def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return sum_by(codes, values) / np.bincount(codes)[:, None]
+
+
+def _bases(
+    coordinates: np.ndarray,
+    columns: Regressors,
+    members: Sequence[int],
+    conditional: bool,
+    inner: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal bases of the nuisance, and of what the `members` add to it."""
+    own = np.isin(columns.owners, members)
+    others = np.where(own, columns.roles == FLAG, conditional)
+    features, shared = np.split(coordinates, [len(own)], axis=1)
+    nuisance = features[:, others]
+    if inner is not None and conditional and others.any():
+        # Of the other features, only what is constant in each group is left.
+        varying = _span(inner[:, others & ~own])[2]
+        constant = np.eye(varying.shape[1]) - varying.T @ varying
+        parts = features[:, others & ~own] @ constant, features[:, others & own]
+        nuisance = np.hstack(parts)
+    nuisance = _span(np.hstack([nuisance, shared]))[0]
+    tested = features[:, own & (columns.roles == VALUE)]
+    return nuisance, _span(tested - nuisance @ (nuisance.T @ tested))[0]
+
+
+def _bundle(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The case of each stimulus: its code, or a random bundle of codes."""
+    levels, codes = np.unique_inverse(codes)
+    if len(levels) <= MAX_CASES:
+        return codes
+    return rng.permutation(len(levels))[codes] % MAX_CASES
+
+
+def _count_varying(feature: Feature, cells: np.ndarray, rows: np.ndarray) -> int:
+    """In how many cells the feature takes several values among the `rows`."""
+    values, cells = values_of(feature)[rows], cells[rows]
+    one = np.empty(cells.max() + 1, dtype=values.dtype)
+    one[cells] = values
+    return len(np.unique(cells[values != one[cells]]))
+
+
+class FlipDesign:
+    """The blocks that test these `sets` of features, and the flips that they share."""
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        sets: Sequence[Sequence[int]],
+        groups: np.ndarray | None,
+        conditional: bool,
+        n_flips: int,
+        seed: int,
+    ) -> None:
+        self._features, self._groups, self._conditional = features, groups, conditional
+        self._rng = np.random.default_rng([seed, MAX_CASES])
+        stimuli = np.arange(len(features[0].present))
+        self._cases = _bundle(stimuli if groups is None else groups, self._rng)
+        self._absorbing: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._counts: dict[bytes, list[int]] = {}
+
+        n_cases = self._cases.max().item() + 1
+        self.exhaustive = 2 ** (n_cases - 1) <= n_flips
+        if self.exhaustive:  # flipping every case changes nothing, so the last stays
+            bits = np.arange(2 ** (n_cases - 1))[:, None] >> np.arange(n_cases) & 1
+        else:
+            bits = self._rng.integers(2, size=(1 + n_flips, n_cases), dtype=np.int8)
+            bits[0] = 0  # what was observed comes first
+        self.signs = 1.0 - 2 * bits
+
+        self.n_sets = len(sets)
+        layouts: dict[Hashable, Layout] = {}
+        shared: dict[Hashable, dict[int, Sequence[int]]] = defaultdict(dict)
+        for key, members in enumerate(sets):
+            for name, layout in self._layouts(members):
+                layouts[name], shared[name][key] = layout, members
+        blocks = (self._block(layouts[name], shared[name]) for name in layouts)
+        self.blocks = [block for block in blocks if block and block.contrasts]
+
+    def _count_columns(self, rows: np.ndarray) -> list[int]:
+        if (key := digest(rows)) not in self._counts:
+            self._counts[key] = [count_columns(f, rows) for f in self._features]
+        return self._counts[key]
+
+    def _layouts(self, members: Sequence[int]) -> Iterator[tuple[Hashable, Layout]]:
+        """Each way to test the `members`, under a name that those who share it have."""
+        features, groups = self._features, self._groups
+        rows = np.flatnonzero(np.any([features[f].present for f in members], axis=0))
+        if len(rows) < 3:
+            return
+        counts = self._count_columns(rows)
+        wide = [f for f in np.argsort(counts).tolist() if counts[f] >= MAX_LEVELS]
+        name = digest(rows), *(f for f in wide if f in members)
+        if groups is None:
+            others = [f for f in wide if f not in members and self._conditional]
+            if not others:
+                yield name, Layout(rows, np.zeros_like(self._cases), self._cases, False)
+                return
+            # Centring projects out the widest feature, whose levels become the cases.
+            if (f := others[-1]) not in self._absorbing:
+                cells = values_of(features[f]) + 1
+                self._absorbing[f] = cells, _bundle(cells, self._rng)
+            yield (*name, "within", f), Layout(rows, *self._absorbing[f], False)
+            return
+        n_varying = max(_count_varying(features[f], groups, rows) for f in members)
+        if n_varying:
+            yield (*name, "within"), Layout(rows, groups, self._cases, False)
+        if 2 * n_varying < len(np.unique(groups[rows])):
+            own = members if n_varying else ()
+            yield (*name, "between", *own), Layout(rows, groups, self._cases, True)
+
+    def _block(self, layout: Layout, sets: dict[int, Sequence[int]]) -> Block | None:
+        """The block, or None if its features have too many levels."""
+        tested = {f for members in sets.values() for f in members}
+        counts = self._count_columns(layout.rows)
+        has_cells = not layout.between and layout.cells.any()
+        features = {
+            f: feature
+            for f, feature in enumerate(self._features)
+            if f in tested
+            or (
+                self._conditional
+                and (
+                    not has_cells or _count_varying(feature, layout.cells, layout.rows)
+                )
+            )
+        }
+        sketched = {f for f in tested if counts[f] >= MAX_LEVELS}
+        if (
+            sum(N_CONTRASTS if f in sketched else counts[f] for f in features)
+            > MAX_COLUMNS
+        ):
+            return None
+        return Block(layout, features, sets, sketched, self._conditional, self._rng)

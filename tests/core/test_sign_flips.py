@@ -1,0 +1,248 @@
+"""The sign-flip test against its definition, with matrices of stimuli by stimuli."""
+
+from itertools import product
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import linalg, sparse, stats
+from scipy.spatial.distance import pdist, squareform
+from sklearn.preprocessing import SplineTransformer
+
+from sklearn_mlem import (
+    ConditionalPermutationImportance,
+    DistanceMatrix,
+    MLEMRegressor,
+)
+from sklearn_mlem._engine.settings import Settings
+from sklearn_mlem._engine.stimuli import learn_stimuli
+from sklearn_mlem._pairs import blocks
+from sklearn_mlem._pairs.distances import make_distances
+from sklearn_mlem._pairs.targets import Power
+from sklearn_mlem._stats import flip_design, flips
+from sklearn_mlem.analysis import layer_profile
+from sklearn_mlem.exceptions import InputError, InputWarning
+
+
+def columns_of(column, curves=False):
+    present = column.notna().to_numpy()
+    if column.dtype != float:
+        return pd.get_dummies(column).to_numpy(float)
+    parts = [column.fillna(0).to_numpy()[:, None]]
+    if curves:
+        ranks = (column.rank().fillna(1).to_numpy()[:, None] - 0.5) / present.sum()
+        spline = SplineTransformer(knots=np.linspace(0, 1, 4)[:, None])
+        parts.append(spline.fit_transform(ranks) * present[:, None])
+    return np.hstack(parts)
+
+
+def projector(columns):
+    basis = linalg.orth(columns, 1e-9)
+    return basis @ basis.T
+
+
+def explicit_ratios(nuisance, tested, kernel, signs, n_steps):
+    """T for each row of `signs`, which has one for each observation."""
+    residual = np.eye(len(kernel)) - projector(nuisance)
+    hat, kernel = projector(residual @ tested), residual @ kernel @ residual
+    free = residual.diagonal() > 1e-9
+    v = np.ones(len(kernel))
+    for _ in range(n_steps * (kernel.diagonal() > -1e-9).all()):
+        v = v * free * kernel.diagonal() / np.where(free, residual**2 @ v, 1)
+    a, b = hat * kernel, hat * (residual * v @ residual)
+    return np.vecdot(signs @ a, signs) / np.vecdot(signs @ b, signs)
+
+
+def compare(X, y, groups, explicit, metric="euclidean", conditional=True):
+    """Check the first feature's statistic, with two steps toward the variances."""
+    features = learn_stimuli(Settings(), X).design.features
+    design = flip_design.FlipDesign(features, [[0]], groups, conditional, 99, 0)
+    (block,) = design.blocks
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(flips, "MAX_REFINEMENTS", 1)
+        patch.setattr(flips, "BIAS_LEFT", 0)
+        found = flips.flip_test(design, make_distances(y, metric, {}), Power(2))
+    signs = np.zeros((len(design.signs), len(X)))
+    if block.between:
+        signs = design.signs
+    else:
+        cases = np.repeat(block.cases, np.diff([*block.starts, len(block.rows)]))
+        signs[:, block.rows] = design.signs[:, cases]
+        signs = signs[:, np.sort(block.rows)]
+    ratios = explicit_ratios(*explicit, signs, 2)
+    assert_allclose(found.statistics[0], stats.zscore(ratios), atol=1e-7)
+    if (n_reaching := np.sum(ratios >= ratios[0] - 1e-9)) > 3:
+        assert found.pvalues[0] == n_reaching / len(ratios)
+
+
+@pytest.mark.filterwarnings("ignore:The feature")
+@settings(max_examples=50)
+@given(
+    oracle.seeds,
+    st.lists(
+        st.sampled_from(["binary", "levels", "continuous"]), min_size=1, max_size=3
+    ),
+    oracle.missing_rates,
+    st.sampled_from([(60, 5), (60, 150), (150, 5)]),
+    st.sampled_from(["euclidean", "correlation", "cityblock"]),
+    st.sampled_from(["plain", "marginal", "grouped"]),
+)
+def test_the_statistic_is_its_definition(seed, kinds, missing, shape, metric, kind):
+    X, y = oracle.make_data(seed, kinds, *shape, missing)
+    groups = np.arange(len(X)) % 7 if kind == "grouped" else None
+    rows = X.iloc[:, 0].notna().to_numpy()
+    nuisance = [np.ones(rows.sum()) if groups is None else np.eye(7)[groups[rows]]]
+    for _, column in X[rows].iloc[:, 1 : 1 if kind == "marginal" else None].items():
+        nuisance += [columns_of(column, curves=True), column.isna()]
+    t = squareform(pdist(y[rows], metric)) ** (1 if metric == "correlation" else 2)
+    explicit = np.column_stack(nuisance), columns_of(X[rows].iloc[:, 0]), -t / 2
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK_SIZE", 50 * len(X))
+        compare(X, y, groups, explicit, metric, kind != "marginal")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
+def test_a_feature_of_groups_is_tested_on_their_means(metric):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(18), rng.integers(2, 7, 18))
+    X = pd.DataFrame({"tested": groups % 3, "outer": groups < 7}).astype(str)
+    X["inner"] = rng.random(len(groups)) < 0.5
+    y = rng.normal(size=(len(groups), 4)) + 3 * X[["inner"]].to_numpy()
+    dummies, inner = np.eye(18)[groups], X[["inner"]].to_numpy(float)
+    means = np.linalg.pinv(dummies)
+    adjusted = means - means @ inner @ np.linalg.pinv(inner - dummies @ means @ inner)
+    kernel = adjusted @ (-(squareform(pdist(y, metric)) ** 2) / 2) @ adjusted.T
+    nuisance = means @ np.hstack([columns_of(X["outer"]), inner])
+    compare(X, y, groups, (nuisance, means @ columns_of(X["tested"]), kernel), metric)
+
+
+def test_a_nuisance_of_many_levels_is_projected_out():
+    X, y = oracle.make_data(kinds=["binary", "levels"], n_stimuli=600)
+    rng = np.random.default_rng(0)
+    words = rng.permutation(600) % 150
+    X["word"], y = words.astype(str), y + rng.normal(size=(150, 6))[words]
+    nuisance = np.hstack([columns_of(X[name]) for name in X.columns[1:]])
+    compare(X, y, None, (nuisance, columns_of(X["binary0"]), y @ y.T))
+    # The wide feature itself is tested on some of its contrasts.
+    table = layer_profile(X.assign(null=np.roll(X["word"], 1)), y, random_state=0)
+    assert table["sign_flips"].all()
+    assert (table["pvalue"] < 0.01).tolist() == [True, True, True, False]
+
+
+def test_few_groups_take_all_their_flips():
+    rng = np.random.default_rng(0)
+    X, groups = pd.DataFrame({"f": np.arange(32) % 2 == 0}), np.arange(32) // 4
+    y = rng.normal(size=(32, 3)) + 0.3 * X.to_numpy()
+    signs = np.array(list(product([1, -1], repeat=8)))[:, groups]
+    ratios = explicit_ratios(np.eye(8)[groups], X.to_numpy(float), y @ y.T, signs, 1)
+    expected = np.mean(ratios >= ratios[0] - 1e-9)
+    assert 0.01 < expected < 0.9
+    assert layer_profile(X, y, groups=groups)["pvalue"].item() == expected
+    assert (
+        layer_profile(X, y + 9 * X.to_numpy(), groups=groups)["pvalue"].item() == 2**-7
+    )
+
+
+def test_the_fitted_tail_is_close_to_many_flips():
+    X, y = oracle.make_data(kinds=["binary"], n_stimuli=60, n_units=20)
+    y = y + np.random.default_rng(1).normal(scale=6, size=y.shape)
+    fitted, counted = (
+        layer_profile(X, y, n_flips=n)["pvalue"].item() for n in (99, 10**5)
+    )
+    assert 1e-4 < counted < 0.01
+    assert counted / 2 < fitted < 2 * counted
+
+
+def test_a_determined_feature_gets_the_jackknife_with_effects():
+    X, y = oracle.make_data(kinds=["levels", "binary"], n_stimuli=80)
+    X["coarse"] = X["levels0"] < "l2"
+    y = y + 2 * X[["coarse"]].to_numpy()
+    table = layer_profile(X, y)
+    effects = MLEMRegressor(stimulus_effects=True)
+    expected = layer_profile(X, y, estimator=effects, test="jackknife")
+    assert table["sign_flips"].tolist() == [True, True, False]
+    assert table["pvalue"][2] == expected["pvalue"][2] < 0.001
+    assert table["pvalue_fwer"][2] == 3 * table["pvalue"][2]
+    with pytest.warns(InputWarning, match=r"\['coarse'\] leave nothing to flip"):
+        assert np.isnan(layer_profile(X, y, test="signflip")["pvalue"][2])
+
+
+def test_noise_free_responses_flag_only_their_features():
+    X, _ = oracle.make_data(kinds=["binary", "levels"])
+    y = np.outer(X["binary0"] == "l0", [0.1, 0.7, 3.0]) + 1e3
+    pvalues = layer_profile(X, y)["pvalue"]
+    assert pvalues[0] < 1e-4
+    assert pvalues[1] == 1
+
+
+def test_items_are_the_same_test_with_them_as_groups():
+    X, y = oracle.make_data(kinds=["binary", "levels", "continuous"], missing=0.1)
+    words = np.where(X["binary0"].isna(), None, np.arange(40) % 10)
+    other = np.arange(40) // 5
+    for test in ("auto", "jackknife"):
+        items = {"binary0": words, "levels1": other}
+        table = layer_profile(X, y, items=items, groups=np.arange(40) // 2, test=test)
+        expected = layer_profile(X, y, groups=other, test=test)["pvalue"][1]
+        assert table["pvalue_items"][1] == pytest.approx(expected)
+        assert table["n_items"][:2].tolist() == [10, 8]
+        assert table.iloc[2, -3:].isna().all()
+    summary = ConditionalPermutationImportance().fit(X, y, items=other).summary()
+    assert_allclose(
+        summary["pvalue_items"], layer_profile(X, y, groups=other)["pvalue"]
+    )
+    grouped = layer_profile(
+        X, y, items=dict.fromkeys(X, other), feature_groups={"g": [0, 1]}
+    )
+    assert grouped["n_items"].tolist() == [8, 8]
+
+
+def test_corrections_over_layers():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.random((80, 2)) < 0.5, columns=["weak", "null"])
+    y = rng.normal(size=(80, 30, 10))
+    y[:, 10:20] += 0.32 * X["weak"].to_numpy()[:, None, None]
+    table = layer_profile(X, y, adjacency="line", cv=2, random_state=0)
+    assert (table["pvalue_fwer"] >= table["pvalue"]).all()
+    single, cluster = (table[table[f"pvalue_{k}"] < 0.05] for k in ("fwer", "cluster"))
+    assert len(cluster) > len(single)
+    assert set(cluster["feature"]) == {"weak"}
+    assert cluster["layer"].between(9, 20).all()
+    line = sparse.eye_array(30, k=1)
+    again = layer_profile(X, y, adjacency=line, cv=2, random_state=0)
+    pd.testing.assert_frame_equal(again, table)
+    # Copies of a layer share their flips, so they cost nothing.
+    one, copies = (layer_profile(X, y[:, [12] * k], cv=2) for k in (1, 5))
+    assert_allclose(copies["pvalue_fwer"], np.tile(one["pvalue_fwer"], 5))
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"test": "wald"}, "test must be one of"),
+        ({"n_flips": 5}, "n_flips must be"),
+        ({"adjacency": np.eye(3)}, "for each of the 1 layers"),
+        ({"items": {"nope": range(40)}}, "unknown feature 'nope'"),
+        ({"items": range(39)}, "items must have one value for each"),
+        ({"items": {"binary0": [None] + [1] * 39}}, r"items\['binary0'\] is missing"),
+        (
+            {"test": "signflip", "estimator": MLEMRegressor(interactions=True)},
+            "do not apply with interactions",
+        ),
+    ],
+)
+def test_refusals(params, message):
+    with pytest.raises(InputError, match=message):
+        layer_profile(*oracle.make_data(kinds=["binary", "levels"]), **params)
+
+
+def test_masked_pairs_take_the_jackknife():
+    X, y = oracle.make_data(kinds=["binary", "levels"])
+    masked = DistanceMatrix(np.where(np.arange(780) % 7, pdist(y), np.nan))
+    table = layer_profile(X, [DistanceMatrix(pdist(y)), masked])
+    assert table["sign_flips"].tolist() == [True, True, False, False]
+    assert (table["pvalue_fwer"] < 0.05).all()
+    assert_allclose(table["pvalue"][:2], layer_profile(X, y)["pvalue"])

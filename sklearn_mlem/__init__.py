@@ -9,6 +9,8 @@ __all__ = [
     "ConditionalPermutationImportance",
     "DistanceMatrix",
     "HFActivationExtractor",
+    "HFAudioExtractor",
+    "HFImageExtractor",
     "MLEMRegressor",
     "MLEMRegressorCV",
     "PairwiseFeatureTransformer",
@@ -20,6 +22,8 @@ _HOMES = {
     "ConditionalPermutationImportance": "._importance",
     "DistanceMatrix": "._distance_matrix",
     "HFActivationExtractor": ".hf",
+    "HFAudioExtractor": ".hf",
+    "HFImageExtractor": ".hf",
     "MLEMRegressor": "._regressor",
     "MLEMRegressorCV": "._regressor",
     "PairwiseFeatureTransformer": "._features",
@@ -40,7 +44,7 @@ if TYPE_CHECKING:
     from ._features import PairwiseFeatureTransformer
     from ._importance import ConditionalPermutationImportance
     from ._regressor import MLEMRegressor, MLEMRegressorCV
-    from .hf import HFActivationExtractor
+    from .hf import HFActivationExtractor, HFAudioExtractor, HFImageExtractor
 else:
 
     def __getattr__(name: str) -> object:

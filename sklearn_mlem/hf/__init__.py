@@ -1,8 +1,10 @@
-"""Activations from Hugging Face text models.
+"""Activations from Hugging Face models of text, images and sound.
 
 torch and transformers are imported when a model is first used, not before.
 """
 
+from ._audio_extractor import HFAudioExtractor
 from ._extractor import HFActivationExtractor
+from ._image_extractor import HFImageExtractor
 
-__all__ = ["HFActivationExtractor"]
+__all__ = ["HFActivationExtractor", "HFAudioExtractor", "HFImageExtractor"]

@@ -22,10 +22,12 @@ from .._inputs.responses import (
     as_responses,
 )
 from ..exceptions import InputError
-from ..hf import HFActivationExtractor
+from ..hf import HFActivationExtractor, HFAudioExtractor, HFImageExtractor
 from ._layers import map_layers
 from ._profile import profile_table
 from ._tables import check_table, check_unique
+
+_Extractor = HFActivationExtractor | HFAudioExtractor | HFImageExtractor
 
 
 def model_profile(
@@ -57,11 +59,14 @@ def model_profile(
     features : array-like of shape (n_stimuli, n_features)
         The features.
     sentences : array-like of shape (n_stimuli,) or (n_stimuli, n_fields)
-        The texts, as :class:`~sklearn_mlem.HFActivationExtractor` takes them.
+        The texts, as :class:`~sklearn_mlem.HFActivationExtractor` takes them, or the
+        images or sounds.
     models : list or mapping of length n_models
         Each is a name on the hub, a folder, or an
         :class:`~sklearn_mlem.HFActivationExtractor`, which can set ``untrained``,
-        ``revision``, ``pooling`` and ``cache``. A mapping gives their labels.
+        ``revision``, ``pooling`` and ``cache``. A mapping gives their labels. For
+        images or sounds, each is an :class:`~sklearn_mlem.HFImageExtractor` or an
+        :class:`~sklearn_mlem.HFAudioExtractor`.
     layers : sequence of int, default=None
         The layers. None is all of each model's, but for the embeddings.
     estimator, cv, groups, conditional, feature_groups, test, n_flips, items
@@ -171,16 +176,14 @@ def average_models(profile: pd.DataFrame, *, confidence: float = 0.95) -> pd.Dat
 
 def _extractors(
     models: Sequence[Any] | Mapping[Any, Any],
-) -> dict[Hashable, HFActivationExtractor]:
+) -> dict[Hashable, _Extractor]:
     """A fresh extractor for each model, under its label."""
     if not isinstance(models, Mapping | list | tuple):
         raise TypeError(f"models must be a list or a mapping; got {models!r}.")
     if not models:
         raise InputError("models is empty.")
     extractors = [
-        clone(model)
-        if isinstance(model, HFActivationExtractor)
-        else HFActivationExtractor(model)
+        clone(model) if isinstance(model, _Extractor) else HFActivationExtractor(model)
         for model in (models.values() if isinstance(models, Mapping) else models)
     ]
     labels = list(models if isinstance(models, Mapping) else map(_label, extractors))
@@ -192,7 +195,7 @@ def _extractors(
     return dict(zip(labels, extractors, strict=True))
 
 
-def _label(extractor: HFActivationExtractor) -> str:
+def _label(extractor: _Extractor) -> str:
     if not isinstance(extractor.model, str | os.PathLike):
         raise TypeError(
             "A list of models holds names, folders or extractors of them; got a "
@@ -208,7 +211,7 @@ def _label(extractor: HFActivationExtractor) -> str:
 
 
 def _layers(
-    extractor: HFActivationExtractor, layers: Sequence[int] | None, label: Hashable
+    extractor: _Extractor, layers: Sequence[int] | None, label: Hashable
 ) -> list[int]:
     every = range(extractor.n_layers_ + 1)
     if layers is None:

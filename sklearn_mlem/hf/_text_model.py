@@ -16,7 +16,7 @@ from huggingface_hub import errors as hub_errors
 
 from ..exceptions import InputError
 from ._checkpoint import Checkpoint, model_error
-from ._kinds import wrong_model
+from ._kinds import kind_of_model, wrong_model
 from ._tokens import encode
 
 _TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
@@ -54,6 +54,8 @@ class TextCheckpoint(Checkpoint):
             # Without its files, transformers makes up a tokenizer that knows no words.
             len(tokenizer) <= len(tokenizer.all_special_ids) + 1
         ):
+            if kind_of_model(config) == "sounds":
+                raise wrong_model(name, config, "text")
             problem = "has no tokenizer. Give a text model, or save one beside it."
             raise model_error(name, problem)
         return tokenizer

@@ -1,222 +1,164 @@
 """Measure how often the tests are wrong: the tables of doc/calibration.rst.
 
-Every run draws new stimuli, from a seed of its own.
+Every run draws a new study of calibration_designs.py, from a seed of its own.
 """
 
 import argparse
-import time
 import warnings
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
+import calibration_designs as designs
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy import optimize, stats
-from scipy.spatial.distance import squareform
-from sklearn.metrics import euclidean_distances
-from sklearn.utils import Bunch
+from scipy import optimize
 
 from sklearn_mlem import (
     ConditionalPermutationImportance,
-    HFActivationExtractor,
     MLEMRegressor,
-    PairwiseFeatureTransformer,
     analysis,
     datasets,
 )
+from sklearn_mlem._engine.plan import Plan
+from sklearn_mlem._engine.significance import Significance
+from sklearn_mlem._inputs.responses import as_responses
+from sklearn_mlem.exceptions import InputWarning
 
-LEVEL = 0.05
-KINDS = ("balanced", "rare", "skewed", "correlated")
-
-
-def synthetic(n_stimuli: int, rng: np.random.RandomState) -> Bunch:
-    """Two binary features and a continuous one, in 50 noisy units."""
-    return datasets.make_mlem(n_stimuli, 3, n_continuous=1, random_state=rng)
+STIMULI, UNITS = (40, 200, 522), (1, 50, 768)
 
 
-def sample(data: Bunch, n_stimuli: int, rng: np.random.RandomState) -> Bunch:
-    """Some of the stimuli of real data."""
-    rows = rng.permutation(len(data.responses))[:n_stimuli]
-    features = data.features.iloc[rows].reset_index(drop=True)
-    return Bunch(features=features, responses=data.responses[rows])
+def pvalue(draw: designs.Draw, n: int, d: int, test: str, rng) -> float:
+    """What `layer_profile` gives the last feature, without the cost of importances."""
+    data = draw(rng, n, d)
+    groups = data.groups if data["items"] is None else data["items"]
+    plan = Plan(data.estimator, data.X, groups, cv=2, random_state=rng)
+    last = {"null": [data.X.shape[1] - 1]}
+    models = plan.models(as_responses(data.y))
+    return Significance(test)(models, last, True, plan.seed).pvalues.item()
 
 
-def null_feature(kind: str, real: pd.Series, rng: np.random.RandomState) -> np.ndarray:
-    """A feature that adds nothing to the `real` ones."""
-    n = len(real)
-    if kind == "skewed":
-        return rng.lognormal(size=n)
-    if kind == "correlated":  # a copy, wrong for one stimulus in ten
-        return (real == real.iloc[0]).to_numpy() ^ (rng.permutation(n) < n // 10)
-    return rng.permutation(n) < (n // 2 if kind == "balanced" else max(2, n // 20))
-
-
-def pair_pvalue(features: pd.DataFrame, responses: np.ndarray) -> float:
-    """The t-test of the last feature, were the pairs independent."""
-    z = PairwiseFeatureTransformer().fit(features).transform_pairs(features) ** 2
-    t = euclidean_distances(responses.astype(float), squared=True)
-    t = squareform(t, checks=False)
-    z, t = z - z.mean(axis=0), t - t.mean()
-    inverse = np.linalg.pinv(z.T @ z, hermitian=True)
-    beta = inverse @ (z.T @ t)
-    return stats.norm.sf(beta[-1] / np.sqrt(inverse[-1, -1] * np.var(t - z @ beta)))
-
-
-def flagged(features, responses, groups=None, interactions=False) -> dict:
-    """Whether each test calls the last feature significant."""
-    model = MLEMRegressor(interactions=interactions)
-    test = ConditionalPermutationImportance(model, cv=2, random_state=0)
-    pvalue = test.fit(features, responses, groups).pvalues_[-1]
-    return {
-        "jackknife": pvalue < LEVEL,
-        "pairs": pair_pvalue(features, responses) < LEVEL,
-    }
-
-
-def null_run(draw, n_stimuli, kind, rng, interactions=False) -> dict:
-    data = draw(n_stimuli, rng)
-    null = null_feature(kind, data.features.iloc[:, 0], rng)
-    return flagged(data.features.assign(null=null), data.responses, None, interactions)
-
-
-def grouped_run(draw, n_groups, varies, rng) -> dict:
-    """120 stimuli, whose groups add as much variance as the responses had."""
-    data, groups = draw(120, rng), np.arange(120) % n_groups
-    y = data.responses
-    y = y + y.std(axis=0) * rng.normal(size=(n_groups, y.shape[1]))[groups]
-    codes = rng.permutation(120) if varies == "inside" else groups
-    return flagged(data.features.assign(null=codes % 2 == 0), y, groups)
-
-
-def planted(weight, n_units, n_stimuli, rng) -> Bunch:
-    return datasets.make_mlem(
-        n_stimuli, 3, n_units, weights=[1, 0.5, weight], random_state=rng
+def null_table(n: int, d: int, rng) -> dict:
+    """Whether any of 3 features is flagged in 10 layers of smooth, uneven noise."""
+    features = {"rare": designs.share(rng, n, 0.2), "skewed": rng.lognormal(size=n)}
+    features["levels"] = pd.Categorical(rng.permutation(n) % 3)
+    y = designs.noise(rng, n, 11 * d).reshape(n, 11, d)
+    y = (y[:, 1:] + y[:, :-1]) * np.where(features["rare"], 1.1, 1)[:, None, None]
+    one_fold = [(np.arange(n // 2), np.arange(n // 2, n))]
+    table = analysis.layer_profile(
+        pd.DataFrame(features), y, adjacency="line", cv=one_fold, random_state=rng
     )
+    return (table[["pvalue", "pvalue_fwer", "pvalue_cluster"]] < 0.05).any().to_dict()
 
 
-def true_importance(weight: float, n_units: int) -> float:
+def planted(weight: float, n: int, d: int, seed) -> tuple[pd.DataFrame, np.ndarray]:
+    data = datasets.make_mlem(n, 3, d, weights=[1, 0.5, weight], random_state=seed)
+    return data.features, data.responses
+
+
+def true_importance(weight: float, d: int, model: MLEMRegressor) -> float:
     """The importance of the planted feature among 100,000 stimuli."""
-    data = planted(weight, n_units, 100_000, 0)
-    importance = ConditionalPermutationImportance(random_state=0)
-    return importance.fit(data.features, data.responses).importances_mean_[-1]
+    importance = ConditionalPermutationImportance(model, random_state=0)
+    return importance.fit(*planted(weight, 100_000, d, 0)).importances_mean_[-1]
 
 
-def power_run(weight, truth, n_units, n_stimuli, rng) -> dict:
-    data = planted(weight, n_units, n_stimuli, rng)
-    table = analysis.importance_intervals(
-        data.features, data.responses, random_state=rng
-    )
+def covers(weight, truth, n, d, model, rng) -> bool:
+    data = planted(weight, n, d, int(rng.integers(2**31)))
+    table = analysis.importance_intervals(*data, estimator=model, random_state=rng)
     low, high = table[["ci_low", "ci_high"]].iloc[-1]
-    return flagged(data.features, data.responses) | {"covered": low <= truth <= high}
+    return low <= truth <= high
 
 
-def meg(n_subjects, n_stimuli, n_sensors, n_times, onset, rng) -> Bunch:
-    """Sensors that encode `always` throughout, `late` from `onset`, `never` not.
+def repeat(run: Callable, n_runs: int, n_jobs: int) -> list:
+    def seeded(seed: int) -> object:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            return run(np.random.default_rng(seed))
 
-    `late` agrees with `always` for four stimuli in five. Noise is correlated over
-    sensors and time, and each subject has patterns and a gain of their own.
-    """
-    always = rng.permutation(n_stimuli) % 2 == 0
-    late = always ^ (rng.permutation(n_stimuli) < n_stimuli // 5)
-    features = pd.DataFrame(
-        {"always": always, "late": late, "never": rng.permutation(always)}
-    )
-    subjects = []
-    for _ in range(n_subjects):
-        y = rng.normal(size=(n_stimuli, n_times + 1, n_sensors + 1)).astype("float32")
-        y = y[:, 1:] + y[:, :-1]
-        y = (y[..., 1:] + y[..., :-1]) / 2
-        patterns = 0.25 * rng.lognormal(sigma=0.3) * rng.normal(size=(2, n_sensors))
-        y += always[:, None, None] * patterns[0]
-        y[:, onset:] += late[:, None, None] * patterns[1]
-        subjects.append(1e-13 * y)
-    return Bunch(features=features, subjects=subjects)
+    return Parallel(n_jobs)(delayed(seeded)(seed) for seed in range(n_runs))
 
 
-def null_study_run(n_subjects, rng) -> dict:
-    data = meg(n_subjects, 40, 20, 4, 4, rng)
-    profile = analysis.group_profile(data.features, data.subjects, random_state=rng)
-    null = profile.query("feature != 'always'")
-    return {
-        "corrected": null["pvalue_fwer"].min() < LEVEL,
-        "uncorrected": null["pvalue"].min() < LEVEL,
-    }
+def show(name: str, *percentages: float) -> None:
+    print(f"{name:32}" + "".join(f"{x:7.2f}" for x in percentages), flush=True)
 
 
-def rates(run, n_runs: int, n_jobs: int) -> pd.Series:
-    """The percentage of runs in which each answer of `run` is true."""
-
-    def seeded(seed: int) -> dict:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The features")  # twins, in few stimuli
-            return run(np.random.RandomState(seed))
-
-    results = Parallel(n_jobs)(delayed(seeded)(seed) for seed in range(n_runs))
-    return 100 * pd.DataFrame(results).mean()
-
-
-def show(title: str, rows: dict) -> None:
-    table = pd.DataFrame(rows).T.round(1).to_string()
-    print(f"\n{title} (% of runs)\n{table}", flush=True)
+def false_positives(measure, draws: dict[str, designs.Draw], units) -> None:
+    """A row for each design, and a column for each number of stimuli and of units."""
+    cells = list(product(STIMULI, units))
+    print(f"\n% of runs with p < 0.05 for (stimuli, units) in {cells}; then with")
+    print("p < 0.001 over all cells, and in the worst; then the jackknife at (200, 50)")
+    for name, draw in draws.items():
+        p = np.array([measure(partial(pvalue, draw, *c, "auto")) for c in cells])
+        old = np.array(measure(partial(pvalue, draw, 200, 50, "jackknife")))
+        rare = (p < 0.001).mean(axis=1)
+        rates = *(p < 0.05).mean(axis=1), rare.mean(), rare.max(), (old < 0.05).mean()
+        show(name, *100 * np.array(rates))
 
 
-def bert_layer(path: str | None) -> Bunch:
-    data = datasets.read_stimuli(path) if path else datasets.make_short_sentences()
-    responses = HFActivationExtractor(layer=5, cache=True).transform(data.sentences)
-    return Bunch(features=data.features.astype("category"), responses=responses)
+def power(measure) -> None:
+    """On the shift that the jackknife finds in a quarter of 200 runs."""
+    print("\n% of runs with p < 0.05 at 200 stimuli and 50 units: flips, jackknife")
+
+    def found(name: str, test: str, size: float, **options) -> float:
+        draw = partial(designs.planted, designs.SIMULATED[name], size)
+        pvalues = measure(partial(pvalue, draw, 200, 50, test), **options)
+        return 100 * np.mean(np.less(pvalues, 0.05))
+
+    for name in ("balanced", "rare", "inside groups", "between groups"):
+        size = optimize.brentq(
+            lambda size, name: found(name, "jackknife", size, n_runs=200) - 25,
+            0.05,
+            0.6,
+            (name,),
+            xtol=0.003,
+        )
+        rates = (found(name, test, size) for test in ("auto", "jackknife"))
+        show(f"{name}, shift {size:.3f}", *rates)
+
+
+def intervals(measure) -> None:
+    print("\n% of 95% intervals that hold the importance, at 40 and 200 stimuli")
+    for effects, truth, d in product((False, True), (0.01, 0.05), (5, 50)):
+        model = MLEMRegressor(stimulus_effects=effects)
+        weight = optimize.brentq(
+            lambda w, t, *given: true_importance(w, *given) - t,
+            0,
+            2,
+            (truth, d, model),
+            xtol=1e-4,
+        )
+        runs = (partial(covers, weight, truth, n, d, model) for n in (40, 200))
+        name = f"effects={effects}, {truth}, {d} units"
+        show(name, *(100 * np.mean(measure(run)) for run in runs))
 
 
 def main() -> None:
-    parts = ("null", "groups", "power", "interactions", "subjects", "onset")
+    parts = ("simulated", "bert", "routes", "power", "tables", "intervals")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--stimuli", help="sentences for BERT (default: built in)")
+    parser.add_argument("--stimuli", help="the authors' 522 short sentences")
+    parser.add_argument("--treebank", help="an English treebank, in CoNLL-U")
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=-1)
     args = parser.parse_args()
-    measure = partial(rates, n_runs=args.runs, n_jobs=args.jobs)
-    draws = {"synthetic": synthetic}
-    if {"null", "groups"} & set(args.parts):
-        draws["BERT"] = partial(sample, bert_layer(args.stimuli))
-
-    if "null" in args.parts:
-        for name, draw in draws.items():
-            cases = product((20, 40, 200, 522), KINDS)
-            rows = {case: measure(partial(null_run, draw, *case)) for case in cases}
-            show(f"False positives, {name}", rows)
-    if "groups" in args.parts:
-        cases = product(draws, (6, 20), ("inside", "between"))
-        rows = {c: measure(partial(grouped_run, draws[c[0]], *c[1:])) for c in cases}
-        show("False positives with groups", rows)
+    measure = partial(repeat, n_runs=args.runs, n_jobs=args.jobs)
+    if "simulated" in args.parts:
+        false_positives(measure, designs.SIMULATED, UNITS)
+    if "bert" in args.parts:
+        false_positives(
+            measure, designs.real_designs(args.stimuli, args.treebank), UNITS
+        )
+    if "routes" in args.parts:
+        false_positives(measure, designs.ROUTES, [50])
     if "power" in args.parts:
-        rows = {}
-        for truth, n_units in product((0.01, 0.05), (5, 50)):
-            weight = optimize.brentq(
-                lambda w, *c: true_importance(w, c[1]) - c[0],
-                0,
-                2,
-                (truth, n_units),
-                xtol=1e-4,
-            )
-            for n in (40, 200):
-                run = partial(power_run, weight, truth, n_units, n)
-                rows[truth, n_units, n] = measure(run)
-        show("Power and coverage, by importance, units and stimuli", rows)
-    if "interactions" in args.parts:
-        run = partial(null_run, synthetic, interactions=True)
-        rows = {c: measure(partial(run, *c)) for c in product((40, 200), KINDS)}
-        show("False positives with interactions", rows)
-    if "subjects" in args.parts:
-        rows = {n: measure(partial(null_study_run, n)) for n in (8, 20)}
-        show("Null studies with any false positive, by subjects", rows)
-    if "onset" in args.parts:
-        data = meg(20, 120, 300, 200, 80, np.random.RandomState(0))
-        start = time.perf_counter()
-        profile = analysis.group_profile(data.features, data.subjects, random_state=0)
-        print(f"\nMEG with an onset at 80, in {time.perf_counter() - start:.0f} s")
-        found = profile.query("pvalue_fwer < @LEVEL").groupby("feature")["layer"]
-        print(found.agg(["min", "max", "count"]))
+        power(measure)
+    if "tables" in args.parts:
+        print("\n% of null tables with a p < 0.05: uncorrected, family-wise, clusters")
+        for n, d in ((40, 50), (200, 50)):
+            rates = pd.DataFrame(measure(partial(null_table, n, d))).mean()
+            show(f"{n} stimuli, {d} units", *100 * rates)
+    if "intervals" in args.parts:
+        intervals(measure)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,12 @@ With u = (y, 1, |y|²), the target is an inner product, t_ij = dual(u_i) · u_j.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from .blocks import blocks, thread_map
+from .design import digest
 from .distances import Euclidean, dual
 from .factored import FactoredDesign
 from .moments import Moments
@@ -24,13 +25,16 @@ class LevelSums:
     origin: np.ndarray
     sums: np.ndarray
 
-    def __add__(self, other: "LevelSums") -> "LevelSums":
-        shift = other.origin - self.origin
-        y, count = other.sums[:, :-2], other.sums[:, -2]
-        sums = self.sums + other.sums
+    def around(self, origin: np.ndarray) -> np.ndarray:
+        """The sums with y counted from another `origin`."""
+        shift, sums = self.origin - origin, self.sums.copy()
+        y, count = self.sums[:, :-2], self.sums[:, -2]
         sums[:, :-2] += np.outer(count, shift)
         sums[:, -1] += 2 * y @ shift + count * (shift @ shift)
-        return LevelSums(self.origin, sums)
+        return sums
+
+    def __add__(self, other: "LevelSums") -> "LevelSums":
+        return LevelSums(self.origin, self.sums + other.around(self.origin))
 
 
 class ClosedFormPairs(Pairs):
@@ -39,6 +43,11 @@ class ClosedFormPairs(Pairs):
     design: FactoredDesign
     distances: Euclidean
     _total: LevelSums | None = None
+
+    @cached_property
+    def _totals(self) -> dict[bytes, LevelSums]:
+        """The sum of u over each side of the folds that have been read."""
+        return {}
 
     def _lift(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
         return self.distances.lift(rows, origin)
@@ -93,15 +102,21 @@ class ClosedFormPairs(Pairs):
             sums -= t[:, None] * own[:, : sums.shape[1]]
         return sums if weights is None else sums * weights[:, None]
 
-    def _times(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        origin, parts = (
-            self.distances.origin(rows),
-            blocks(len(rows), self.distances.width),
-        )
-        sums = dual(
-            reduce(np.add, (values[p].T @ self._lift(rows[p], origin) for p in parts))
-        )
-        return np.concatenate([self._lift(rows[p], origin) @ sums.T for p in parts])
+    def margins(
+        self, sets: Sequence[np.ndarray], weights: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        origin, totals = self.distances.origin(sets[0]), []
+        for rows in sets:
+            known = self._totals.get(digest(rows)) if weights is None else None
+            levels = known or self._scan(rows, weights)[0]
+            totals.append(levels.around(origin)[0])
+        duals, n_stimuli = dual(np.array(totals)), len(self.design.stimuli)
+        used = np.flatnonzero(np.bincount(np.concatenate(sets), minlength=n_stimuli))
+        margins = np.empty((n_stimuli, len(sets)))
+        for block in blocks(len(used), 8 * self.distances.width):
+            margins[used[block]] = self._lift(used[block], origin) @ duals.T
+        w = 1 if weights is None else weights
+        return [w * margins[rows, k] for k, rows in enumerate(sets)]
 
     def fitting_moments(self, rows: np.ndarray) -> Moments:
         return Moments(self.design.gram(rows), self._cross(self.level_sums(rows)))
@@ -130,10 +145,15 @@ class ClosedFormPairs(Pairs):
         scans = list(thread_map(self._moments, tests, self.n_jobs))
         levels = [sums for _, sums in scans]
         result = []
-        for k, (train, _) in enumerate(splits):
+        for k, (train, test) in enumerate(splits):
             rest = reduce(LevelSums.__add__, levels[:k] + levels[k + 1 :])
             training = Moments(self.design.gram(train), self._cross(rest))
             result.append((training, scans[k][0]))
+            for side, sums in ((train, rest), (test, levels[k])):
+                # The first column of the basis is the constant.
+                self._totals[digest(side)] = LevelSums(
+                    sums.origin, sums.sums[:1].copy()
+                )
         if self._total is None and np.array_equal(rows, self.design.stimuli):
             self._total = rest + levels[-1]
         return result
@@ -144,6 +164,7 @@ class ShiftedPairs(ClosedFormPairs):
 
     offsets: np.ndarray
     fitting_moments, moments = Pairs.fitting_moments, Pairs.moments
+    margins = Pairs.margins
 
     def _lift(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
         lifted = super()._lift(rows, origin)

@@ -19,6 +19,8 @@ EUCLIDEAN_POWERS: dict[Metric, int] = {
     "cosine": 2,
     "correlation": 2,
 }
+# A block is worked through in so many parts, each of which stays in the nearest cache.
+CACHED_SHARE = 24
 LEARNED_METRICS = ("seuclidean", "mahalanobis")
 
 
@@ -117,11 +119,13 @@ class Euclidean(Distances):
         return scaling
 
     def columns(self, rows: np.ndarray, units: slice) -> np.ndarray:
-        """Some units of the responses, as the distances see them."""
+        """Some units of the responses as the distances see them, less the first row."""
         y = self.y[rows, units].astype(float, copy=False)
-        if not self._normalises:
-            return y
-        return (y - self._scaling[rows, :1]) / self._scaling[rows, 1:]
+        if self._normalises:
+            y -= self._scaling[rows, :1]
+            y /= self._scaling[rows, 1:]
+        y -= y[0].copy()
+        return y
 
     def origin(self, rows: np.ndarray) -> np.ndarray:
         """A point among the responses, from which inner products keep their digits.
@@ -135,11 +139,12 @@ class Euclidean(Distances):
     def lift(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
         """The vectors u = (y, 1, |y|²), for which |y_i - y_j|² = dual(u_i) · u_j."""
         lifted = np.empty((len(rows), self.width + 2))
-        y = lifted[:, :-2]
-        y[:] = self._read(rows)
-        lifted[:, -2:] = 1
-        lifted -= np.append(origin, [0, 0])  # whole rows, which is faster than y alone
-        lifted[:, -1] = np.vecdot(y, y)
+        y, origin = lifted[:, :-2], np.append(origin, [0, 0])
+        for block in blocks(len(rows), CACHED_SHARE * self.width):
+            y[block] = self._read(rows[block])
+            lifted[block, -2:] = 1
+            lifted[block] -= origin  # whole rows, which is faster than y alone
+            lifted[block, -1] = np.vecdot(y[block], y[block])
         if self._normalises:  # parallel responses differ by rounding alone
             same = lifted[:, -1] < 1e-28
             y[same] = lifted[same, -1] = 0

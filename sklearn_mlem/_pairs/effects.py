@@ -25,9 +25,12 @@ def solve_effects(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The effects for each column of `margins`, and the margins less their means.
 
-    The normal equations are solved by conjugate gradients, which end in one step when
-    all pairs count, in a few with groups, and need no matrix in either case.
+    When all pairs count, this is U-centring (Székely and Rizzo 2014). Otherwise the
+    normal equations are solved by conjugate gradients, which need no matrix.
     """
+    if not mask and weights is None:
+        margins = margins - np.full(len(rows), 1 / len(rows)) @ margins
+        return margins / max(len(rows) - 2, 1), margins
     w = np.ones((len(rows), 1)) if weights is None else weights[:, None]
     degrees = w * mask.times(rows, w)
     inverse = 1 / np.where(degrees > 0, degrees, np.inf)

@@ -104,16 +104,6 @@ class Pairs:
             return sums
         return sum_by(np.unique_inverse(groups).inverse_indices, sums)
 
-    def _times(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        def sides(t: np.ndarray, a: slice, b: slice) -> list:
-            return [(a, t @ values[b]), (b, t.T @ values[a])]
-
-        products = np.zeros_like(values)
-        for parts in self._map_tiles(sides, rows):
-            for block, part in parts:
-                products[block] += part
-        return products
-
     def margins(
         self, sets: Sequence[np.ndarray], weights: np.ndarray | None = None
     ) -> list[np.ndarray]:
@@ -121,10 +111,17 @@ class Pairs:
         n_stimuli = len(self.design.stimuli)
         counts = [np.bincount(rows, weights, n_stimuli) for rows in sets]
         values = np.array(counts, dtype=float).T
-        used = np.flatnonzero(values.any(axis=1))
-        values[used] = self._times(used, values[used])
+        used, margins = np.flatnonzero(values.any(axis=1)), np.zeros_like(values)
+
+        def sides(t: np.ndarray, a: slice, b: slice) -> list:
+            i, j = used[a], used[b]
+            return [(i, t @ values[j]), (j, t.T @ values[i])]
+
+        for parts in self._map_tiles(sides, used):
+            for stimuli, part in parts:
+                margins[stimuli] += part
         w = 1 if weights is None else weights
-        return [w * values[rows, k] for k, rows in enumerate(sets)]
+        return [w * margins[rows, k] for k, rows in enumerate(sets)]
 
     def fitting_moments(self, rows: np.ndarray) -> Moments:
         """The moments of the pairs within `rows`, without Σ t²."""

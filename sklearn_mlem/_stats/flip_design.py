@@ -6,7 +6,6 @@ in the same way share a `Block`, and so one reading of the responses.
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -74,15 +73,18 @@ class Block:
         rng: np.random.Generator,
     ) -> None:
         rows, cells, cases, self.between = layout
-        self.rows = rows = rows[np.lexsort((cells[rows], cases[rows]))]
+        # Cases of one size come together, so that one product serves them all.
+        firsts = rows[np.unique(cells[rows], return_index=True)[1]]
+        size = np.bincount(cases[firsts if self.between else rows])[cases[rows]]
+        self.rows = rows = rows[np.lexsort((cells[rows], cases[rows], size))]
         self._groups = self._cells = _runs(cells[rows])
         cases = cases[rows]
         if self.between:
             cases = cases[np.flatnonzero(np.diff(self._groups, prepend=-1))]
             self._cells = np.zeros(len(cases), dtype=int)
-        self.cases, starts = np.unique(cases, return_index=True)
-        self._slices = [slice(*edges) for edges in pairwise([*starts, len(cases)])]
-        self.starts = starts
+        self.starts = np.flatnonzero(np.diff(cases, prepend=-1))
+        self.cases = cases[self.starts]
+        self._sizes = np.unique_counts(np.diff(self.starts, append=len(cases)))
         # Centring alone projects out cells that lie inside the cases. One cell for all
         # does not, so it joins the nuisance as a constant.
         self._nested = bool(self._cells[-1])
@@ -145,18 +147,20 @@ class Block:
         return diagonal, self.centre(times)
 
     def observe(self, y: np.ndarray) -> np.ndarray:
-        """The observations, from a row for each of the block's `rows`."""
+        """The observations, from a row for each of the block's `rows`, near 0."""
         if self.between:
             y = _means(self._groups, y) - self._outer @ (self._inner.T @ y)
-        return self.centre(y)
+        return self.centre(y) if self._nested else y
 
     def by_case(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Σ left_i right_iᵀ over the observations of each case."""
-        if len(left) == len(self.cases):
-            return left[:, :, None] * right[:, None]
         sums = np.empty((len(self.cases), left.shape[1], right.shape[1]))
-        for out, case in zip(sums, self._slices, strict=True):
-            np.matmul(left[case].T, right[case], out=out)
+        case = row = 0
+        for size, count in zip(*self._sizes, strict=True):
+            rows, cases = slice(row, row + size * count), slice(case, case + count)
+            a, b = (side[rows].reshape(count, size, -1) for side in (left, right))
+            (np.multiply if size == 1 else np.matmul)(a.mT, b, out=sums[cases])
+            case, row = cases.stop, rows.stop
         return sums
 
 

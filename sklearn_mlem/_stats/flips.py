@@ -103,8 +103,9 @@ def _sum(parts: list[Block], distances: Distances, target: Target) -> Iterator[S
         )
         t = target.apply(np.vstack(list(tiles)))
         for sums in every:
-            own = np.searchsorted(rows, sums.block.rows)
-            sums.add(t[own] / -2, 1.0 * (sums.block.rows[:, None] == rows[piece]))
+            own = sums.block.rows
+            sides = t[np.searchsorted(rows, own)] / -2, own[:, None] == rows[piece]
+            sums.add(*(side - side.mean(axis=0) for side in sides))
     yield from every
 
 
@@ -128,7 +129,8 @@ def quadratic_forms(
 
     def projected(raw: np.ndarray, times: np.ndarray) -> np.ndarray:
         """H ∘ (R K R) by cases, from H ∘ K and from K times the nuisance."""
-        inner = block.by_case(tested, times - nuisance @ (nuisance.T @ times / 2))
+        inner = block.by_case(tested, times)
+        inner -= outer @ (nuisance.T @ times / 2)
         half = inner.reshape(len(raw), -1) @ outer.reshape(len(raw), -1).T
         return (raw + raw.T) / 2 - half - half.T
 
@@ -141,7 +143,9 @@ def quadratic_forms(
 
 def _diagonal(basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The diagonal of R K R, from K's and K `basis`, where R projects that out."""
-    return diagonal + np.vecdot(basis @ (basis.T @ times) - 2 * times, basis)
+    halves = basis @ (basis.T @ times / 2)
+    halves -= times
+    return diagonal + 2 * np.einsum("ij,ij->i", halves, basis)
 
 
 def _variances(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 from scipy.interpolate import BSpline
 
 from .._pairs.features import Categorical, Feature
@@ -12,9 +12,9 @@ from .._pairs.features import Categorical, Feature
 # A feature of more levels is tested on `N_CONTRASTS` random contrasts of them.
 MAX_LEVELS = 128
 N_CONTRASTS = 64
-MIN_SPLINE_STIMULI = 30
-_KNOTS = np.arange(-3, 7) / 3  # four from 0 to 1, and three beyond either end
-_N_SPLINES = 5
+# The knots of a curve, and the degrees of freedom from which it has that many.
+KNOTS = ((8, 150), (6, 75), (4, 29))
+MAX_CURVE_COLUMNS = 160
 
 # What a column is. A flag marks missing values, and a curve bends a continuous feature.
 FLAG, VALUE, CURVE = range(3)
@@ -42,6 +42,18 @@ def count_columns(feature: Feature, rows: np.ndarray) -> int:
     return 1 if feature.present[rows].all() else 2
 
 
+def _curve(values: np.ndarray, n_knots: int) -> np.ndarray:
+    """A cubic spline of the ranks' normal scores, without its first column.
+
+    Knots that are even in the ranks themselves miss the tails of a logarithm, and
+    with many units that is enough to flag a feature that tracks it.
+    """
+    scores = special.ndtri((stats.rankdata(values) - 0.5) / len(values))
+    scores = (scores - scores.min()) / (np.ptp(scores) or 1)
+    knots = np.arange(-3, n_knots + 3) / (n_knots - 1)
+    return BSpline.design_matrix(scores, knots, 3).toarray()[:, 1:]
+
+
 def make_regressors(
     features: Mapping[int, Feature],
     rows: np.ndarray,
@@ -51,14 +63,18 @@ def make_regressors(
 ) -> Regressors:
     """The columns of the `features`; of the `sketched` ones, only random contrasts.
 
-    Curves are added if they leave a third of the `room`, the degrees of freedom.
+    Curves get as many knots as leave a third of the `room`, the degrees of freedom.
     """
     n_continuous = sum(not isinstance(f, Categorical) for f in features.values())
-    n_columns = _N_SPLINES * n_continuous + sum(
+    n_columns = sum(
         N_CONTRASTS if f in sketched else count_columns(feature, rows)
         for f, feature in features.items()
     )
-    curves = room >= MIN_SPLINE_STIMULI - 1 and n_columns <= 2 * room / 3
+    spare = min(2 * room / 3 - n_columns, MAX_CURVE_COLUMNS)
+    fitting = (
+        k for k, least in KNOTS if room >= least and (k + 1) * n_continuous <= spare
+    )
+    n_knots = next(fitting, 0)
     parts = []
     for f, feature in features.items():
         present = feature.present[rows]
@@ -72,9 +88,8 @@ def make_regressors(
                 own[VALUE] = codes[:, None] == np.arange(1, len(levels))
         elif values.size:
             own[VALUE] = values[:, None] - values[0]
-            if curves:
-                ranks = (stats.rankdata(values) - 0.5) / len(values)
-                own[CURVE] = BSpline.design_matrix(ranks, _KNOTS, 3).toarray()[:, 1:]
+            if n_knots:
+                own[CURVE] = _curve(values, n_knots)
         parts += [(f, role, present, columns) for role, columns in own.items()]
 
     widths = [columns.shape[1] for *_, columns in parts]

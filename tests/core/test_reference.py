@@ -25,6 +25,9 @@ def test_scores_over_all_pairs(sentences):
     X, layers = sentences
     scores = [MLEMRegressor().fit(X, layers[k]).score(X, layers[k]) for k in (1, 5, 11)]
     assert_allclose(scores, [0.8699, 0.3888, 0.5034], atol=5e-5)
+    effects = MLEMRegressor(stimulus_effects=True)
+    scores = [effects.fit(X, layers[k]).score(X, layers[k]) for k in (1, 5)]
+    assert_allclose(scores, [0.9091, 0.6392], atol=5e-5)
     full = MLEMRegressor(interactions=True).fit(X, layers[5])
     assert full.score(X, layers[5]) == pytest.approx(0.410, abs=5e-4)
     assert np.linalg.eigvalsh(full.metric_matrix_).min() > -1e-12

@@ -28,15 +28,15 @@ from sklearn_mlem.analysis import layer_profile
 from sklearn_mlem.exceptions import InputError, InputWarning
 
 
-def columns_of(column, curves=False):
+def columns_of(column, n_knots=0):
     present = column.notna().to_numpy()
     if column.dtype != float:
         return pd.get_dummies(column).to_numpy(float)
     parts = [column.fillna(0).to_numpy()[:, None]]
-    if curves:
-        ranks = (column.rank().fillna(1).to_numpy()[:, None] - 0.5) / present.sum()
-        spline = SplineTransformer(knots=np.linspace(0, 1, 4)[:, None])
-        parts.append(spline.fit_transform(ranks) * present[:, None])
+    if n_knots:
+        scores = stats.norm.ppf((column.rank().to_frame() - 0.5) / present.sum())
+        spline = SplineTransformer(n_knots).fit(scores[present])
+        parts.append(spline.transform(np.nan_to_num(scores)) * present[:, None])
     return np.hstack(parts)
 
 
@@ -97,7 +97,7 @@ def test_the_statistic_is_its_definition(seed, kinds, missing, shape, metric, ki
     rows = X.iloc[:, 0].notna().to_numpy()
     nuisance = [np.ones(rows.sum()) if groups is None else np.eye(7)[groups[rows]]]
     for _, column in X[rows].iloc[:, 1 : 1 if kind == "marginal" else None].items():
-        nuisance += [columns_of(column, curves=True), column.isna()]
+        nuisance += [columns_of(column, {60: 4, 150: 6}[len(X)]), column.isna()]
     t = squareform(pdist(y[rows], metric)) ** (1 if metric == "correlation" else 2)
     explicit = np.column_stack(nuisance), columns_of(X[rows].iloc[:, 0]), -t / 2
     with pytest.MonkeyPatch.context() as patch:

@@ -27,6 +27,8 @@ from .regressors import (
 
 MAX_CASES = 128
 MAX_COLUMNS = 512
+# A feature that varies inside fewer groups, or under a quarter, is tested both ways.
+FEW_GROUPS = 8
 # What is left of a column of length 1 is rounding error below this.
 TOLERANCE = 1e-7
 
@@ -272,7 +274,8 @@ class FlipDesign:
         n_varying = max(_count_varying(features[f], groups, rows) for f in members)
         if n_varying:
             yield (*name, "within"), Layout(rows, groups, self._cases, False)
-        if 2 * n_varying < len(np.unique(groups[rows])):
+        n_groups = len(np.unique(groups[rows]))
+        if n_varying < max(n_groups / 4, min(n_groups / 2, FEW_GROUPS)):
             own = members if n_varying else ()
             yield (*name, "between", *own), Layout(rows, groups, self._cases, True)
 

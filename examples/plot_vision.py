@@ -11,27 +11,27 @@ vision transformer that was trained without labels.
 # The stimuli
 # -----------
 # Shape and colour are categories. Size and position are numbers, so their differences
-# are graded. "control" is a coin toss that leaves no trace in the image.
+# are graded. "control" is a coin toss that leaves no trace in the image. The shapes
+# keep away from the edges, which DINOv2's preprocessing crops.
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import torch
-import transformers
 from PIL import Image, ImageDraw
 
+from sklearn_mlem import HFImageExtractor
 from sklearn_mlem.analysis import layer_profile
 from sklearn_mlem.plot import ProfileDisplay
 
 rng = np.random.default_rng(0)
-n = 200
+n = 80
 sides = {"triangle": 3, "square": 4, "disc": 60}
 features = pd.DataFrame(
     {
         "shape": rng.choice(list(sides), n),
         "colour": rng.choice(["tomato", "royalblue", "gold"], n),
         "size": rng.uniform(14, 30, n),
-        "position": rng.uniform(31, 81, n),
+        "position": rng.uniform(38, 74, n),
         "control": rng.choice(["heads", "tails"], n),
     }
 )
@@ -43,10 +43,10 @@ def draw(stimulus):
     ImageDraw.Draw(image).regular_polygon(
         circle, sides[stimulus.shape], fill=stimulus.colour
     )
-    return np.asarray(image)
+    return image
 
 
-images = np.stack([draw(stimulus) for stimulus in features.itertuples()])
+images = [draw(stimulus) for stimulus in features.itertuples()]
 fig, axes = plt.subplots(2, 8, figsize=(8, 2.1), layout="constrained")
 for ax, image in zip(axes.flat, images, strict=False):
     ax.imshow(image)
@@ -55,22 +55,12 @@ for ax, image in zip(axes.flat, images, strict=False):
 # %%
 # The responses
 # -------------
-# We run the model with plain ``transformers``, and keep the class token of each layer.
+# The extractor takes paths, PIL images or arrays, and gives each the checkpoint's own
+# preprocessing. We keep the class token of each of the 12 blocks: it is the vector in
+# which the model sums up the image.
 
-transformers.logging.disable_progress_bar()
-model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
-# The mean and the standard deviation of each channel, as in the model's training.
-pixels = (images / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-batches = torch.tensor(pixels, dtype=torch.float32).permute(0, 3, 1, 2).split(20)
-
-
-@torch.no_grad()
-def class_tokens(batch):
-    layers = model(batch, output_hidden_states=True).hidden_states[1:]
-    return torch.stack([states[:, 0] for states in layers], dim=1).numpy()
-
-
-responses = np.concatenate([class_tokens(batch) for batch in batches])
+extractor = HFImageExtractor("facebook/dinov2-small", pooling="cls")
+responses = extractor.transform_layers(images, layers=range(1, 13))
 print("Images, layers and units:", responses.shape)
 
 # %%

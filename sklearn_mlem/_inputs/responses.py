@@ -125,7 +125,7 @@ class _Rows(Responses):
 
     def for_transformer(self) -> object:
         y = self.data
-        if isinstance(y, list) and y and not np.isscalar(y[0]):
+        if isinstance(y, list) and y and isinstance(y[0], list | tuple):
             return y  # rows such as (samples, rate) make no array
         flat = isinstance(y, list | pd.Series | np.ndarray) and np.ndim(y[:1]) == 1
         one_unit = flat and np.asarray(y[:1]).dtype.kind in "biuf"

@@ -24,7 +24,7 @@ def image_sources(stimuli: Any, background: str) -> list[Source]:
             parameter="background",
         ) from None
     rows = split_rows(stimuli)
-    shape = getattr(as_numpy(stimuli), "shape", ())
+    shape: tuple[int, ...] = getattr(as_numpy(stimuli), "shape", ())
     if len(shape) == 3 and shape[2] <= 4:
         raise InputError(
             f"stimuli has the shape of one image, {shape}. Wrap it in a list.",

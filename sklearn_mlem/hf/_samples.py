@@ -23,7 +23,7 @@ def sound_sources(stimuli: Any, limit: float) -> list[tuple[Source, Span | None]
     """Each row's recording, which is yet to be decoded, and its span if any."""
     sources = []
     for i, row in enumerate(split_rows(stimuli)):
-        sound, *numbers = row or [None]
+        sound, numbers = row[0] if row else None, list(row[1:])
         is_array = isinstance(sound, np.ndarray)
         if (
             not (is_array or is_path(sound))

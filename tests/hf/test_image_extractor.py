@@ -1,5 +1,8 @@
 """Images: the plain model's result, from files as people save them."""
 
+from hashlib import sha256
+from zlib import crc32
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +143,26 @@ def test_a_photograph_is_turned_upright(vit, tmp_path):
     photo, upright, lying = vit.transform([path, np.rot90(stored, -1), stored])
     assert_array_equal(photo, upright)
     assert abs(photo - lying).max() > 0.1
+
+
+def test_a_photograph_with_a_preview(vit, tmp_path):
+    image, preview = Image.fromarray(RGB), Image.fromarray(picture(4))
+    image.save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[preview])
+    image.save(tmp_path / "b.jpg")
+    assert_array_equal(*vit.transform([tmp_path / "a.jpg", tmp_path / "b.jpg"]))
+
+
+def test_the_format_of_the_cache(tmp_path):
+    extractor = HFImageExtractor(tiny_vision("resnet"), cache=tmp_path)
+    layers = extractor.transform_layers([RGB])
+    digest = sha256(b"[40, 56, 3] 0" + RGB.tobytes()).hexdigest()
+    name = sha256(f'["{digest}",0,0]'.encode()).hexdigest()[:32]
+    expected = b""
+    for k, values in layers.items():
+        data = values.astype("<f4").tobytes()
+        expected += data + crc32(f"{name}:{k}".encode() + data).to_bytes(4, "little")
+    [entry] = tmp_path.glob(f"activations-v1/*/{name}.bin")
+    assert entry.read_bytes() == expected
 
 
 def test_the_background(vit):

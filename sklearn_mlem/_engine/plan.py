@@ -12,6 +12,7 @@ from .._inputs.groups import as_groups
 from .._inputs.repeats import check_repeats
 from .._inputs.responses import Responses
 from .._inputs.tables import as_table
+from ..exceptions import InputError
 from .folds import CV, RandomState, draw_seed, make_splits
 from .models import ClonedModels, Models, SharedModels
 from .stimuli import Stimuli, learn_stimuli
@@ -38,6 +39,12 @@ class Plan:
         self.settings = settings = final_settings(estimator)
         self.table = as_table(X)
         self.groups = as_groups(groups, self.table.index)
+        if self.groups.codes is not None and not self.groups.codes.any():
+            raise InputError(
+                "All stimuli are in a single group, such as one run, and pairs inside "
+                "a group take no part. Give several groups, or leave groups out.",
+                parameter="groups",
+            )
         self.shared: Stimuli | None = None  # the stimuli, if no fold encodes its own
         if (steps := shared_steps(estimator)) is not None:
             for step in steps:

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..exceptions import InputError
 from .moments import Moments
+from .pivoting import pivot
 
 _CVXPY_LOCK = threading.Lock()  # cvxpy builds problems through global state
 
@@ -73,11 +74,11 @@ def _least_squares_form(
 
 def _non_negative(hessian: np.ndarray, cross: np.ndarray) -> np.ndarray:
     root, rhs, unit = _least_squares_form(hessian, cross, np.sqrt(hessian.diagonal()))
-    root = np.ascontiguousarray(root)
-    solutions = [
-        nnls(root, b, maxiter=30 * len(hessian))[0] for b in np.atleast_2d(rhs)
-    ]
-    return unit * np.reshape(solutions, cross.shape)
+    root, rhs = np.ascontiguousarray(root), np.atleast_2d(rhs)
+    solutions = pivot(root, rhs)
+    for k in np.flatnonzero(np.isnan(solutions[:, 0])):
+        solutions[k] = nnls(root, rhs[k], maxiter=30 * len(hessian))[0]
+    return unit * solutions.reshape(cross.shape)
 
 
 def _semi_definite(

@@ -8,6 +8,7 @@ from ._hierarchy import hierarchy_profile
 from ._models import average_models, model_profile
 from ._profile import importance_intervals, layer_profile
 from ._rsa import rsa_profile, rsa_scores
+from ._searchlight import searchlight
 from ._subjects import group_profile, noise_ceiling
 from ._units import top_units_curve, unit_profile
 
@@ -25,6 +26,7 @@ __all__ = [
     "noise_ceiling",
     "rsa_profile",
     "rsa_scores",
+    "searchlight",
     "summarize_clusters",
     "top_units_curve",
     "unit_profile",

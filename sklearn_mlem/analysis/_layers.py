@@ -35,6 +35,11 @@ def naming(place: str) -> Iterator[None]:
         raise
 
 
+def list_some(labels: Sequence[Hashable]) -> str:
+    """The first few `labels`, for a message."""
+    return ", ".join(map(repr, labels[:10])) + ", ..." * (len(labels) > 10)
+
+
 def _run(
     function: Callable[[Layer], Outcome], place: str, y: Layer
 ) -> tuple[Outcome | None, list[InputWarning]]:
@@ -84,7 +89,7 @@ def map_layers(
             "explain. (So is [CLS] at layer 0.)"
         )
     if constant:
-        listed = ", ".join(map(repr, constant[:10])) + ", ..." * (len(constant) > 10)
+        listed = list_some(constant)
         warn(f"The responses are constant in {name} {listed}, whose results are NaN.")
     return found
 

@@ -2,6 +2,7 @@
 
 from ._crossnobis import crossnobis
 from ._noise import NoiseNormalizer
+from ._searchlight import volume_searchlight
 from ._windows import windows
 
-__all__ = ["NoiseNormalizer", "crossnobis", "windows"]
+__all__ = ["NoiseNormalizer", "crossnobis", "volume_searchlight", "windows"]

@@ -15,7 +15,7 @@ from .targets import Target
 Split = tuple[np.ndarray, np.ndarray]
 
 
-def _is_partition(rows: np.ndarray, splits: Sequence[Split], n_stimuli: int) -> bool:
+def is_partition(rows: np.ndarray, splits: Sequence[Split], n_stimuli: int) -> bool:
     """Whether the test sets divide `rows`, and each training set is the rest."""
 
     def count(*parts: np.ndarray) -> np.ndarray:
@@ -138,7 +138,7 @@ class Pairs:
         self, rows: np.ndarray, splits: Sequence[Split]
     ) -> list[tuple[Moments, Moments]]:
         """The training and test moments of each split of `rows`."""
-        if _is_partition(rows, splits, len(self.design.stimuli)):
+        if is_partition(rows, splits, len(self.design.stimuli)):
             return self._split_partition(rows, splits)
         return [(self.fitting_moments(a), self.moments(b)) for a, b in splits]
 

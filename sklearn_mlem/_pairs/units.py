@@ -14,6 +14,7 @@ from .design import Design
 from .effects import remove_effects
 from .grouped import inside_pairs
 from .moments import Moments
+from .unit_folds import each_unit
 
 
 def unit_moments(
@@ -22,20 +23,21 @@ def unit_moments(
     rows: np.ndarray,
     effects: bool,
     order: np.ndarray | None = None,
+    total: Moments | None = None,
 ) -> Moments:
     """The moments of the `design`'s pairs within `rows`, with an axis for the units.
 
     With an `order`, entry d is for its first d + 1 units together. `whole` has the
-    closed forms of all pairs.
+    closed forms of all pairs, and `total` their moments if they are known already.
     """
 
     def combine(by_unit: np.ndarray) -> np.ndarray:
         return by_unit if order is None else by_unit[:, order].cumsum(axis=1)
 
-    sums: Callable[[np.ndarray], Moments] = partial(_each_unit, whole)
+    sums: Callable[[np.ndarray], Moments] = partial(each_unit, whole)
     if order is not None:
         sums = partial(_running, whole, order)
-    y, moments = whole.distances.y, sums(rows)
+    y, moments = whole.distances.y, total or sums(rows)
     if design.mask.groups is not None:
         small, large = inside_pairs(design.mask.groups[rows], y.shape[1])
         for a, b in small:
@@ -52,28 +54,8 @@ def unit_moments(
     return remove_effects(design, rows, moments, combine(margins))
 
 
-def _each_unit(pairs: ClosedFormPairs, rows: np.ndarray) -> Moments:
-    design, distances = pairs.design, pairs.distances
-    origin = distances.origin(rows)
-    first, second = np.zeros((2, design.n_columns, distances.width))
-    counts = np.zeros((design.n_columns, 1))
-    third = fourth = np.zeros(distances.width)
-    for block in blocks(len(rows), 2 * distances.width):
-        y = distances.y[rows[block]] - origin
-        squares = y**2
-        design.add_level_sums(counts, rows[block], np.ones((len(y), 1)))
-        design.add_level_sums(first, rows[block], y)
-        design.add_level_sums(second, rows[block], squares)
-        third = third + np.einsum("iu,iu->u", squares, y)
-        fourth = fourth + np.einsum("iu,iu->u", squares, squares)
-    cross = design.pair_sums(second, counts) - design.pair_sums(first, first)
-    # The first column of the basis is the constant.
-    square = len(rows) * fourth - 4 * first[0] * third + 3 * second[0] ** 2
-    return Moments(design.gram(rows), cross, square)
-
-
 def _running(pairs: ClosedFormPairs, order: np.ndarray, rows: np.ndarray) -> Moments:
-    units = _each_unit(pairs, rows)
+    units = each_unit(pairs, rows)
     cross = units.cross[order].cumsum(axis=0)
     y = pairs.distances.y[rows][:, order] - pairs.distances.origin(rows)[order]
     # Listing the pairs pays only while they are fewer than the pairs of units.

@@ -1,13 +1,18 @@
-"""Confidence intervals for importances."""
+"""Confidence intervals for importances, and for their differences."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
+from .._pairs.design import Design
+from .._pairs.mask import sum_by
 from .._pairs.pairs import Pairs
 from .importance import residual_maps
 from .jackknife import Jackknife, apply, covariance
+
+# The directions in which the edge of a contrast's ellipse is visited.
+ANGLES = np.linspace(0, 2 * np.pi, 720, endpoint=False)
 
 
 def root_replicates(
@@ -53,3 +58,51 @@ def intervals(
     centre = np.sqrt(np.maximum(importances, 0))
     low = np.maximum(centre - margin, 0) ** 2
     return np.minimum(low, importances), (centre + margin) ** 2
+
+
+def used_cases(design: Design) -> np.ndarray:
+    """Whether each case has a usable pair, and so a row in `root_replicates`."""
+    rows, groups = design.stimuli, design.mask.groups
+    degrees = design.mask.times(rows, np.ones((len(rows), 1)))[:, 0]
+    return (degrees if groups is None else sum_by(groups, degrees)) > 0
+
+
+def deviations(roots: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """A row for every case, scaled so that sums of products are jackknife covariances.
+
+    A case without a usable pair moves nothing, so its row is 0.
+    """
+    rows = np.zeros((len(used), roots.shape[1]))
+    rows[used] = (roots - roots.mean(axis=0)) * np.sqrt(1 - 1 / len(roots))
+    return rows
+
+
+def contrasts(
+    importances: np.ndarray, moves: np.ndarray, n_cases: int, confidence: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ends of an interval for each a - b, and a two-sided p-value.
+
+    `importances` has the shape (2, n_names), and `moves` holds their two `deviations`.
+    The test is Student's on the difference of the roots. The interval is the range of
+    a - b over the roots' confidence ellipse, so it leaves 0 out where the test rejects.
+    """
+    roots = np.sqrt(np.maximum(importances, 0))
+    apart, together = moves[0] - moves[1], (moves[0] + moves[1]) / 2
+    gap, error = roots[0] - roots[1], np.linalg.norm(apart, axis=0)
+    # Responses that differ in their units alone have roots that differ by rounding.
+    error = np.maximum(error, 1e-6)
+    pvalues = 2 * special.stdtr(n_cases - 1, -abs(gap) / error)
+
+    # The roots' mean moves partly with their gap, and partly by itself.
+    along = np.einsum("ij,ij->j", together, apart) / error
+    across = np.sqrt(np.maximum((together**2).sum(axis=0) - along**2, 0))
+    quantile = special.stdtrit(n_cases - 1, (1 + confidence) / 2)
+    cos, sin = quantile * np.cos(ANGLES)[:, None], quantile * np.sin(ANGLES)[:, None]
+    mean, half = (
+        roots.mean(axis=0) + along * cos + across * sin,
+        (gap + error * cos) / 2,
+    )
+    edge = np.maximum(mean + half, 0) ** 2 - np.maximum(mean - half, 0) ** 2
+    difference = importances[0] - importances[1]  # a negative one has no root
+    low, high = edge.min(axis=0), edge.max(axis=0)
+    return np.minimum(low, difference), np.maximum(high, difference), pvalues

@@ -1,29 +1,35 @@
 """Analyses that return tidy DataFrames."""
 
 from ._clusters import cluster_units, summarize_clusters
+from ._contrast import contrast_profile
 from ._correlations import feature_correlations
 from ._decoding import decoding_profile
 from ._embedding import mds_embedding
 from ._hierarchy import hierarchy_profile
 from ._models import average_models, model_profile
 from ._profile import importance_intervals, layer_profile
+from ._rotations import rotation_control
 from ._rsa import rsa_profile, rsa_scores
 from ._searchlight import searchlight
+from ._similarity import layer_similarity
 from ._subjects import group_profile, noise_ceiling
 from ._units import top_units_curve, unit_profile
 
 __all__ = [
     "average_models",
     "cluster_units",
+    "contrast_profile",
     "decoding_profile",
     "feature_correlations",
     "group_profile",
     "hierarchy_profile",
     "importance_intervals",
     "layer_profile",
+    "layer_similarity",
     "mds_embedding",
     "model_profile",
     "noise_ceiling",
+    "rotation_control",
     "rsa_profile",
     "rsa_scores",
     "searchlight",

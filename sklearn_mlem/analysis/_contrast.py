@@ -1,0 +1,175 @@
+"""Whether a feature matters more in one set of responses than in another."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from .._checks import check_fraction, warnings_once
+from .._engine.folds import CV, RandomState
+from .._engine.plan import Plan
+from .._engine.result import FeatureGroups, Measure, over_folds
+from .._inputs.layers import Layers, LayersLike, name_layers
+from .._inputs.responses import Responses
+from .._stats.corrections import false_discovery
+from .._stats.intervals import contrasts, deviations, used_cases
+from ..exceptions import InputError
+from ._layers import map_layers, naming, stack_layers
+from ._sides import Axes, check_same_stimuli, two_axes
+
+
+def contrast_profile(
+    features: ArrayLike,
+    a: LayersLike,
+    b: LayersLike,
+    *,
+    confidence: float = 0.95,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
+    groups: ArrayLike | None = None,
+    axis: Axes = 1,
+    labels: ArrayLike | None = None,
+    conditional: bool = True,
+    feature_groups: FeatureGroups = None,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: int = 0,
+) -> pd.DataFrame:
+    """Test whether each feature is more important in `a` than in `b`, layer by layer.
+
+    Both sides get the importances of :func:`layer_profile`, on the same folds. The
+    jackknife then leaves each stimulus, or each group, out of both at once, so what
+    they have in common does not widen the interval. An importance is a share of its own
+    side's variance: the units of the responses do not matter, but their noise does.
+
+    Parameters
+    ----------
+    features : array-like of shape (n_stimuli, n_features)
+        The features.
+    a, b : array-like of shape (n_stimuli, [n_layers,] n_units), or mapping
+        Responses to the same stimuli in the same order, or distances, as in
+        :func:`layer_profile`. Layers are matched by their labels. A side with a single
+        layer is compared with each layer of the other. Labels of stimuli that disagree
+        are refused.
+    confidence : float, default=0.95
+        The level of the intervals, which are not corrected for their number.
+    estimator, cv, groups
+        As in :func:`layer_profile`.
+    axis : int or pair of int, default=1
+        The axis of the layers in an array, for both sides or for each.
+    labels : array-like of shape (n_layers,), default=None
+        The names of the layers, in the order of `a` unless only `b` has several.
+    conditional, feature_groups, n_jobs, random_state, verbose
+        As in :func:`layer_profile`.
+
+    Returns
+    -------
+    contrast : DataFrame of shape (n_layers * n_features, 9)
+        ``layer``; ``feature``; ``importance_a``; ``importance_b``; their
+        ``difference``, a minus b, with ``ci_low`` and ``ci_high``; a two-sided
+        ``pvalue``; and ``pvalue_fdr``, adjusted over the whole table. A constant layer
+        gives NaN, with a warning. ``attrs["confidence"]`` holds the level.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_mlem.analysis import contrast_profile
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.integers(2, size=(200, 2))
+    >>> a = X * [3, 0] + rng.normal(size=(200, 2))
+    >>> b = X * [1, 0] + rng.normal(size=(200, 2))
+    >>> contrast = contrast_profile(X, a, b, random_state=0)
+    >>> contrast.query("pvalue_fdr < 0.05")["feature"].tolist()
+    ['x0']
+    """
+    check_fraction("confidence", confidence)
+    sides = [Layers(*given) for given in zip((a, b), two_axes(axis), strict=True)]
+    matched = _match(*sides, labels)
+    check_same_stimuli(*(side[next(iter(side))] for side in sides))
+    plan = Plan(estimator, features, groups, cv, random_state)
+    measure = partial(_estimate, Measure(plan, conditional, feature_groups, roots=True))
+    found = []
+    with warnings_once():
+        for name, side in zip("ab", sides, strict=True):
+            single = len(side) == 1
+            with naming(f"In {name}: " * single):
+                options = {"n_jobs": n_jobs, "verbose": verbose and not single}
+                found.append(
+                    map_layers(measure, side, name=f"{name}'s layer", **options)
+                )
+    blanks = [_blank(side) for side in found]
+    tables = {
+        label: _contrast(found[0][i] or blanks[0], found[1][j] or blanks[1], confidence)
+        for label, (i, j) in matched.items()
+    }
+    table = stack_layers(tables, ["feature"])
+    table["pvalue_fdr"] = false_discovery(table["pvalue"])
+    table.attrs["confidence"] = confidence
+    return table
+
+
+class _Estimate(NamedTuple):
+    names: list[Hashable]
+    importances: np.ndarray
+    moves: np.ndarray  # the `deviations` of their roots
+    n_cases: int
+
+
+def _match(
+    a: Layers, b: Layers, labels: ArrayLike | None
+) -> dict[Hashable, tuple[Hashable, Hashable]]:
+    """The layer of a and the layer of b that stand under each label of the table."""
+    pairs: dict[Hashable, tuple[Hashable, Hashable]]
+    if len(a) == 1 and (len(b) > 1 or not a.stacked):
+        pairs = {j: (i, j) for i in a for j in b}
+    elif len(b) == 1:
+        pairs = {i: (i, j) for i in a for j in b}
+    elif alone := [k for k in (*a, *b) if (k in a) != (k in b)]:
+        raise InputError(
+            f"a has {len(a)} layers and b has {len(b)}, and only "
+            f"{'a' if alone[0] in a else 'b'} has layer {alone[0]!r}. Give both as "
+            "mappings with the same keys, or a single y on one side."
+        )
+    else:
+        pairs = {k: (k, k) for k in a}
+    return dict(zip(name_layers(pairs, labels), pairs.values(), strict=True))
+
+
+def _estimate(measure: Measure, y: Responses) -> _Estimate:
+    result = measure.of(models := measure.plan.models(y))
+    assert result.roots is not None
+    # A mask may leave a case without pairs on this side only.
+    moves = deviations(result.roots, used_cases(models.pairs.design))
+    importances, _ = over_folds(result.importances)
+    return _Estimate(result.names, importances, moves, len(result.roots))
+
+
+def _blank(side: dict[Hashable, _Estimate | None]) -> _Estimate:
+    """What stands for a constant layer."""
+    model = next(filter(None, side.values()))
+    return model._replace(importances=model.importances * np.nan)
+
+
+def _contrast(a: _Estimate, b: _Estimate, confidence: float) -> pd.DataFrame:
+    if a.names != b.names:
+        raise InputError(
+            f"The estimator keeps the features {a.names} for a, but {b.names} for b. "
+            "A contrast needs the same features on both sides."
+        )
+    importances, moves = np.array([a.importances, b.importances]), [a.moves, b.moves]
+    n_cases = min(a.n_cases, b.n_cases)
+    low, high, pvalues = contrasts(importances, np.array(moves), n_cases, confidence)
+    columns = {
+        "feature": a.names,
+        "importance_a": a.importances,
+        "importance_b": b.importances,
+        "difference": a.importances - b.importances,
+        "ci_low": low,
+        "ci_high": high,
+        "pvalue": pvalues,
+    }
+    return pd.DataFrame(columns)

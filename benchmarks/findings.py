@@ -12,7 +12,13 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from sklearn_mlem import HFActivationExtractor, MLEMRegressorCV, analysis, datasets
+from sklearn_mlem import (
+    HFActivationExtractor,
+    MLEMRegressor,
+    MLEMRegressorCV,
+    analysis,
+    datasets,
+)
 
 CHECKPOINTS = [
     "google-bert/bert-base-uncased",
@@ -75,6 +81,35 @@ def profiles(X, y):
     show("Held-out Pearson correlation", by_layer(scores, "correlation", "method"))
     show("Negative weights", by_layer(scores, "n_negative", "method"))
     return profile
+
+
+def survival(data, y):
+    """What is left of the profiles with stimulus effects, and by items."""
+    for name, effects in (("The paper's model", False), ("Stimulus effects", True)):
+        model = MLEMRegressor(stimulus_effects=effects)
+        options = {"estimator": model, "items": data.words, **OPTIONS}
+        profile = analysis.layer_profile(data.features, y, **options)
+        show(f"{name}: importances", by_layer(profile))
+        show(f"{name}: held-out R²", profile.groupby("layer")["score"].first())
+    for column in ("pvalue_fdr", "pvalue_items_fdr"):
+        show(column, by_layer(profile, column))
+    show("Items", profile.groupby("feature")["n_items"].first())
+
+
+def authors_sentences(path):
+    """The authors' set. Each sentence ends in its subject and its verb."""
+    table = pd.read_csv(path)
+    features = table[list(AUTHORS_NAMES)].rename(columns=AUTHORS_NAMES)
+    words = table["sentence"].str.lower().str.rstrip(".?").str.split()
+    irregular = {"women": "woman", "men": "man", "sang": "sing", "fell": "fall"}
+    subjects, verbs = (words.str[k].replace(irregular) for k in (-2, -1))
+    subjects = subjects.str.replace("(?<=ss)es$|(?<!s)s$", "", regex=True)
+    verbs = verbs.str[:4]  # which is enough to tell the six lemmas apart
+    items = {name: subjects for name in features if name.startswith("subject")}
+    items |= {"tense": verbs, "verb_frequency": verbs}
+    return Bunch(
+        sentences=table["sentence"], features=features.astype("category"), words=items
+    )
 
 
 def hierarchy(X, y, order):
@@ -145,7 +180,7 @@ def short_sentences(data, models):
     """All that the paper finds on its short sentences."""
     X, y = data.features, activations(data)
     profile = profiles(X, y)
-    show("p-values of person", by_layer(profile, "pvalue_fdr").loc["subject_person"])
+    survival(data, y)
     paper = analysis.layer_profile(X, y, estimator=PAPER, **OPTIONS)
     show("Importances with the paper's target and alpha", by_layer(paper).loc[LEADING])
     show("Their p-values", by_layer(paper, "pvalue_fdr").loc[LEADING])
@@ -180,12 +215,8 @@ def main():
         "--checkpoints", nargs="+", default=CHECKPOINTS, help="models of 12 layers"
     )
     args = parser.parse_args()
-    table = pd.read_csv(args.stimuli)
-    features = table[list(AUTHORS_NAMES)].rename(columns=AUTHORS_NAMES)
-    authors = Bunch(sentences=table["sentence"], features=features.astype("category"))
-
     for name, data in [
-        ("The authors' short sentences", authors),
+        ("The authors' short sentences", authors_sentences(args.stimuli)),
         ("make_short_sentences", datasets.make_short_sentences()),
     ]:
         print(f"\n==== {name}")

@@ -1,24 +1,38 @@
-"""Time HFActivationExtractor beside a plain padded loop, on BERT and on the CPU.
+"""Time the extraction of activations and the scoring of sentences, on the CPU.
 
-Run: python benchmarks/extraction.py (8 minutes, or 20 on a CPU without instructions
-for bfloat16). It fails if a ratio is missed.
+Run: python benchmarks/extraction.py [PART ...] [--blimp FOLDER]. It fails if a goal is
+missed. The parts, all by default, are:
+
+- decoder: shared prefixes in distilgpt2, beside release 0.1.0 (8 minutes);
+- encoder: BERT beside the release and the machine's matrix products (2 minutes);
+- loop: BERT beside a plain padded loop (8 minutes, or 20 on a CPU without instructions
+  for bfloat16).
 """
 
+import argparse
+import json
 import resource
 import sys
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
 
 import numpy as np
 import torch
 import transformers
+from release import python, versions
 from sklearn.base import clone
 
 from sklearn_mlem import HFActivationExtractor
 from sklearn_mlem.analysis import layer_profile
-from sklearn_mlem.datasets import make_relative_clauses, make_short_sentences
+from sklearn_mlem.datasets import (
+    load_blimp,
+    make_relative_clauses,
+    make_short_sentences,
+)
 
 MODEL = "google-bert/bert-base-uncased"
+DECODER = "distilbert/distilgpt2"
 
 
 def make_texts(n=1000):
@@ -64,7 +78,87 @@ def precision(extractor):
     return (scores[0] - scores[1]).abs().max()
 
 
-def main():
+def beside_release(task, model, texts):
+    """Each version's CPU seconds, and the machine's operations a second meanwhile."""
+    runs = {}
+    with versions() as folders:
+        for name, folder in folders.items():
+            with TemporaryDirectory() as work:
+                Path(work, "texts.json").write_text(json.dumps(list(texts)))
+                python(
+                    folder,
+                    Path(__file__).with_name("timed_model.py"),
+                    task,
+                    model,
+                    work,
+                )
+                with np.load(Path(work, "result.npz")) as run:
+                    runs[name] = dict(run)
+    old, new = (runs[name]["result"] for name in ("released", "today"))
+    if task == "scores":
+        old, new = old[:, None], new[:, None]
+    error = (np.linalg.norm(new - old, axis=-1) / np.linalg.norm(old, axis=-1)).max()
+    if not error < 1e-5:
+        sys.exit(f"The {task} of {model} differ from the release's by {error:.0e}.")
+    return {name: (run["seconds"], run["rate"]) for name, run in runs.items()}, error
+
+
+def decoder(options):
+    """Yield the name of each piece of work that misses its goal."""
+    clauses = make_relative_clauses().sentences
+    # Each of these numbers is one token.
+    unrelated = [f"{i} {text}" for i, text in enumerate(make_texts(250))]
+    # Where the work is the same, the goal leaves 5% for noise.
+    rows = [
+        ("relative clauses", "activations", clauses, 2.2),
+        ("relative clauses", "scores", clauses, 2.2),
+        ("relative clauses", "cache", clauses, 0),
+        ("nothing shared", "activations", unrelated, 0.95),
+        ("nothing shared", "scores", unrelated, 0.95),
+    ]
+    if options.blimp:
+        pairs = load_blimp(options.blimp)
+        blimp = [*pairs["sentence_good"], *pairs["sentence_bad"]]
+        rows += [("BLiMP", task, blimp, 0) for task in ("activations", "scores")]
+    print(f"{DECODER}, CPU time on one thread")
+    for name, task, texts, goal in rows:
+        runs, error = beside_release(task, DECODER, texts)
+        (old, old_rate), (new, new_rate) = runs["released"], runs["today"]
+        gain = old * old_rate / (new * new_rate)
+        print(
+            f"{name}, {task}: {old:.1f} s released, {new:.1f} s today, "
+            f"{old / new:.2f} times faster, or {gain:.2f} at one speed of the machine. "
+            f"Results differ by {error:.0e}.",
+            flush=True,
+        )
+        if gain < goal:
+            yield f"{name}, {task}"
+
+
+def encoder(options):
+    """Yield the encoder's name if it is under 75% of the rate of matrix products."""
+    texts = make_texts()
+    config = transformers.AutoConfig.from_pretrained(MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    n = np.array([len(ids) for ids in tokenizer(texts)["input_ids"]])
+    # Four projections, the MLP and the attention, for the texts' own tokens alone.
+    d, inner = config.hidden_size, config.intermediate_size
+    operations = (
+        config.num_hidden_layers * 2 * d * (n * (4 * d + 2 * inner + 2 * n)).sum()
+    )
+    runs, _ = beside_release("activations", MODEL, texts)
+    for name, (seconds, rate) in runs.items():
+        print(
+            f"{MODEL}, {name}: {seconds:.1f} s, {operations / seconds / rate:.1%} of "
+            f"the {rate / 1e9:.0f} GFLOP/s of a matrix product."
+        )
+    seconds, rate = runs["today"]
+    if operations / seconds / rate <= 0.75:
+        yield "the encoder's share of the matrix-product rate"
+
+
+def loop(options):
+    """Yield the name of each method that gains too little on a plain loop."""
     # On a busy machine, threads wait for each other and the clock is no measure.
     torch.set_num_threads(1)
     texts = make_texts()
@@ -106,7 +200,17 @@ def main():
         f"for all layers, of which the output is {ours.nbytes / 1e6:.0f} MB."
     )
     print(f"bfloat16 changes R² by at most {precision(extractor):.4f}.")
-    if missed := [name for name, seconds, goal in rows if baseline / seconds < goal]:
+    yield from (name for name, seconds, goal in rows if baseline / seconds < goal)
+
+
+def main():
+    parts = {"decoder": decoder, "encoder": encoder, "loop": loop}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    parser.add_argument("--blimp", help="a folder of BLiMP's .jsonl files")
+    options = parser.parse_args()
+    chosen = [parts[name] for name in options.parts or parts]
+    if missed := [name for part in chosen for name in part(options)]:
         sys.exit(f"Too slow: {'; '.join(missed)}.")
 
 

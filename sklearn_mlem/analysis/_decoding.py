@@ -25,10 +25,13 @@ from .._inputs.responses import (
 from .._pairs.blocks import blocks
 from .._pairs.features import Categorical, Feature
 from .._pairs.limits import check_limit
+from .._pairs.pairs import is_partition
+from .._stats.ridge import Ridge, Summary, merge, summarise
 from ._layers import map_layers, stack_layers
 
 _MAX_TARGETS = 50_000_000  # stimuli times levels, for one feature
 _MAX_RANK = 15_000
+_MAX_SHARED_NUMBERS = 2**25  # in the test sets' matrices of units by units
 
 
 def decoding_profile(
@@ -111,32 +114,51 @@ def _decode_layer(plan: Plan, y: Responses) -> pd.DataFrame:
         patterns.setdefault(feature.present.tobytes(), []).append(f)
 
     aucs = np.full((len(features), len(plan.splits)), np.nan)
-    for k, responses in enumerate(_fold_responses(plan, models.settings, y)):
+    for responses, folds in _fold_responses(plan, models.settings, y):
         for members in patterns.values():
             present = features[members[0]].present
-            train, test = (rows[present[rows]] for rows in plan.splits[k])
-            members = [f for f in members if _varies(features[f], train, test)]
-            if members:
-                groups = plan.groups.take(train).codes
-                decoder = _Decoder(responses[train], responses[test], groups)
-                for f in members:
-                    aucs[f, k] = _auc(decoder, features[f], train, test)
+            splits = [
+                tuple(rows[present[rows]] for rows in plan.splits[k]) for k in folds
+            ]
+            summaries = _summaries(responses, np.flatnonzero(present), splits)
+            for k, (train, test), summary in zip(folds, splits, summaries, strict=True):
+                if varied := [f for f in members if _varies(features[f], train, test)]:
+                    groups = plan.groups.take(train).codes
+                    decoder = _Decoder(responses[train], groups, summary)
+                    chosen = [features[f] for f in varied]
+                    aucs[varied, k] = [*_aucs(decoder, responses, chosen, train, test)]
     mean, std = over_folds(aucs)
     return pd.DataFrame({"feature": stimuli.names, "auc": mean, "std": std})
 
 
 def _fold_responses(
     plan: Plan, settings: Settings, y: Responses
-) -> Iterator[np.ndarray]:
-    """All responses, as the transformer of each training set leaves them."""
-    settings = Settings(response_transformer=settings.response_transformer)
-    for train, _ in plan.splits:
-        responses = learn_encoding(settings, y, train).responses
+) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """All responses as a transformer leaves them, with the folds that see them so."""
+    transformer, folds = settings.response_transformer, list(range(len(plan.splits)))
+    settings = Settings(response_transformer=transformer)
+    for shared in [folds] if transformer is None else [[k] for k in folds]:
+        responses = learn_encoding(settings, y, plan.splits[shared[0]][0]).responses
         responses.check_varies()
         matrix = responses.units("Decoding")
         rank, what = min(matrix.shape), "stimuli or units, whichever are fewer"
         check_limit(rank, _MAX_RANK, what, 4 * rank**2, "Reduce the units with PCA.")
-        yield matrix
+        yield matrix, shared
+
+
+def _summaries(
+    y: np.ndarray, rows: np.ndarray, splits: list
+) -> Iterator[Summary | None]:
+    """Each training set's summary, where the test sets' ones add up to it."""
+    n_stimuli, n_units = y.shape
+    shared = (
+        len(splits) * n_units**2 <= _MAX_SHARED_NUMBERS
+        and all(len(train) > n_units and len(test) for train, test in splits)
+        and is_partition(rows, splits, n_stimuli)
+    )
+    parts = [summarise(y[test]) for _, test in splits] if shared else []
+    for k in range(len(splits)):
+        yield merge(parts[:k] + parts[k + 1 :]) if shared else None
 
 
 def _values(feature: Feature) -> np.ndarray:
@@ -147,90 +169,72 @@ def _varies(feature: Feature, *row_sets: np.ndarray) -> bool:
     return all(len(np.unique(_values(feature)[rows])) > 1 for rows in row_sets)
 
 
-class _Ridge:
-    """Ridge regression with an intercept, for any targets and any penalty."""
-
-    def __init__(self, train: np.ndarray, test: np.ndarray) -> None:
-        mean = train.mean(axis=0)
-        train, test = train - mean, test - mean
-        wide = train.shape[1] >= len(train)
-        values, vectors = np.linalg.eigh(train @ train.T if wide else train.T @ train)
-        kept = values > 1e-13 * values[-1]
-        self.values, vectors = values[kept], vectors[:, kept]
-        # Both sets of stimuli in the principal axes, each divided by its length.
-        if wide:
-            self.train, self.test = vectors, test @ train.T @ vectors / self.values
-        else:
-            vectors /= np.sqrt(self.values)
-            self.train, self.test = train @ vectors, test @ vectors
-        self.shrinkage = self.values / (self.values + np.array(ALPHAS)[:, None])
-
-    def _project(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean = targets.mean(axis=0)
-        return mean, self.train.T @ (targets - mean)
-
-    def predict(self, targets: np.ndarray, which: slice | list) -> Iterator[np.ndarray]:
-        """The predictions for the test stimuli, for each of these penalties."""
-        mean, loadings = self._project(targets)
-        for shrinkage in self.shrinkage[which]:
-            yield mean + self.test @ (shrinkage[:, None] * loadings)
-
-    def slack(self) -> np.ndarray:
-        """One less the leverage, of shape (n_alphas, n_train)."""
-        return 1 - 1 / len(self.train) - self.shrinkage @ (self.train**2).T
-
-    def leave_one_out(self, targets: np.ndarray, slack: np.ndarray) -> np.ndarray:
-        """The squared error of leaving out each stimulus, for each penalty."""
-        mean, loadings = self._project(targets)
-        errors = np.zeros(len(ALPHAS))
-        for block in blocks(targets.shape[1], len(ALPHAS) * len(targets)):
-            shrunk = self.shrinkage.T[:, :, None] * loadings[:, None, block]
-            fitted = np.tensordot(self.train, shrunk, 1)
-            residuals = (targets - mean)[:, None, block] - fitted
-            errors += ((residuals / slack.T[:, :, None]) ** 2).sum(axis=(0, 2))
-        return errors
-
-
 class _Decoder:
     """Standardise on the training stimuli, choose the penalty there, and predict."""
 
     def __init__(
-        self, train: np.ndarray, test: np.ndarray, groups: np.ndarray | None
+        self, train: np.ndarray, groups: np.ndarray | None, summary: Summary | None
     ) -> None:
-        train, test = train.astype(float), test.astype(float)
-        spread = np.where(np.ptp(train, axis=0) > 0, train.std(axis=0), np.inf)
-        train /= spread
-        self.ridge = _Ridge(train, test / spread)
-        self.slack, self.inner = self.ridge.slack(), []
+        self.ridge, self.inner = Ridge(train, ALPHAS, summary=summary), []
         if groups is not None and (n_groups := len(np.unique(groups))) > 1:
-            splits = GroupKFold(min(3, n_groups)).split(train, groups=groups)
-            self.inner = [(a, b, _Ridge(train[a], train[b])) for a, b in splits]
+            self.inner = [
+                (a, b, train[b], Ridge(train[a], ALPHAS, self.ridge.spread))
+                for a, b in GroupKFold(min(3, n_groups)).split(train, groups=groups)
+            ]
 
-    def predict(self, targets: np.ndarray) -> np.ndarray:
+    def predict(self, test: np.ndarray, targets: list[np.ndarray]) -> list[np.ndarray]:
+        """Predict each array of `targets`, whose columns share one penalty."""
+        widths, joined = [own.shape[1] for own in targets], np.hstack(targets)
         if self.inner:
             errors = sum(
-                np.array([((targets[b] - p) ** 2).sum() for p in predictions])
-                for a, b, ridge in self.inner
-                for predictions in [ridge.predict(targets[a], slice(None))]
+                ridge.held_out_errors(held_out, joined[a], joined[b])
+                for a, b, held_out, ridge in self.inner
             )
         else:
-            errors = self.ridge.leave_one_out(targets, self.slack)
-        return next(self.ridge.predict(targets, [np.argmin(errors)]))
+            errors = self.ridge.leave_one_out_errors(joined)
+        starts = np.cumsum([0, *widths[:-1]])
+        which = np.add.reduceat(errors, starts, axis=1).argmin(axis=0).repeat(widths)
+        return np.hsplit(self.ridge.predict(test, joined, which), starts[1:])
+
+
+def _aucs(
+    decoder: _Decoder,
+    y: np.ndarray,
+    features: list[Feature],
+    train: np.ndarray,
+    test: np.ndarray,
+) -> Iterator[float]:
+    """The AUC of each feature. Those of few levels are predicted together."""
+    widest = max(getattr(feature, "n_levels", 1) for feature in features)
+    for block in blocks(len(features), 1 + len(train) * widest // 4):
+        targets = [_targets(feature, train) for feature in features[block]]
+        predictions = decoder.predict(y[test], targets)
+        for feature, predicted in zip(features[block], predictions, strict=True):
+            yield _auc(feature, predicted, train, test)
+
+
+def _targets(feature: Feature, train: np.ndarray) -> np.ndarray:
+    """A column for each level, but only one for two levels, which mirror each other."""
+    values = _values(feature)[train, None]
+    if not isinstance(feature, Categorical):
+        return values
+    levels = np.unique(values)
+    return 1.0 * (values == (levels[:1] if len(levels) == 2 else levels))
 
 
 def _auc(
-    decoder: _Decoder, feature: Feature, train: np.ndarray, test: np.ndarray
+    feature: Feature, predicted: np.ndarray, train: np.ndarray, test: np.ndarray
 ) -> float:
     values = _values(feature)
     if not isinstance(feature, Categorical):
-        return _concordance(values[test], decoder.predict(values[train, None])[:, 0])
+        return _concordance(values[test], predicted[:, 0])
     levels = np.unique(values[train])
     truth = values[test, None] == levels
     n_true = truth.sum(axis=0)
     if not (seen := n_true > 0).any():
         return np.nan
     ranks = stats.rankdata(
-        decoder.predict(1.0 * (values[train, None] == levels)), axis=0
+        predicted * [1, -1] if len(levels) == 2 else predicted, axis=0
     )
     # Mann and Whitney's U over the number of pairs.
     wins = (ranks * truth).sum(axis=0) - n_true * (n_true + 1) / 2

@@ -8,13 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from .blocks import blocks
 from .closed_form import ClosedFormPairs
 from .design import Design
 from .effects import remove_effects
 from .grouped import inside_pairs
 from .moments import Moments
 from .unit_folds import each_unit
+
+UNITS_AT_ONCE = 128
 
 
 def unit_moments(
@@ -58,31 +59,30 @@ def _running(pairs: ClosedFormPairs, order: np.ndarray, rows: np.ndarray) -> Mom
     units = each_unit(pairs, rows)
     cross = units.cross[order].cumsum(axis=0)
     y = pairs.distances.y[rows][:, order] - pairs.distances.origin(rows)[order]
-    # Listing the pairs pays only while they are fewer than the pairs of units.
-    by_pairs = len(rows) ** 2 < len(order)
-    square = _squares_by_pairs(y) if by_pairs else _squares_by_units(y)
-    return Moments(units.gram, cross, square)
-
-
-def _squares_by_pairs(y: np.ndarray) -> np.ndarray:
-    i, j = np.triu_indices(len(y), 1)
-    t, squares = np.zeros((1, len(i))), []
-    for block in blocks(y.shape[1], len(i)):
-        t = t[-1] + ((y.T[block, i] - y.T[block, j]) ** 2).cumsum(axis=0)
-        squares.append(np.vecdot(t, t))
-    return np.concatenate(squares)
-
-
-def _squares_by_units(y: np.ndarray) -> np.ndarray:
     # For centred units a and b, Σ t_a t_b = n Σ a²b² + Σ a² Σ b² + 2 (Σ ab)².
-    y = y - y.mean(axis=0)
-    squares = y**2
-    totals, steps = squares.sum(axis=0), []
-    for new in blocks(y.shape[1], y.shape[1]):
-        old = slice(new.stop)
-        products = len(y) * squares[:, new].T @ squares[:, old]
-        products += np.outer(totals[new], totals[old])
-        products += 2 * (y[:, new].T @ y[:, old]) ** 2
-        lower = np.tril(products, new.start).sum(axis=1)
-        steps.append(2 * lower - products.diagonal(new.start))
+    y -= y.mean(axis=0)
+    norms = (y**2).cumsum(axis=1)
+    square = len(y) * np.einsum("iu,iu->u", norms, norms) + norms.sum(axis=0) ** 2
+    return Moments(units.gram, cross, square + 2 * _gram_norms(y))
+
+
+def _gram_norms(y: np.ndarray) -> np.ndarray:
+    """Σ (a · b)² over every two of the first d units, for every d.
+
+    Where stimuli are much fewer than units, earlier units are met through their matrix
+    of stimuli by stimuli, which is then less work than the linear route.
+    """
+    n_stimuli, n_units = y.shape
+    gram = np.zeros((n_stimuli,) * 2) if 3 * n_stimuli < n_units else None
+    steps = []
+    for start in range(0, n_units, UNITS_AT_ONCE):
+        new = y[:, start : start + UNITS_AT_ONCE]
+        if gram is None:
+            products = new.T @ y[:, :start]
+            earlier = np.vecdot(products, products)
+        else:
+            earlier = np.einsum("iu,iu->u", gram @ new, new)
+            gram += new @ new.T
+        own = (new.T @ new) ** 2
+        steps.append(2 * (earlier + np.tril(own).sum(axis=1)) - own.diagonal())
     return np.concatenate(steps).cumsum()

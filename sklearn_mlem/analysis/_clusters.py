@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn import config_context
 from sklearn.cluster import KMeans
-from sklearn.metrics import silhouette_samples
+from sklearn.metrics import pairwise_distances, silhouette_samples
 
 from .._checks import check_count, check_fraction
 from .._engine.folds import RandomState, draw_seed
@@ -20,6 +20,7 @@ LEFT_OUT = -1
 _UNIT_COLUMNS = ["layer", "unit", "score", "outlier"]
 _CLUSTER_COLUMNS = [*_UNIT_COLUMNS, "cluster", "silhouette"]
 _MAX_UNITS = 100_000
+_MAX_KEPT_UNITS = 2800  # up to which the silhouettes share one matrix of distances
 
 
 def cluster_units(
@@ -101,7 +102,7 @@ def cluster_units(
 
     function = partial(_cluster, sorted(candidates), draw_seed(random_state))
     # The silhouette would otherwise hold up to 1 GB of distances at once.
-    with config_context(working_memory=64):
+    with config_context(working_memory=64, skip_parameter_validation=True):
         found = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     result = table[_UNIT_COLUMNS].join(pd.concat(found.values())).join(profiles)
     result["cluster"] = result["cluster"].fillna(LEFT_OUT).astype(int)
@@ -185,9 +186,13 @@ def _cluster(
     # Profiles that differ by rounding alone are one point to k-means.
     most = min(len(np.unique(X.round(6), axis=0)), len(X) - 1)
     labels, silhouettes, best = np.zeros(len(X), int), np.full(len(X), np.nan), -np.inf
+    kept = len(X) <= _MAX_KEPT_UNITS
+    points, metric = (
+        (pairwise_distances(X), "precomputed") if kept else (X, "euclidean")
+    )
     for k in (k for k in candidates if k <= most):
         found = KMeans(k, n_init=10, random_state=seed).fit_predict(X)
-        if (widths := silhouette_samples(X, found)).mean() > best:
+        if (widths := silhouette_samples(points, found, metric=metric)).mean() > best:
             labels, silhouettes, best = found, widths, widths.mean()
     ranks = scores.groupby(labels).mean().rank(method="first", ascending=False) - 1
     columns = {"cluster": ranks[labels].to_numpy(), "silhouette": silhouettes}

@@ -25,6 +25,7 @@ from .._inputs.tables import find_column
 from .._pairs.blocks import blocks
 from .._pairs.distances import Distances
 from .._pairs.features import Categorical
+from .._pairs.limits import MAX_RANKED_STIMULI
 from .._pairs.mask import members
 from ..exceptions import InputError
 from ._baseline import neural_distances, subsample
@@ -74,7 +75,8 @@ def hierarchy_profile(
     depth : int, default=3
         The number of levels, if there is no ``order`` and there are enough features.
     max_stimuli : int, default=1000
-        With more stimuli, distances are those of a random sample of this size.
+        With more stimuli, distances are those of a random sample of this size. Time
+        grows with its square, and a sample of over 15,000 is refused.
     estimator : estimator, default=None
         An MLEM, or a pipeline or a search that ends in one.
     cv, groups, axis, labels, n_jobs, random_state, verbose
@@ -102,6 +104,12 @@ def hierarchy_profile(
     layers = Layers(responses, axis, labels)
     plan = Plan(estimator, features, groups, cv, random_state)
     rows = subsample(len(plan.table), max_stimuli, plan.seed)
+    if len(rows) > MAX_RANKED_STIMULI:
+        raise InputError(
+            f"The limit is {MAX_RANKED_STIMULI:,} stimuli in the sample, all of whose "
+            f"pairs are ranked; got {len(rows):,}. Lower max_stimuli.",
+            parameter="max_stimuli",
+        )
     if plan.shared is not None:
         _levels(plan.shared, order)
     function = partial(_layer_table, plan, order, depth, rows)

@@ -118,7 +118,7 @@ def rotations(y: np.ndarray, seed: int) -> Iterator[np.ndarray]:
 def _layer_table(
     models: UnitModels, n_rotations: int, rank: int, y: Responses
 ) -> pd.DataFrame:
-    observed = []
+    observed: list = []
     rotated: list[list] = [[] for _ in range(n_rotations)]
     varies = None
     for units, rounds in models.units(y):

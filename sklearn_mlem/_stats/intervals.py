@@ -67,13 +67,18 @@ def used_cases(design: Design) -> np.ndarray:
     return (degrees if groups is None else sum_by(groups, degrees)) > 0
 
 
-def deviations(roots: np.ndarray, used: np.ndarray) -> np.ndarray:
-    """A row for every case, scaled so that sums of products are jackknife covariances.
+def deviations(
+    importances: np.ndarray, roots: np.ndarray, used: np.ndarray
+) -> np.ndarray:
+    """Rows whose sums of products are the covariances of the importances' roots.
 
-    A case without a usable pair moves nothing, so its row is 0.
+    There is one for every case, which is 0 if it has no usable pair. The jackknife is
+    of the fit on all stimuli, and knows nothing of the noise that folds add. So a last
+    row holds how far the held-out roots lie from that fit's.
     """
-    rows = np.zeros((len(used), roots.shape[1]))
-    rows[used] = (roots - roots.mean(axis=0)) * np.sqrt(1 - 1 / len(roots))
+    rows, mean = np.zeros((len(used) + 1, roots.shape[1])), roots.mean(axis=0)
+    rows[:-1][used] = (roots - mean) * np.sqrt(1 - 1 / len(roots))
+    rows[-1] = np.sqrt(np.maximum(importances, 0)) - np.maximum(mean, 0)
     return rows
 
 

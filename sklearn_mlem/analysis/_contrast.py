@@ -88,7 +88,7 @@ def contrast_profile(
     """
     check_fraction("confidence", confidence)
     sides = [Layers(*given) for given in zip((a, b), two_axes(axis), strict=True)]
-    matched = _match(*sides, labels)
+    matched = _match(sides[0], sides[1], labels)
     check_same_stimuli(*(side[next(iter(side))] for side in sides))
     plan = Plan(estimator, features, groups, cv, random_state)
     measure = partial(_estimate, Measure(plan, conditional, feature_groups, roots=True))
@@ -96,11 +96,9 @@ def contrast_profile(
     with warnings_once():
         for name, side in zip("ab", sides, strict=True):
             single = len(side) == 1
+            run = partial(map_layers, n_jobs=n_jobs, verbose=verbose and not single)
             with naming(f"In {name}: " * single):
-                options = {"n_jobs": n_jobs, "verbose": verbose and not single}
-                found.append(
-                    map_layers(measure, side, name=f"{name}'s layer", **options)
-                )
+                found.append(run(measure, side, name=f"{name}'s layer"))
     blanks = [_blank(side) for side in found]
     tables = {
         label: _contrast(found[0][i] or blanks[0], found[1][j] or blanks[1], confidence)
@@ -142,9 +140,9 @@ def _match(
 def _estimate(measure: Measure, y: Responses) -> _Estimate:
     result = measure.of(models := measure.plan.models(y))
     assert result.roots is not None
-    # A mask may leave a case without pairs on this side only.
-    moves = deviations(result.roots, used_cases(models.pairs.design))
     importances, _ = over_folds(result.importances)
+    # A mask may leave a case without pairs on this side only.
+    moves = deviations(importances, result.roots, used_cases(models.pairs.design))
     return _Estimate(result.names, importances, moves, len(result.roots))
 
 

@@ -32,7 +32,7 @@ from .._pairs.routes import make_design, on_design
 from .._stats.intervals import used_cases
 from .._stats.similarity import correlations, shares
 from ..exceptions import InputError
-from ._layers import naming
+from ._layers import list_some, naming
 from ._sides import Axes, check_same_stimuli, two_axes
 
 # The layers of one side that are held at once: their count, and their numbers.
@@ -206,9 +206,7 @@ class _Task:
                 "distances to compare. (So is [CLS] at layer 0.)"
             )
         if constant:
-            listed = ", ".join(map(repr, constant[:10])) + ", ..." * (
-                len(constant) > 10
-            )
+            listed = list_some(constant)
             warn(
                 f"The responses are constant in {side}'s layer {listed}, whose results "
                 "are NaN."

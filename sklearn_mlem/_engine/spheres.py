@@ -96,7 +96,7 @@ class Searchlight:
             for where, flips in self._flips[1:]:
                 by_items[np.ix_(together, where)] = flips(spheres).pvalues
         with held_warnings() as held:
-            for k in np.flatnonzero(~together):
+            for k in np.flatnonzero(~together).tolist():
                 result = measure_sphere(self._measure, y[:, units_of(neighbors, k)])
                 if result is None or result.verdict is None:
                     empty[k] = True

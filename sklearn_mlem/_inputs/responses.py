@@ -37,6 +37,10 @@ class ConstantResponsesError(InputError):
     """No two stimuli are further apart than any others."""
 
 
+class MissingResponsesError(ConstantResponsesError):
+    """No two stimuli have a distance."""
+
+
 @dataclass(frozen=True)
 class Responses(ABC):
     """The responses to some stimuli, or the distances between them."""
@@ -145,7 +149,14 @@ class _Rows(Responses):
                 "would cut only the rows of a plain array.",
                 parameter="distances",
             )
-        return make_distances(self.units(), metric, params)
+        y = self.units()
+        if metric == "correlation" and all((row == row[0]).all() for row in y):
+            raise MissingResponsesError(
+                "Every row of y is constant, as with a single unit, so the correlation "
+                "distance is undefined. Choose another metric.",
+                parameter="metric",
+            )
+        return make_distances(y, metric, params)
 
     def warn_of_misreading(self, target: str) -> None:
         if _holds_distances(self.units()):
@@ -237,6 +248,8 @@ class _Matrix(Responses):
 
     def _is_constant(self) -> bool:
         distances = self.data.condensed()
+        if np.isnan(distances).all():
+            raise MissingResponsesError("y has no usable pair: every distance is NaN.")
         return np.fmin.reduce(distances) == np.fmax.reduce(distances)
 
 
@@ -285,13 +298,16 @@ def _as_numbers(y: Any) -> np.ndarray:
             raise InputError(f"y must hold numbers; got {text!r}. {BOTH_FORMS}")
         y = np.where(missing, np.nan, y).astype(float)
     if y.ndim not in (1, 2) or y.size == 0:
-        raise InputError(
+        raise (MissingResponsesError if y.ndim == 2 and len(y) else InputError)(
             f"y must have shape (n_stimuli,) or (n_stimuli, n_units); got {y.shape}. "
             "For several layers or time points, use analysis.layer_profile."
         )
     for block in blocks(len(y), y[0].size):
         if not (finite := np.isfinite(y[block])).all():
             row, *unit = np.argwhere(~finite)[0]
+            if not block.start and not finite.any() and np.isnan(y).all():
+                message = "y contains NaN in row 0, and in every other row and unit."
+                raise MissingResponsesError(message)
             kind = "NaN" if np.isnan(y[block][row, *unit]) else "infinity"
             raise InputError(
                 f"y contains {kind} in row {block.start + row}. Remove or impute that "

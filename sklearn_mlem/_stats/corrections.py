@@ -80,24 +80,50 @@ def over_table(
 
 
 def sign_flips(
-    values: np.ndarray, n_permutations: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Test that each column's mean is positive: alone, and by the largest statistic."""
-    n_subjects, n_tests = values.shape
+    values: np.ndarray,
+    n_permutations: int,
+    rng: np.random.Generator,
+    edges: Edges | None = None,
+) -> np.ndarray:
+    """Test for positive means of `values`, (n_subjects, n_layers, n_features).
+
+    The first axis of the result has the p-values alone, by the largest t of each flip
+    and, with `edges` between layers, by the largest mass of a cluster.
+    """
+    n_subjects, *shape = values.shape
     if 2**n_subjects <= n_permutations:
         bits = np.arange(2**n_subjects)[:, None] >> np.arange(n_subjects) & 1
     else:
         bits = rng.integers(2, size=(1 + n_permutations, n_subjects))
         bits[0] = 0  # what was observed counts as a flip
     # No flip changes Σ x², so Σ x / |x| orders the flips as Student's t does.
+    values = values.reshape(n_subjects, -1)
     norms = np.linalg.norm(values, axis=0)
     known = ~np.isnan(norms)
     scaled = np.nan_to_num(values / np.where(norms > 0, norms, np.inf)) * known
     observed = scaled.sum(axis=0) - 1e-12
-    alone, largest = np.zeros((2, n_tests))
-    for block in blocks(len(bits), n_tests):
+    alone, largest, heaviest = np.zeros(len(norms)), [], []
+    for block in blocks(len(bits), len(norms)):
         flipped = (1.0 - 2 * bits[block]) @ scaled
         alone += (flipped >= observed).sum(axis=0)
-        largest += (flipped.max(axis=1, keepdims=True) >= observed).sum(axis=0)
-    alone, largest = np.where(known, [alone, largest], np.nan) / len(bits)
-    return alone, largest
+        largest.append(flipped.max(axis=1, where=known, initial=-np.inf))
+        if edges is not None:
+            masses = _t_masses(flipped.reshape(-1, *shape), n_subjects, edges)
+            heaviest.append(masses.max(axis=(1, 2)))
+            if not block.start:
+                own = masses[0].ravel()
+    below = np.searchsorted(np.sort(np.concatenate(largest)), observed)
+    pvalues = [alone / len(bits), (len(bits) - below) / len(bits)]
+    if edges is not None:
+        pvalues.append(share_reaching(np.concatenate(heaviest), own))
+    return np.where(known, pvalues, np.nan).reshape(-1, *shape)
+
+
+def _t_masses(sums: np.ndarray, n_subjects: int, edges: Edges) -> np.ndarray:
+    """The masses of clusters of t with p < 0.05, from each flip's Σ x / |x|."""
+    t = sums * np.sqrt((n_subjects - 1) / np.maximum(n_subjects - sums**2, 1e-12))
+    above = t > stats.t.isf(0.05, n_subjects - 1)
+    masses = [
+        cluster_masses(t[..., f], above[..., f], edges) for f in range(t.shape[2])
+    ]
+    return np.stack(masses, axis=-1)

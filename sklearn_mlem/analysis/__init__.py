@@ -1,5 +1,6 @@
 """Analyses that return tidy DataFrames."""
 
+from ._ceiling import noise_ceiling
 from ._clusters import cluster_units, summarize_clusters
 from ._contrast import contrast_profile
 from ._correlations import feature_correlations
@@ -12,7 +13,7 @@ from ._rotations import rotation_control
 from ._rsa import rsa_profile, rsa_scores
 from ._searchlight import searchlight
 from ._similarity import layer_similarity
-from ._subjects import group_profile, noise_ceiling
+from ._subjects import group_profile
 from ._units import top_units_curve, unit_profile
 
 __all__ = [

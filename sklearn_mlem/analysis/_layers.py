@@ -17,6 +17,7 @@ from .._checks import (
 from .._inputs.responses import (
     ConstantResponsesError,
     LengthError,
+    MissingResponsesError,
 )
 from .._pairs.blocks import share_cores
 from ..exceptions import InputWarning
@@ -42,15 +43,53 @@ def list_some(labels: Sequence[Hashable]) -> str:
 
 def _run(
     function: Callable[[Layer], Outcome], place: str, y: Layer
-) -> tuple[Outcome | None, list[InputWarning]]:
+) -> tuple[Outcome | ConstantResponsesError, list[InputWarning]]:
     with held_warnings() as held, naming(place):
         try:
             return function(y), held
-        except ConstantResponsesError:
-            return None, held
+        except ConstantResponsesError as error:
+            # A new error, without the frames that hold y.
+            return type(error)(f"{place}{error}"), held
         except LengthError as error:
             hint = " For a list of layers, or layers on another axis, set axis."
-            raise LengthError(f"{error}{hint * bool(place)}") from None
+            raise LengthError(f"{error}{hint * place.startswith('In')}") from None
+
+
+def run_layers(
+    function: Callable[[Layer], Outcome],
+    tasks: Iterator[tuple[str, Layer]],
+    n_jobs: int | None,
+) -> list[Outcome | ConstantResponsesError]:
+    """The outcome of each layer, or why it is empty. Errors begin with its place."""
+    # The first layer that varies does the work on the features, for all others.
+    outcomes = []
+    for task in tasks:
+        outcomes.append(_run(function, *task))
+        if not isinstance(outcomes[-1][0], ConstantResponsesError):
+            break
+    with share_cores(n_jobs):
+        rest = (delayed(_run)(function, *task) for task in tasks)
+        outcomes += Parallel(n_jobs, prefer="threads")(rest)
+    with warnings_once() as held:
+        held += [warning for _, given in outcomes for warning in given]
+    return [outcome for outcome, _ in outcomes]
+
+
+def report_empty(
+    empty: Mapping[Hashable, ConstantResponsesError], n_layers: int, name: str = "layer"
+) -> None:
+    """Warn once of the layers with nothing to explain, or refuse if that is all."""
+    missing = [k for k, why in empty.items() if isinstance(why, MissingResponsesError)]
+    states = {"constant": [k for k in empty if k not in missing], "missing": missing}
+    if len(empty) == n_layers:
+        raise ConstantResponsesError(
+            f"The responses are {' or '.join(filter(states.get, states))} in every "
+            f"{name}, so there are no distances to explain. "
+            + (str(empty[missing[0]]) if missing else "(So is [CLS] at layer 0.)")
+        )
+    if empty:
+        parts = (f"{k} in {name} {list_some(v)}" for k, v in states.items() if v)
+        warn(f"The responses are {' and '.join(parts)}, whose results are NaN.")
 
 
 def map_layers(
@@ -67,31 +106,16 @@ def map_layers(
     A warning that several layers give comes once.
     """
     tasks = (
-        (function, f"In {name} {label!r}: " * (len(layers) > 1), layers[label])
+        (f"In {name} {label!r}: " * (len(layers) > 1), layers[label])
         for label in tqdm(layers, desc="Layers", disable=not verbose)
     )
-    # The first layer that varies does the work on the features, for all others.
-    outcomes = []
-    for task in tasks:
-        outcomes.append(_run(*task))
-        if outcomes[-1][0] is not None:
-            break
-    with share_cores(n_jobs):
-        outcomes += Parallel(n_jobs, prefer="threads")(delayed(_run)(*t) for t in tasks)
-    with warnings_once() as held:
-        held += [warning for _, given in outcomes for warning in given]
-
-    found = {label: result for label, (result, _) in zip(layers, outcomes, strict=True)}
-    constant = [label for label, result in found.items() if result is None]
-    if len(constant) == len(found):
-        raise ConstantResponsesError(
-            f"The responses are constant in every {name}, so there are no distances to "
-            "explain. (So is [CLS] at layer 0.)"
-        )
-    if constant:
-        listed = list_some(constant)
-        warn(f"The responses are constant in {name} {listed}, whose results are NaN.")
-    return found
+    found = dict(zip(layers, run_layers(function, tasks, n_jobs), strict=True))
+    empty = {k: v for k, v in found.items() if isinstance(v, ConstantResponsesError)}
+    report_empty(empty, len(layers), name)
+    return {
+        label: None if isinstance(outcome, ConstantResponsesError) else outcome
+        for label, outcome in found.items()
+    }
 
 
 def tabulate(

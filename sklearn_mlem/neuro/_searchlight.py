@@ -16,6 +16,7 @@ from .._engine.result import FeatureGroups
 from .._engine.significance import Items
 from .._inputs.adjacency import Adjacency, as_edges
 from .._inputs.tables import as_table
+from .._stats.corrections import Edges
 from ..analysis import searchlight
 from ..exceptions import InputError
 from ._images import Image, Mask, read_images, read_mask, sphere_neighbors, to_image
@@ -135,8 +136,11 @@ def _links(mask: Mask, adjacency: Adjacency) -> sparse.csr_array | None:
     if isinstance(adjacency, str):
         check_option("adjacency", adjacency, tuple(_CONTACTS))
         reach = (_CONTACTS[adjacency] + 0.5) ** 0.5
-        edges = tuple(KDTree(voxels).query_pairs(reach, output_type="ndarray").T)
-    elif (edges := as_edges(adjacency, len(voxels))) is None:
+        first, second = KDTree(voxels).query_pairs(reach, output_type="ndarray").T
+        edges: Edges | None = first, second
+    else:
+        edges = as_edges(adjacency, len(voxels))
+    if edges is None:
         return None
     return sparse.csr_array((np.ones(len(edges[0])), edges), (len(voxels),) * 2)
 

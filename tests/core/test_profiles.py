@@ -89,7 +89,7 @@ def test_constant_layers_give_nan_and_one_warning(estimator):
 
 def test_an_error_names_its_layer():
     with pytest.raises(ValueError, match="In layer 'bad': y contains NaN"):
-        analysis.layer_profile(X, {"good": Y, "bad": Y * np.nan})
+        analysis.layer_profile(X, {"good": Y, "bad": np.where(Y > 0, Y, np.nan)})
     with pytest.raises(ValueError, match=r"For a list of layers.*set axis"):
         analysis.layer_profile(X, [Y, Y])
 

@@ -1,0 +1,139 @@
+"""Several subjects: their layers, and what is shared or is each one's own."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ..exceptions import InputError
+from .labels import Labels, check_order
+from .layers import Layers, LayersLike, name_layers, split_layers
+from .responses import Responses, is_matrix
+from .tables import as_numpy, as_table
+
+SubjectsLike = ArrayLike | Sequence[LayersLike] | Mapping[Any, LayersLike]
+# One value for all subjects, or a list or mapping with one for each.
+BySubject = ArrayLike | Sequence[ArrayLike] | Mapping[Any, ArrayLike]
+
+
+class Subjects(Mapping[Hashable, dict[Hashable, Responses]]):
+    """For each layer, the y of each subject, which is read only when it is needed."""
+
+    def __init__(
+        self, subjects: SubjectsLike, axis: int, labels: ArrayLike | None
+    ) -> None:
+        if is_matrix(subjects):
+            subjects = split_layers(cast(LayersLike, subjects))
+        if not isinstance(subjects, Mapping):
+            subjects = as_numpy(subjects)
+            if not isinstance(subjects, list | tuple | np.ndarray):
+                raise TypeError(
+                    "subjects must be a list or a mapping, with the responses of each "
+                    f"subject; got {type(subjects).__name__}."
+                )
+            subjects = dict(enumerate(subjects))
+        if len(subjects) < 2:
+            raise InputError(f"It takes at least 2 subjects; got {len(subjects)}.")
+        self._layers = {name: Layers(y, axis) for name, y in subjects.items()}
+        self.names: list[Hashable] = list(subjects)
+        keys = self._layers[self.names[0]]
+        for name, own in self._layers.items():
+            if odd := [k for k in (*keys, *own) if k not in keys or k not in own]:
+                raise InputError(
+                    f"Subjects must have the same layers, but only one of the subjects "
+                    f"{self.names[0]!r} and {name!r} has the layer {odd[0]!r}."
+                )
+        self._keys = dict(zip(name_layers(keys, labels), keys, strict=True))
+
+    def __getitem__(self, label: Hashable) -> dict[Hashable, Responses]:
+        return {name: self.read(name, label) for name in self.names}
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def read(self, name: Hashable, label: Hashable) -> Responses:
+        """One layer of one subject."""
+        return self._layers[name][self._keys[label]]
+
+    def own(
+        self, given: Any, parameter: str, n_axes: int
+    ) -> dict[Hashable, Any] | None:
+        """Each subject's own value, which has `n_axes`; None if all share one."""
+        if isinstance(given, Mapping):
+            if odd := [
+                k
+                for k in (*self.names, *given)
+                if k not in given or k not in self.names
+            ]:
+                raise InputError(
+                    f"{parameter} and subjects must have the same keys, one for each "
+                    f"subject, but only one of them has {odd[0]!r}.",
+                    parameter=parameter,
+                )
+            return {name: given[name] for name in self.names}
+        if not isinstance(given, list | tuple) or not given:
+            return None
+        if not any(np.ndim(as_numpy(item)) == n_axes for item in given[:2]):
+            return None
+        if len(given) != len(self.names):
+            raise InputError(
+                f"{parameter} is a list of {len(given)}, but there are "
+                f"{len(self.names)} subjects. Give one for each, or one for all.",
+                parameter=parameter,
+            )
+        return dict(zip(self.names, given, strict=True))
+
+
+def same_columns(tables: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    """The subjects' own tables, with their columns in the order of the first."""
+    result, first = dict(tables), next(iter(tables))
+    columns = as_table(tables[first]).columns
+    for name, given in tables.items():
+        table = as_table(given)
+        if odd := columns.symmetric_difference(table.columns, sort=False).tolist():
+            raise InputError(
+                f"Subjects must have the same features, but only one of the subjects "
+                f"{first!r} and {name!r} has the column {odd[0]!r}.",
+                parameter="features",
+            )
+        if not table.columns.equals(columns):
+            result[name] = table[columns]
+    return result
+
+
+def check_same_stimuli(subjects: Mapping[Hashable, Responses], remedy: str) -> None:
+    """Refuse subjects whose rows cannot be the same stimuli in the same order."""
+    first = next(iter(subjects))
+    known: list[Labels] = []
+    for name, y in subjects.items():
+        if len(y) != len(subjects[first]):
+            raise InputError(
+                f"Subjects must have the same stimuli, but subject {first!r} has "
+                f"{len(subjects[first])} and subject {name!r} has {len(y)}. {remedy}"
+            )
+        known = known or y.labels()
+        for theirs, ours in zip(known, y.labels(), strict=False):
+            whose = f"subject {name!r}", "another subject"
+            check_order(theirs.own, ours.own, ours.own, *whose)
+
+
+def align_stimuli(subjects: Sequence[Responses]) -> list[np.ndarray] | None:
+    """Where each subject's stimuli are among all, if labels must and can tell that."""
+    if not all(labels := [y.labels() for y in subjects]):
+        return None
+    own = [found[0].own.to_flat_index() for found in labels]
+    matrices = [is_matrix(y.data) for y in subjects]
+    # The numbers of rows or of epochs may count trials, and name no stimulus.
+    texts = all(pd.api.types.infer_dtype(index) == "string" for index in own)
+    named = all(matrices) or (texts and not any(matrices))
+    if not named or not all(index.is_unique for index in own):
+        return None
+    union = own[0].append(own[1:]).unique()
+    if len(union) == sum(map(len, own)) or all(map(union.equals, own)):
+        return None
+    return [union.get_indexer(index) for index in own]

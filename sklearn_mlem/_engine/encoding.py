@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from .._inputs.repeats import Row, text_rows
-from .._inputs.responses import Responses, as_responses
+from .._inputs.responses import MissingResponsesError, Responses, as_responses
 from .._pairs.distances import Distances, Metric
 from .._pairs.mask import Mask
 from .._pairs.targets import Power, Target, learn_target
@@ -64,9 +64,9 @@ def learn_encoding(
     distances = source.distances(settings.metric, params)
     mask = (mask or Mask()).within(distances.usable)
     if mask:
-        check_usable(
-            mask.times(rows, np.ones((len(rows), 1))).sum(), "The training set"
-        )
+        n_pairs = mask.times(rows, np.ones((len(rows), 1))).sum()
+        error = MissingResponsesError if whole else InputError
+        check_usable(n_pairs, "The training set", error)
     if whole:
         y.check_varies()
         y.warn_of_misreading(settings.target)
@@ -86,10 +86,12 @@ def _transform(transformer: BaseEstimator | None, y: Responses) -> Responses:
     return transformed
 
 
-def check_usable(n_pairs: float, what: str) -> None:
+def check_usable(
+    n_pairs: float, what: str, error: type[InputError] = InputError
+) -> None:
     """Refuse a set of stimuli whose pairs are all masked."""
     if n_pairs <= 0:
-        raise InputError(
+        raise error(
             f"{what} has no usable pair: each is NaN in a DistanceMatrix, or lies "
             "inside a group. Use fewer folds, or mask fewer pairs."
         )

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
 from .._checks import check_count, check_option, warn
-from .._inputs.responses import Responses
+from .._inputs.responses import ConstantResponsesError, Responses
 from .._inputs.tables import find_column
 from .._pairs.design import Design
 from .._pairs.effects import centred_pairs, term_effects
@@ -74,10 +74,10 @@ class Measure:
                 self.test.partitions(stimuli, columns)
 
     def __call__(self, y: Responses) -> Result:
-        return self.of(self.plan.models(y))
+        return self.of(self.plan.models(y), layer=True)
 
-    def of(self, models: Models) -> Result:
-        """The result of these models."""
+    def of(self, models: Models, layer: bool = False) -> Result:
+        """The result of these models. A `layer` of equal distances is constant."""
         pairs, splits = models.pairs, self.plan.splits
         effects = models.settings.stimulus_effects
         columns = group_features(models.stimuli.names, self.feature_groups)
@@ -98,6 +98,9 @@ class Measure:
                 other.append(self._with_effects(fold, term_sets))
         *importances, scores = splits.gather(*zip(*own, strict=True))
         result = Result(list(columns), np.array(importances), scores)
+        unscored = layer and np.isnan(scores).all()
+        if unscored and np.isnan(pairs.moments(pairs.design.stimuli).variance):
+            raise ConstantResponsesError("The distances in y are all equal.")
         warn_of_score(scores)
         warn_of_confounds(pairs.design, effects, columns)
         if compare:

@@ -36,7 +36,7 @@ class Subject:
         if (sums := self._sums(y)) is not None:
             return sums
         measure, models = self._measure, self._measure.plan.models(y)
-        result = measure.of(models)
+        result = measure.of(models, layer=True)
         self.names, (values, _, _, scores) = result.names, Estimates.of(result)
         if self._weights:
             pairs, rows = models.pairs, models.pairs.design.stimuli
@@ -62,6 +62,8 @@ class Subject:
         if encoded.distances.usable is not None:
             return None
         distances = encoded.distances.tile(design.stimuli, design.stimuli)
+        if np.ptp(first := distances[0, 1:]) <= 1e-6 * abs(first[0]):
+            return None  # all distances may be equal, which the plain route reports
         return self._batch.stack.sums(encoded.encoding.target.apply(distances)[None])
 
     def finish(self, layers: Sequence[np.ndarray]) -> list[np.ndarray]:

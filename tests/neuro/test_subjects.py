@@ -184,19 +184,28 @@ EMPTY = {
         ("decoding_profile", {}),
         ("unit_profile", {}),
         ("top_units_curve", {}),
-        ("model_profile", {}),
+        ("contrast_profile", {"b": Y[1, :, 1]}),
         ("group_profile", {"statistic": "weight"}),
     ],
 )
 def test_an_empty_layer_never_stops_a_profile(name, params):
     layers = {**EMPTY, "full": Y[0, :, 1]}
-    if name in ("model_profile", "group_profile"):
+    if name == "group_profile":
         layers = {"p": layers, "q": layers}
     with pytest.warns(InputWarning, match="'constant' and missing in .*'no unit'"):
         table = getattr(analysis, name)(X[["a", "b"]], layers, **params)
-    measured = table.select_dtypes(float).drop(columns="depth", errors="ignore")
+    measured = table.select_dtypes(float).drop(columns="importance_b", errors="ignore")
     assert measured[table["layer"] != "full"].isna().all(axis=None)
     assert measured[table["layer"] == "full"].notna().any(axis=None)
+
+
+def test_equal_distances_and_pairs_inside_groups_leave_nothing_to_explain():
+    inside = np.where(RUNS[:, None] == RUNS, abs(ROWS[:, None] - ROWS), np.nan)
+    layers = {0: np.eye(48, 50), 1: DistanceMatrix(inside), 2: Y[0, :, 1]}
+    for function, y in (layer_profile, layers), (group_profile, [layers, layers]):
+        with pytest.warns(InputWarning, match="in layer 0 and missing in layer 1"):
+            profile = function(X, y, groups=RUNS)
+        assert profile["pvalue"].isna().tolist() == [True] * 6 + [False] * 3
 
 
 def test_one_unit_has_no_correlations():
@@ -294,7 +303,7 @@ def spikes(reference):
     with np.load(reference / "it-spikes/counts.npz") as data:
         cut = {"times": data["times_ms"], "average": True}
         return [
-            (own, {k: np.sqrt(5 * y) for k, y in layers.items() if -100 < k < 300})
+            (own, {k: np.sqrt(5 * y) for k, y in layers.items() if -60 < k < 200})
             for session, own in trials
             for layers in [neuro.windows(data[f"s{session}"], 5, 2, **cut)]
         ]

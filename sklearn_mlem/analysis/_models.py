@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,7 @@ from .._engine.result import FeatureGroups, Measure, Result, warn_of_fragile
 from .._engine.significance import Items, Significance
 from .._inputs.layers import Layers
 from .._inputs.repeats import check_repeats
-from .._inputs.responses import (
-    as_responses,
-)
+from .._inputs.responses import as_responses
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor, HFAudioExtractor, HFImageExtractor
 from ._layers import map_layers
@@ -68,7 +67,8 @@ def model_profile(
         images or sounds, each is an :class:`~sklearn_mlem.HFImageExtractor` or an
         :class:`~sklearn_mlem.HFAudioExtractor`.
     layers : sequence of int, default=None
-        The layers. None is all of each model's, but for the embeddings.
+        The layers. None is all of each model's, but for the embeddings. With
+        ``site="heads"``, the table has a ``(layer, head)`` for each of their heads.
     estimator, cv, groups, conditional, feature_groups, test, n_flips, items
         As in :func:`layer_profile`.
     n_jobs, random_state, verbose
@@ -110,9 +110,9 @@ def model_profile(
     every: list[Result | None] = []
     for label in tqdm(extractors, desc="Models", disable=not verbose):
         responses = extractors[label].transform_layers(sentences, chosen[label])
-        results = map_layers(
-            measure, Layers(responses, 1, chosen[label]), n_jobs=n_jobs
-        )
+        # Heads, and layers of several widths, come under their own labels.
+        labels = None if isinstance(responses, Mapping) else chosen[label]
+        results = map_layers(measure, Layers(responses, 1, labels), n_jobs=n_jobs)
         del responses
         every += results.values()
         table = profile_table(results)
@@ -213,12 +213,13 @@ def _label(extractor: _Extractor) -> str:
 def _layers(
     extractor: _Extractor, layers: Sequence[int] | None, label: Hashable
 ) -> list[int]:
-    every = range(extractor.n_layers_ + 1)
+    every, first = range(extractor.n_layers_ + 1), extractor.layers_[0]
     if layers is None:
         return list(every[1:])
-    try:
-        return list(dict.fromkeys(every[layer] for layer in layers))
-    except (IndexError, TypeError):
-        raise InputError(
-            f"The model {label!r} has the layers 0 to {every[-1]}; got {layers!r}."
-        ) from None
+    with suppress(IndexError, TypeError):
+        chosen = list(dict.fromkeys(every[layer] for layer in layers))
+        if min(chosen) >= first:
+            return chosen
+    raise InputError(
+        f"The model {label!r} has the layers {first} to {every[-1]}; got {layers!r}."
+    )

@@ -47,6 +47,17 @@ def test_a_mapping_names_the_models_and_layers_count_back(stimuli):
     assert_allclose(table["importance"][:4], table["importance"][4:])
 
 
+def test_heads_keep_their_labels(stimuli):
+    features, sentences = stimuli
+    heads = HFActivationExtractor(MODEL, site="heads")
+    table = model_profile(*stimuli, [heads], layers=[-1], random_state=0)
+    responses = heads.transform_layers(sentences, [6])
+    expected = layer_profile(features, responses, random_state=0)
+    pd.testing.assert_frame_equal(table.drop(columns="model"), expected)
+    with pytest.raises(ValueError, match="layers 1 to 6"):
+        model_profile(*stimuli, [heads], layers=[0])
+
+
 @pytest.mark.parametrize(
     ("models", "params", "error", "message"),
     [

@@ -177,12 +177,12 @@ def warn_of_fragile(results: Iterable[Result | None]) -> None:
     """Name, once for all these results, what depends on stimulus effects."""
     found = [result for result in results if result is not None]
     fragile = {name for result in found for name in result.fragile}
-    if names := [name for name in found[0].names if name in fragile]:
+    if names := " and ".join(repr(k) for k in found[0].names if k in fragile):
         warn(
             f"The importance of {names} changes {FRAGILE[1]}-fold or more with "
             "stimulus effects. The paper's model credits an unbalanced or partly "
             "missing feature with any difference in the spread of the responses. "
-            "Compare with MLEMRegressor(stimulus_effects=True) before you report it.",
+            "Before you report it, compare with an MLEM with stimulus_effects=True.",
             "stimulus_effects",
         )
 

@@ -130,20 +130,19 @@ def _find(text: str, word: str, occurrence: int | None, row: int) -> Span:
         for start, end in (m.span() for m in re.finditer(re.escape(word), text))
         if not (start and is_letter(text, start - 1)) and not is_letter(text, end)
     ]
-    where = f"Row {row} of texts: {word!r}"
+    chosen = f"is given the word {word!r}, which"
     if not spans:
-        raise InputError(
-            f"{where} is not a whole word of {brief(text)}. Match its case and "
-            "accents, or give (text, start, end).",
-            parameter="texts",
-        )
+        problem = f"is not a whole word of {brief(text)}."
+        remedy = "Match its case and accents, or give (text, start, end)."
+        raise RowError(row, "texts", f"{chosen} {problem} {remedy}")
     if occurrence is None and len(spans) > 1:
-        raise InputError(
-            f"{where} occurs {len(spans)} times, at {brief(spans)}. Choose one with "
+        raise RowError(
+            row,
+            "texts",
+            f"{chosen} occurs {len(spans)} times, at {brief(spans)}. Choose one with "
             "(text, word, occurrence), counting from 0, or with (text, start, end).",
-            parameter="texts",
         )
     if not -len(spans) <= (occurrence or 0) < len(spans):
         problem = f"has no occurrence {occurrence}. Choose from 0 to {len(spans) - 1}."
-        raise InputError(f"{where} {problem}", parameter="texts")
+        raise RowError(row, "texts", f"{chosen} {problem}")
     return spans[occurrence or 0]

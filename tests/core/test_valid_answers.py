@@ -92,7 +92,7 @@ def test_a_quieter_level_hides_its_shift_from_the_papers_model_only():
     level = rng.permutation(160) < 32
     y = rng.normal(size=(160, 50)) * np.where(level, 0.6, 1)[:, None]
     y[level] += 0.5
-    with pytest.warns(InputWarning, match=r"\['level'\] changes 5-fold") as caught:
+    with pytest.warns(InputWarning, match="of 'level' changes 5-fold") as caught:
         table = layer_profile(pd.DataFrame({"level": level}), np.stack([y, -y], 1))
     assert [warning.message.parameter for warning in caught] == ["stimulus_effects"]
     assert (table["weight"] == 0).all()

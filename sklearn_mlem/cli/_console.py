@@ -1,6 +1,7 @@
 """What the user reads in the terminal."""
 
 import sys
+import textwrap
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -12,14 +13,22 @@ PROGRAM = "sklearn-mlem"
 
 # The option that stands for a parameter of the library, where their names differ.
 _OPTIONS = {
+    "cache": "no_cache",
     "categorical_features": "categorical",
     "conditional": "marginal",
+    "conditions": "by",
     "feature_distances": "ignore",
     "feature_groups": "feature_group",
+    "images": "responses",
     "response_transformer": "standardize",
     "revision": "model",
 }
 _FONT = "The figures' font lacks some characters. Set font.family in a matplotlibrc."
+
+
+def flag(name: str) -> str:
+    """An option as the user types it."""
+    return "a file" if name == "file" else f"--{name.replace('_', '-')}"
 
 
 def explain(problem: BaseException, args: Namespace) -> str:
@@ -28,7 +37,7 @@ def explain(problem: BaseException, args: Namespace) -> str:
     if isinstance(problem, InputError | InputWarning) and problem.parameter:
         option = _OPTIONS.get(problem.parameter, problem.parameter)
         if option in args:
-            message += f" See --{option.replace('_', '-')}."
+            message += f" See {flag(option)}."
     return message
 
 
@@ -60,6 +69,13 @@ def plain_warnings(args: Namespace) -> Iterator[list[str]]:
 def shows_progress() -> bool:
     """Whether to draw progress bars, which would litter a log."""
     return sys.stderr.isatty()
+
+
+def print_paragraph(text: str) -> None:
+    """Print sentences after an empty line. A log keeps them on one line."""
+    if sys.stdout.isatty():
+        text = textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)
+    print(f"\n{text}")
 
 
 def print_rows(rows: Sequence[Sequence[object]]) -> None:

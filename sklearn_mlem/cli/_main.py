@@ -59,7 +59,7 @@ def _explain(error: Exception, args: Namespace) -> str:
         return f"{error.filename}: " * bool(error.filename) + f"{error.strerror}."
     message = explain(error, args)
     if isinstance(error, MemoryError):
-        remedies = ["a smaller --batch-size"] * bool(args.model)
+        remedies = ["a smaller --batch-size"] * bool(getattr(args, "model", None))
         remedies += ["fewer --layers"] * ("layers" in args) + ["fewer stimuli"]
         cause = f" ({message.rstrip('.')})" if message else ""
         return f"Out of memory{cause}. Try {' or '.join(remedies)}."

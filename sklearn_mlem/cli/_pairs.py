@@ -34,7 +34,9 @@ def run(args: Namespace, warned: list[str]) -> None:
     """Write each pair's scores, and the accuracy of each condition."""
     results = Results(args, _NAMES)
     if args.file:
-        pairs = read_pairs(args.file, encoding=args.encoding, sheet=args.sheet)
+        given = "good", "bad", "first", "encoding", "sheet"
+        options = {name: getattr(args, name) for name in given}
+        pairs = read_pairs(args.file, conditions=args.by, **options)
     else:
         pairs = make_agreement_pairs()
     groupings = _groupings(args, pairs)
@@ -109,10 +111,13 @@ def _open(name: str, args: Namespace) -> tuple[Scorer, dict[str, str | None]]:
     """Check a model without running it. Return what scores with it, and its facts."""
     options = model_options(name, args)
     masked = args.method == "masked"
-    scorer = SentenceScorer(**options, method="auto" if masked else args.method).fit()
+    method = "auto" if masked else args.method
+    scorer = SentenceScorer(**options, method=method, start_token=args.start_token)
+    scorer.fit()
     if masked and scorer.method_ == "causal":
         raise InputError(f"--method masked needs a masked model; {name} is a decoder.")
     facts = {"model": name, "revision": scorer.revision_, "method": scorer.method_}
+    facts["start_token"] = scorer.start_token_
     if masked:
         score = partial(masked_agreement, options.pop("model"), **options)
         return score, facts | {"method": "masked"}

@@ -120,7 +120,8 @@ class Results:
 
 def versions(args: Namespace) -> dict[str, str]:
     """The version of each library that the results depend on."""
-    libraries = _LIBRARIES + ("torch", "transformers") * bool(args.model)
+    libraries = _LIBRARIES + ("torch", "transformers") * bool(vars(args).get("model"))
+    libraries += ("nibabel",) * bool(vars(args).get("mask"))
     own = {"sklearn-mlem": __version__, "python": platform.python_version()}
     return own | {name: version(name) for name in libraries}
 

@@ -1,50 +1,59 @@
-"""Where the responses come from: models, or a file of recordings or distances."""
+"""Where the responses come from: models, or files of recordings or distances."""
 
 import re
 from argparse import Namespace
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from os.path import expanduser
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
+from .. import hf
 from .._checks import warn
 from .._distance_matrix import DistanceMatrix
 from .._inputs.layers import split_layers
-from ..datasets import read_distances, read_responses
 from ..exceptions import InputError
-from ..hf import HFActivationExtractor
 from ._arguments import RUNTIME
-from ._console import shows_progress
+from ._console import flag, shows_progress
+from ._recordings import Layers, Recordings, load_distances, load_responses
 from ._stimuli import rows_of
 from ._wording import listing, named_layers, runs
 
 _N_DOMINANT = 5
 # In a smaller layer, five ordinary units can hold half of the variance.
 _MIN_UNITS = 20
+# For each kind of stimuli, its extractor and the options that not all of them take.
+_EXTRACTORS = {
+    "text": ("HFActivationExtractor", ("site", "prepend_bos", "truncate")),
+    "image": ("HFImageExtractor", ("background",)),
+    "audio": ("HFAudioExtractor", ("truncate",)),
+}
 
 Layer = TypeVar("Layer")
-Layers = Mapping[Hashable, np.ndarray | DistanceMatrix]
 
 
 @dataclass(frozen=True)
 class Model:
-    """A model that has been checked against the texts, but not yet run."""
+    """A model that has been checked against the stimuli, but not yet run."""
 
     name: str
     layers: list[int]
-    extractor: HFActivationExtractor
-    sentences: list[str]
+    extractor: Any  # a fitted one, of any of the three kinds
+    data: Bunch
 
     def responses(self, **params: object) -> Layers:
         """Each layer's responses, with any of the extractor's parameters changed."""
         extractor = clone(self.extractor).set_params(**params)
-        array = extractor.transform_layers(self.sentences, self.layers)
-        return split_layers(array, labels=self.layers)
+        with rows_of(self.data):
+            found = extractor.transform_layers(self.data.stimuli, self.layers)
+        if isinstance(found, Mapping):  # heads, or layers of several widths
+            return found
+        return split_layers(found, labels=self.layers)
 
     def facts(self) -> dict[str, object]:
         """What the options left open, for the record."""
@@ -54,23 +63,20 @@ class Model:
             "pooling": self.extractor.pooling_,
             "device": self.extractor.device_,
             "layers": self.layers,
+            "site": getattr(self.extractor, "site", None),
+            "start_token": getattr(self.extractor, "start_token_", None),
         }
 
-
-@dataclass(frozen=True)
-class Recordings:
-    """The user's own responses or distances."""
-
-    name: str
-    arrays: Layers
-
-    def responses(self) -> Layers:
-        """Each layer's responses or distances."""
-        return self.arrays
-
-    def facts(self) -> dict[str, object]:
-        """What the options left open, for the record."""
-        return {"file": self.name, "layers": list(self.arrays)}
+    def pools_first_token(self) -> bool:
+        """Whether it is a decoder whose first token is part of some response."""
+        extractor, stimuli = self.extractor, self.data.stimuli
+        if self.data.kind != "text" or extractor.prepend_bos:
+            return False
+        if extractor.pooling_ != "last" or not isinstance(stimuli[0], str):
+            with suppress(InputError):  # it has no start token to offer
+                other = clone(extractor).set_params(prepend_bos=True)
+                return other.fit(stimuli[:1]).start_token_ is not None
+        return False
 
 
 Source = Model | Recordings
@@ -88,9 +94,17 @@ def model_options(name: str, args: Namespace) -> Bunch:
 
 def open_sources(args: Namespace, data: Bunch) -> list[Source]:
     """Check every source, so that the last does not fail after the first has run."""
-    if not args.model:
-        return [_open_recordings(args, data)]
-    models = [_open_model(name, args, data) for name in args.model]
+    recordings = []
+    option = "recording_layers" if args.model else "layers"
+    for given, load in (
+        (args.responses, load_responses),
+        (args.distances, load_distances),
+    ):
+        for path in [given] if isinstance(given, Path) else given or []:
+            arrays = load(path, args, data)
+            layers = _choose(args, option, list(arrays), str(path)) or arrays
+            recordings.append(Recordings(str(path), {k: arrays[k] for k in layers}))
+    models = [_open_model(name, args, data) for name in args.model or []]
     if len({model.extractor.pooling_ for model in models}) > 1:
         poolings = (f"{m.extractor.pooling_} for {m.name}" for m in models)
         warn(
@@ -98,69 +112,46 @@ def open_sources(args: Namespace, data: Bunch) -> list[Source]:
             "Their profiles may differ for that reason alone. Use --pooling mean to "
             "pool them alike."
         )
-    return list(models)
+    return [*models, *recordings]
 
 
 def _open_model(name: str, args: Namespace, data: Bunch) -> Model:
-    extractor = HFActivationExtractor(
+    kind, own = _EXTRACTORS[data.kind]
+    extractor = getattr(hf, kind)(
         **model_options(name, args),
+        **{option: getattr(args, option) for option in own},
         pooling=args.pooling,
-        truncate=args.truncate,
         untrained=getattr(args, "untrained", False),
         random_state=args.random_state,
         cache=not args.no_cache,
     )
     with rows_of(data):
-        extractor.fit(data.sentences)
-    every = list(range(extractor.n_layers_ + 1))
-    layers = _choose(args.layers, every, name) if args.layers else every[1:]
-    label = name + " (untrained)" * extractor.untrained
-    return Model(label, layers, extractor, data.sentences)
+        every = extractor.fit(data.stimuli).layers_
+    layers = _choose(args, "layers", every, name) or [k for k in every if k > 0]
+    return Model(name + " (untrained)" * extractor.untrained, layers, extractor, data)
 
 
-def _open_recordings(args: Namespace, data: Bunch) -> Recordings:
-    n_stimuli = len(data.features)
-    path = args.responses or args.distances
-    arrays: Layers
-    if args.distances:
-        arrays = read_distances(path, n_stimuli=n_stimuli)
-    else:
-        responses = read_responses(path)
-        if isinstance(responses, Mapping) and args.axis != 1:
-            raise InputError(f"--axis needs an array of three axes; {path} has none.")
-        arrays = split_layers(responses, args.axis)
-        if (n_rows := len(next(iter(arrays.values())))) != n_stimuli:
-            remedy = "Give each stimulus one row, in the order of the table."
-            if not isinstance(responses, Mapping):
-                remedy += f" Its shape is {responses.shape}; see also --axis."
-            raise InputError(
-                f"{path} has responses to {n_rows:,} stimuli, but {data.name} has "
-                f"{n_stimuli:,}. {remedy}"
-            )
-    if args.layers:
-        arrays = {k: arrays[k] for k in _choose(args.layers, list(arrays), str(path))}
-    return Recordings(str(path), arrays)
-
-
-def _choose(asked: list[str], layers: list[Layer], name: str) -> list[Layer]:
-    """The layers that --layers names, in their own order."""
+def _choose(
+    args: Namespace, option: str, layers: list[Layer], name: str
+) -> list[Layer]:
+    """The layers that an option names, in their own order."""
     known = {str(layer): layer for layer in layers}
-    if layers == list(range(len(layers))):
+    if any(layers == list(range(first, first + len(layers))) for first in (0, 1)):
         known |= {str(k - len(layers)): layer for k, layer in enumerate(layers)}
     chosen: set[int] = set()
-    for text in asked:
+    for text in getattr(args, option) or ():
         ends = [text, text]
         if text not in known and (found := re.fullmatch(r"(\d+)-(\d+)", text)):
             ends = list(found.groups())
         places = [layers.index(known[end]) for end in ends if end in known]
         if len(places) < 2 or places[0] > places[1]:
             there = f"the layers of {name} are {runs(layers)}"
-            raise InputError(f"--layers has {text!r}, but {there}.")
+            raise InputError(f"{flag(option)} has {text!r}, but {there}.")
         chosen.update(range(places[0], places[1] + 1))
     return [layers[place] for place in sorted(chosen)]
 
 
-def warn_of_dominant_units(name: str, responses: Layers) -> None:
+def warn_of_dominant_units(source: Source, responses: Layers) -> None:
     """Warn of layers in which a few units hold over half of the variance."""
     shares = {}
     for layer, y in responses.items():
@@ -169,9 +160,17 @@ def warn_of_dominant_units(name: str, responses: Layers) -> None:
         variances = np.sort(np.var(y, axis=0, dtype=float))
         if (largest := variances[-_N_DOMINANT:].sum()) > variances.sum() / 2:
             shares[layer] = largest / variances.sum()
-    if shares:
-        warn(
-            f"In {named_layers(shares)} of {name}, five units hold over half of the "
-            f"variance (up to {max(shares.values()):.0%}), so the distances there "
-            "describe little else. Use --standardize to weigh all units alike."
+    if not shares:
+        return
+    remedy = "Use --standardize to weigh all units alike."
+    if isinstance(source, Model) and source.pools_first_token():
+        remedy = (
+            "In a decoder, the usual cause is a text's first token, whose state is far "
+            "larger than the others. Use --prepend-bos to keep it out of the "
+            "responses, and --standardize only for what remains."
         )
+    warn(
+        f"In {named_layers(shares)} of {source.name}, five units hold over half of the "
+        f"variance (up to {max(shares.values()):.0%}), so the distances there "
+        f"describe little else. {remedy}"
+    )

@@ -3,56 +3,72 @@
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import pandas as pd
 from sklearn.utils import Bunch
 
 from .. import datasets
-from ..datasets._readers.stimuli import select_stimuli
-from ..datasets._readers.table import Table, name_key
+from ..datasets._readers.stimuli import select_stimuli, table_of_set
+from ..datasets._readers.table import name_key
 from ..exceptions import InputError
 from ..hf._inputs import RowError
-from ._arguments import DATASETS
+from ._arguments import reads_treebank
 from ._console import print_rows
+from ._options import DATASETS
 from ._wording import count, listing, span
 
-_ROLES = {"text": "the texts", "groups": "the groups", "ignored": "left out"}
+_ROLES = {
+    "text": "the texts",
+    "word": "the word of each text",
+    "span": "an end of the part that is analysed",
+    "image": "the images",
+    "audio": "the sounds",
+    "groups": "the groups",
+    "items": "the items",
+    "ignored": "left out",
+}
+# The options that `read_stimuli` takes under the same name.
+_PASSED_ON = (
+    *("features", "ignore", "categorical", "groups", "add_length", "missing_values"),
+    *("word_column", "span_columns", "image_column", "audio_column"),
+)
 
 
 def load_stimuli(args: Namespace) -> Bunch:
-    """What `read_stimuli` returns, with the `name` of the file or built-in set."""
-    options = {
-        "text_column": args.text_column or ("sentence" if args.model else None),
-        "features": args.features,
-        "ignore": args.ignore,
-        "categorical": args.categorical,
-        "groups": args.groups,
-        "add_length": args.add_length,
-        "missing_values": args.missing_values,
-    }
+    """What `read_stimuli` returns, and three words for messages.
+
+    They are the `name` of the file or built-in set, the `kind` of the stimuli, and
+    what an `item` is.
+    """
+    given = vars(args)
+    if reads_treebank(args):
+        data = datasets.read_conllu(
+            args.file,
+            features=args.features,
+            ignore=args.ignore,
+            punctuation=not args.no_punctuation,
+            encoding=args.encoding,
+        )
+        return Bunch(**data, names=None, name=str(args.file), kind="text", item="word")
+
+    kind = next((k for k in ("image", "audio") if given.get(f"{k}_column")), "text")
+    options = {name: given[name] for name in _PASSED_ON if name in given}
+    default = "sentence" if given.get("model") else None
+    options["text_column"] = given.get("text_column") or default
+    items = dict(given.get("items") or ())
+    options["items"] = items.get(None, items) or None
     if args.file:
         data = datasets.read_stimuli(
             args.file, encoding=args.encoding, sheet=args.sheet, **options
         )
-        return Bunch(**data, name=str(args.file))
+        return Bunch(**data, name=str(args.file), kind=kind, item="item")
+
     name = args.dataset or DATASETS[0]
-    table = _built_in(name)
-    if args.categorical and args.categorical != ["all"]:
-        find_columns(args.categorical, table.columns, "--categorical")
-    options["categorical"] = "all"  # which every feature of a built-in set is
-    data = select_stimuli(table, **options)
-    return Bunch(**data, name=name)
-
-
-def _built_in(name: str) -> Table:
-    """A built-in set as if it were a file, so that the same options apply to it."""
-    data = getattr(datasets, f"make_{name}")()
-    columns = {"sentence": data.sentences} | {
-        feature: ["" if pd.isna(level) else str(level) for level in column]
-        for feature, column in data.features.items()
-    }
-    return Table(Path(name), columns, list(range(1, len(data.sentences) + 1)), None)
+    built_in = getattr(datasets, f"make_{name}")()
+    data = select_stimuli(table_of_set(name, built_in), **options)
+    words = {k: v for k, v in built_in.words.items() if k in data.features}
+    data.words = words | (data.words or {}) or None
+    return Bunch(**data, name=name, kind=kind, item="word")
 
 
 def find_columns(names: Sequence[str], table: Iterable[str], option: str) -> list[str]:
@@ -66,18 +82,22 @@ def find_columns(names: Sequence[str], table: Iterable[str], option: str) -> lis
 
 @contextmanager
 def rows_of(data: Bunch) -> Iterator[None]:
-    """Make an error about a text name its row in the file."""
+    """Make an error about a stimulus name its row in the file."""
     try:
         yield
     except RowError as error:
         index, _, problem = error.args
-        message = f"{data.name}, row {data.rows[index]}: the text {problem}"
-        raise InputError(message, parameter=error.parameter) from None
+        what = "sound" if data.kind == "audio" else data.kind
+        message = f"{data.name}, row {data.rows[index]}: the {what} {problem}"
+        parameter = error.parameter
+        if parameter == "texts" and data.columns.get("word"):
+            parameter = "span_columns"  # which says what a word cannot
+        raise InputError(message, parameter=parameter) from None
 
 
 def treatments(data: Bunch) -> list[tuple[str, str]]:
     """Each column with what was made of it."""
-    roles = [(name, role) for key, role in _ROLES.items() for name in data.columns[key]]
+    roles = [(name, v) for k, v in _ROLES.items() for name in data.columns.get(k, ())]
     return [(name, _describe(x)) for name, x in data.features.items()] + roles
 
 
@@ -98,9 +118,16 @@ def _shorten(level: str) -> str:
     return level if len(level) <= 24 else f"{level[:21]}..."
 
 
+def sizes(data: Bunch) -> list[str]:
+    """As in "96 stimuli in 12 groups" and "4 features"."""
+    n_stimuli, n_features = data.features.shape
+    stimuli = count(n_stimuli, "stimulus", "stimuli")
+    if data.groups is not None:
+        stimuli += f" in {count(len(set(data.groups)), 'group')}"
+    return [stimuli, count(n_features, "feature")]
+
+
 def print_stimuli(data: Bunch) -> None:
     """Say what was read, before the long work."""
-    n_stimuli, n_features = data.features.shape
-    sizes = count(n_stimuli, "stimulus", "stimuli"), count(n_features, "feature")
-    print(f"{data.name}: {', '.join(sizes)}")
+    print(f"{data.name}: {', '.join(sizes(data))}")
     print_rows(treatments(data))

@@ -5,6 +5,31 @@ from itertools import groupby
 
 import pandas as pd
 
+from ..exceptions import InputError
+
+
+def sentences(*parts: object) -> str:
+    """Join the parts that are text, so that `condition and "Text."` can be one."""
+    return " ".join(part for part in parts if part and isinstance(part, str))
+
+
+def best_row(table: pd.DataFrame, column: str) -> pd.Series:
+    """The row with the highest value, whose cells keep their types."""
+    if table[column].isna().all():
+        raise InputError(f"No {column} could be computed from these stimuli.")
+    return table.iloc[[table[column].argmax()]].astype(object).iloc[0]
+
+
+def share(n: int, total: int, noun: str) -> str:
+    """As in "no layer", "3 of 12 layers" and "both layers"."""
+    if n == 0:
+        return f"no {noun}"
+    if total == 1:
+        return f"the one {noun}"
+    if n < total:
+        return f"{n:,} of {total:,} {noun}s"
+    return f"both {noun}s" if total == 2 else f"all {total:,} {noun}s"
+
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """As in "1 layer" and "7,680 stimuli"."""
@@ -38,7 +63,13 @@ def named_layers(layers: Iterable[object]) -> str:
     return f"layer{'s' * (len(layers) > 1)} {runs(layers)}"
 
 
-def span(values: pd.Series, spec: str = ".2f") -> str:
+def which_layers(layers: list[object], total: int) -> str:
+    """As in "3 of 12 layers (layers 1-3)" and "all 12 layers"."""
+    some = 0 < len(layers) < total
+    return share(len(layers), total, "layer") + f" ({named_layers(layers)})" * some
+
+
+def span(values: pd.Series, spec: str = "z.2f") -> str:
     """As in "0.35 to 0.87", or one number if both ends read alike."""
     return " to ".join(
         dict.fromkeys(f"{x:{spec}}" for x in (values.min(), values.max()))

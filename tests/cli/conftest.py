@@ -17,6 +17,11 @@ class Run(NamedTuple):
     out: str
     err: str
 
+    @property
+    def lines(self):
+        """The printed lines, without the spaces that align them."""
+        return [" ".join(line.split()) for line in self.out.splitlines()]
+
 
 @pytest.fixture(autouse=True)
 def _scratch(tmp_path, monkeypatch):
@@ -40,13 +45,13 @@ def run(capsys):
 
 @pytest.fixture
 def figures(monkeypatch):
-    """The figures that were saved. Rendering is slow, so each file is one pixel."""
+    """The figures that were saved. Rendering is slow, so the kth is k pixels wide."""
     saved = []
 
     def savefig(figure, file, *, format, **options):
         if format == "png":
             saved.append(figure)
-        plt.imsave(file, [[0.0]], format="png")
+        plt.imsave(file, np.zeros((1, len(saved))), format="png")
 
     monkeypatch.setattr(Figure, "savefig", savefig)
     return saved
@@ -79,10 +84,10 @@ def responses(features):
 
 @pytest.fixture
 def sentences():
-    """The table in sentences.csv: 40 of the built-in sentences."""
+    """The table in sentences.csv: 52 of the built-in sentences."""
     data = make_short_sentences()
     table = data.features[["clause_type", "tense"]].assign(sentence=data.sentences)
-    table = table[::13].reset_index(drop=True)
+    table = table[::10].reset_index(drop=True)
     table.to_csv("sentences.csv", index=False)
     return table
 

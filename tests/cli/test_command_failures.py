@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import sys
 import warnings
@@ -51,7 +52,9 @@ def ctrl_c():
     signal.signal(signal.SIGINT, inherited)
 
 
-@pytest.mark.parametrize("command", ["", "profile", "study", "pairs"])
+@pytest.mark.parametrize(
+    "command", ["", "profile", "study", "compare", "searchlight", "pairs"]
+)
 def test_help(run, command):
     status, out, _ = run(f"{command} --help")
     assert (status, out.split()[:2]) == (0, ["usage:", "sklearn-mlem"])
@@ -74,6 +77,19 @@ def test_help(run, command):
         ("profile --out=", "the path is empty"),
         ("profile --features ,", "expected a name"),
         ("profile --feature-group a,b", "expected NAME=COLUMN"),
+        ("profile --cv all", "--cv: must be from 2 up, or pooled"),
+        ("profile --items =verb", "expected FEATURE=COLUMN"),
+        ("profile --items a=b --items a=c", "gives a feature two columns"),
+        (f"{OWN} --squared", "--squared needs --distances"),
+        (f"{OWN} --site mlp", "--site does not apply with --responses"),
+        ("profile a.csv --image-column f --prepend-bos", "--prepend-bos does not"),
+        ("profile --image-column f", "--image-column needs a file"),
+        ("profile a.conllu --groups doc", "--groups does not apply to a treebank"),
+        ("profile a.csv --no-punctuation", "needs a .conllu file"),
+        ("pairs --first good", "--first needs a file"),
+        ("compare --model a", "give two of --model, --responses and --distances"),
+        ("searchlight a.csv --responses a.nii --mask m.nii", "required: --radius"),
+        ("study --site heads", "invalid choice: 'heads'"),
         ("study --paper --target rank", "--target does not apply with --paper"),
     ],
 )
@@ -106,7 +122,7 @@ def test_arguments_that_make_no_sense(run, line, message):
         ("profile stimuli.csv --distances y.npy", "has shape (60, 3, 12)"),
         ("profile constant.csv --responses y.npy", "No feature of constant.csv takes"),
         ("profile wide.csv --responses y.npy", "limit is 300 features"),
-        ("profile --categorical nonsense", "--categorical has 'nonsense'"),
+        ("profile --categorical nonsense", "has no column 'nonsense'"),
         ("profile --model no/such/model", "neither a folder nor a name"),
     ],
 )
@@ -263,6 +279,21 @@ def test_a_model_that_runs_out_of_memory(run, sentences, tiny_models, monkeypatc
         run("profile sentences.csv --model", tiny_models[0]),
         "Out of memory (cuda cannot hold 512 texts). Try a smaller --batch-size or",
     )
+
+
+def test_a_gpu_that_runs_out_of_memory(run, sentences, tiny_models, monkeypatch):
+    import torch
+
+    def gelu(states, original=torch.nn.functional.gelu, **options):
+        if len(states) > 8:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
+        return original(states, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "gelu", gelu)
+    folder = shutil.copytree(tiny_models[0], "not-yet-loaded")
+    result = run("profile sentences.csv --model", folder)
+    assert_refused(result, "ran out of memory")
+    assert result.err.endswith("See --batch-size.\n")
 
 
 def test_ctrl_c_that_a_library_turns_into_an_error(run, responses, monkeypatch, ctrl_c):

@@ -58,6 +58,17 @@ def test_a_table_with_two_models_keeps_its_own_columns(run, figures):
     assert [source["method"] for source in record["sources"]] == ["causal", "pll_l2r"]
 
 
+def test_other_columns_and_alternating_lines(run, figures):
+    pairs = PAIRS.iloc[:3, :2]
+    scorer = SentenceScorer(GPT2, start_token=".")
+    expected = score_pairs(scorer, pairs)[["logp_good", "logp_bad"]]
+    pairs.set_axis(["right", "wrong"], axis=1).to_csv("own.csv", index=False)
+    Path("own.txt").write_text("\n".join(pairs.to_numpy()[:, ::-1].ravel()))
+    for source in "own.csv --good right --bad wrong", "own.txt --first bad":
+        assert run(f"pairs {source} --model {GPT2} --start-token .").status == 0
+        assert_frame_equal(read("pairs_scores")[list(expected)], expected, rtol=1e-5)
+
+
 def test_masked_agreement_counts_what_it_leaves_out(run, figures):
     PAIRS.iloc[1:, :2].to_csv("own.csv", index=False)
     status, out, _ = run("pairs own.csv --method masked")
@@ -72,7 +83,7 @@ def test_masked_agreement_counts_what_it_leaves_out(run, figures):
     ("line", "message"),
     [
         (f"own.csv --model {GPT2} --method masked", "--method masked needs a masked"),
-        ("own.csv --by mood", "--by has 'mood'"),
+        ("own.csv --by mood", "has no column 'mood'"),
         ("--by sentence_good", "The limit is 200 conditions"),
         (f"long.csv --model {GPT2}", "long.csv, pair 4: sentence_bad ("),
     ],

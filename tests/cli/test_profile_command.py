@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from language_models import BERT, batches_run, save, tiny
+from matplotlib.text import Text
 from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
 from sklearn.preprocessing import StandardScaler
@@ -36,6 +37,8 @@ def test_bert_on_the_built_in_sentences(run):
     assert importance["tense"].idxmax() in (5, 6)
     assert importance["tense"].max() > 100 * importance["tense"][1]
     assert out.split("peak importance")[1].splitlines()[1].split()[0] == "clause_type"
+    few = [line for line in out.splitlines() if "too few words to tell (4)" in line]
+    assert [line.split()[0] for line in few] == ["tense", "verb_frequency"]
     assert Path("mlem-results/profile.png").read_bytes().startswith(b"\x89PNG")
     assert Path("mlem-results/profile.pdf").read_bytes().startswith(b"%PDF")
     [source] = settings()["sources"]
@@ -57,7 +60,18 @@ def test_recordings_need_no_torch(features, responses):
     ("options", "parameters"),
     [
         ("--cv 3 --random-state 7 --n-jobs 2", {"cv": 3, "random_state": 7}),
-        ("--marginal", {"conditional": False}),
+        (
+            "--marginal --test jackknife --stimulus-effects",
+            {
+                "conditional": False,
+                "test": "jackknife",
+                "estimator": MLEMRegressor(stimulus_effects=True),
+            },
+        ),
+        (
+            "--cv pooled --n-flips 99 --adjacency line --confidence 0.9",
+            {"cv": "pooled", "n_flips": 99, "adjacency": "line", "confidence": 0.9},
+        ),
         ("--feature-group Both=Tense,person", {"feature_groups": {"Both": [1, 2]}}),
         (
             "--metric cosine --target linear --standardize",
@@ -103,13 +117,16 @@ def test_options_choose_the_columns(run, figures, features, responses):
 
 
 def test_built_in_sets_take_the_same_options(run, figures):
-    features = make_short_sentences().features[["verb_frequency", "subject_gender"]]
+    data = make_short_sentences()
+    features = data.features[["verb_frequency", "subject_gender"]]
     y = np.random.default_rng(0).normal(size=(520, 1, 4))
     np.save("y.npy", y)
     line = "--dataset short-sentences --features verb_frequency,subject_gender"
     line += " --categorical Subject_Gender"
     assert run(f"profile {line} --responses y.npy").status == 0
-    assert_frame_equal(table(), layer_profile(features, y, random_state=0))
+    items = {name: data.words[name] for name in features}
+    expected = layer_profile(features, y, items=items, random_state=0)
+    assert_frame_equal(table(), expected)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +182,7 @@ def test_models_are_compared_in_one_table(run, figures, sentences, tiny_models):
     status, _, err = run(*line)
     assert status == 0
     assert f"cls for {encoder} and last for decoder" in err
-    assert [ax.get_title() for ax in figures[0].axes][1] == "decoder"
+    assert "decoder" in [text.get_text() for text in figures[0].findobj(Text)]
     for model, rows in table().groupby("model"):
         y = HFActivationExtractor(model).transform_layers(sentences["sentence"])
         expected = layer_profile(
@@ -199,7 +216,7 @@ def test_repeated_sentences_warn_once_unless_grouped(
     pd.concat([sentences, sentences[:1]]).to_csv("sentences.csv", index=False)
     line = "profile sentences.csv --model", tiny_models[0]
     [warning] = run(*line).err.splitlines()
-    assert "row 42" in warning
+    assert "row 54: 'The sister falls.' repeats row 2" in warning
     assert warning.endswith("See --groups.")
     assert run(*line, "--groups", "sentence").err == ""
 
@@ -211,3 +228,44 @@ def test_characters_that_the_font_lacks_warn_once(run, features, responses):
     assert (status, "font lacks some characters" in warning) == (0, True)
     assert "単数複数" in out
     assert table()["feature"][0] == "単数複数"
+
+
+def test_both_verdicts_are_printed(run, figures, features):
+    # Twelve verbs carry the tense, and four nouns the number. Each word has a vector.
+    rng, rows = np.random.default_rng(0), np.arange(120)
+    verb, noun = rows % 12, rows // 12 % 4
+    X = pd.DataFrame({"tense": verb % 2, "number": noun % 2, "mood": verb // 6})
+    X = X.astype(str).radd("level ")
+    y = rng.normal(size=(120, 40)) + rng.normal(size=(12, 40))[verb]
+    y += rng.normal(size=(4, 40))[noun] + 2 * (verb % 2)[:, None]
+    X.assign(verb=verb, noun=noun).to_csv("stimuli.csv", index=False)
+    np.save("y.npy", y[:, None])
+    result = run(f"{OWN} --items tense=verb --items mood=verb --items number=noun")
+    items = {"tense": verb, "mood": verb, "number": noun}
+    expected = layer_profile(X, y[:, None], items=items, random_state=0)
+    assert_frame_equal(table(), expected, check_dtype=False)
+    verdicts = {line.split()[0]: line.split(" ", 3)[3] for line in result.lines[9:12]}
+    assert verdicts == {
+        "tense": "0 0 (12 items)",
+        "mood": "0 no layer (12 items)",
+        "number": "0 too few items to tell (4)",
+    }
+
+
+def test_the_two_models_disagreement_is_a_plain_note(run, figures):
+    rng, rare = np.random.default_rng(0), np.arange(200) < 40
+    pd.DataFrame({"rare": rare}).to_csv("stimuli.csv", index=False)
+    np.save("y.npy", rng.normal(size=(200, 30)) * (1 + rare)[:, None])
+    status, out, err = run(OWN)
+    [note] = settings()["notes"]["y.npy"]
+    assert (status, err) == (0, "")
+    assert f"Note: {note}" in out
+    assert ("rare" in note, "--stimulus-effects" in note) == (True, True)
+    assert "MLEMRegressor" not in note
+    assert "Note:" not in run(f"{OWN} --stimulus-effects").out
+
+
+def test_squared_distances_are_not_squared_again(run, figures, features, responses):
+    np.save("rdms.npy", [pdist(responses[:, k], "sqeuclidean") for k in range(3)])
+    assert run("profile stimuli.csv --distances rdms.npy --squared").status == 0
+    assert_frame_equal(table(), layer_profile(features, responses, random_state=0))

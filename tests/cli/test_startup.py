@@ -3,12 +3,14 @@
 import subprocess
 import sys
 from inspect import signature
+from pathlib import Path
 
 import pytest
 
 import sklearn_mlem
+from sklearn_mlem._engine.significance import TESTS
 from sklearn_mlem._pairs.targets import TARGETS
-from sklearn_mlem.cli import _arguments
+from sklearn_mlem.cli import _options
 from sklearn_mlem.datasets import read_stimuli
 
 
@@ -21,10 +23,32 @@ def test_the_parser_imports_no_numerical_library(line, status):
     assert imported & {"argparse", "numpy", "tqdm"} == {"argparse"}
 
 
+def test_ctrl_c_while_the_libraries_load():
+    script = """
+import signal, sys
+from sklearn_mlem.cli import main
+
+def press(event, arguments):
+    if event == "import" and arguments[0] == "numpy":
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(press)
+sys.exit(main(["study"]))
+"""
+    folder = Path(sklearn_mlem.__file__).parents[1]
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    assert (done.returncode, done.stderr) == (130, "sklearn-mlem: interrupted\n")
+
+
 def test_the_parser_has_the_librarys_choices():
-    assert _arguments.TARGETS == TARGETS
+    assert _options.TARGETS == TARGETS
+    assert _options.TESTS == TESTS
+    assert sklearn_mlem.HFImageExtractor().model == _options.IMAGE_MODEL
+    assert sklearn_mlem.HFAudioExtractor().model == _options.AUDIO_MODEL
     default = signature(read_stimuli).parameters["missing_values"].default
-    assert default == _arguments.MISSING_VALUES
+    assert default == _options.MISSING_VALUES
 
 
 def test_every_name_is_there():

@@ -5,12 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
+from scipy.stats import ortho_group
 
 from sklearn_mlem import HFActivationExtractor, MLEMRegressorCV, analysis
+from sklearn_mlem.cli._study.controls import _untrained
+from sklearn_mlem.cli._study.units import _locality
 
 OWN = "study stimuli.csv --responses y.npy"
+UNITS = "Units against the whole layer"
 
 
 class Page(HTMLParser):
@@ -18,7 +26,7 @@ class Page(HTMLParser):
 
     def __init__(self):
         super().__init__()
-        self.tags, self.text, self.captions = [], "", {}
+        self.tags, self.text, self.captions, self.images = [], "", {}, {}
         self.feed(Path("mlem-results/report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -28,6 +36,15 @@ class Page(HTMLParser):
         self.text += data
         if data.strip() and self.tags[-1][0] == "figcaption":
             self.captions[self.tags[-2][1]["alt"]] = data
+        if data.strip() and self.tags[-1][0] == "small":  # the figure's files
+            source = self.tags[-3][1]["src"].removeprefix("data:image/png;base64,")
+            self.images[data.split(".pdf")[0]] = b64decode(source)
+
+    def check_images(self):
+        """Each figure is a different one, and is the file that it names."""
+        assert len(set(self.images.values())) == len(self.captions) > 5
+        for name, image in self.images.items():
+            assert image == Path(f"mlem-results/{name}.png").read_bytes(), name
 
 
 def read(name):
@@ -43,7 +60,6 @@ def test_tables_are_the_librarys_and_captions_follow_them(
         "layer_profile",
         "importance_intervals",
         "decoding_profile",
-        "hierarchy_profile",
         "unit_profile",
         "top_units_curve",
         "rsa_profile",
@@ -51,21 +67,44 @@ def test_tables_are_the_librarys_and_captions_follow_them(
     ):
         expected = getattr(analysis, name)(features, responses, random_state=0)
         assert_frame_equal(read(name), expected, obj=name)
+    # Person is a number, so it cannot be a level.
+    order = ["number", "tense"]
+    for name, step in ("hierarchy_profile", 1), ("hierarchy_reversed", -1):
+        expected = analysis.hierarchy_profile(features, responses, order=order[::step])
+        assert_frame_equal(read(name), expected, obj=name)
 
     page = Page()
-    assert len(page.captions) == len(figures) == 13
+    assert len(page.captions) == len(figures) == 12
+    page.check_images()
+    assert "signs of the stimuli are flipped" in page.text
+    assert "jackknife" not in page.text
+    layers = {k: responses[:, k] for k in (0, 2)}
+    expected = analysis.rotation_control(features, layers, random_state=0)
+    assert_frame_equal(read("rotation_control"), expected)
+    assert "The control rotated layers 0 and 2" in page.captions[UNITS]
+    colors = {  # one for each feature, in all the legends
+        (text.get_text(), to_hex(line.get_color()))
+        for figure in figures
+        for legend in figure.findobj(Legend)
+        for line, text in zip(legend.legend_handles, legend.texts, strict=True)
+        if isinstance(line, Line2D)
+        and line.get_visible()
+        and text.get_text() in features
+    }
+    assert sorted(name for name, _ in colors) == sorted(features)
     best = read("layer_profile").nlargest(1, "importance").iloc[0]
-    peak = f"is number ({best.importance:.2g} at layer {best.layer}), followed by tense"
+    peak = f"number matters most. Its importance peaks at {best.importance:.3g} in"
     size = len(read("unit_clusters").query("layer == 2 and cluster == 0"))
     for title, words in {
         "The leading features": peak,
         "A map of layer 2": "all 60 stimuli",
         "Maps across the layers": "tense changes most",
-        "Units against the whole layer": "beats its median unit in all 3 layers",
+        UNITS: "beats its median unit in all 3 layers",
+        "Nesting of the clusters": "mean importance: number and tense.",
         "The best d units": "inside each training fold",
         "Clusters of units in one layer": f"2 clusters, led by number ({size} units)",
         "Clusters across the layers": "tense (layer 2)",
-        "Decoding": "in 4 of 9 tests",
+        "Decoding": "at every layer for 1 of 3 features, which the figure leaves out",
         "RSA, one feature at a time": "Taken alone, number",
         "Correlations of the pair differences": "No correlation exceeds 0.5",
     }.items():
@@ -83,11 +122,7 @@ def test_the_page_stands_alone_and_names_stay_text(run, features, responses):
     page = Page()
     assert all(name in page.text for name in [*names, "<i>", "<u>.csv"])
     assert not {"b", "i", "u", "script", "link"} & {tag for tag, _ in page.tags}
-    images = {path.read_bytes() for path in Path("mlem-results").glob("*.png")}
-    sources = [
-        a["src"].split("data:image/png;base64,")[1] for t, a in page.tags if "src" in a
-    ]
-    assert set(map(b64decode, sources)) == images
+    page.check_images()
     anchors = {f"#{a['id']}" for _, a in page.tags if "id" in a}
     assert {a["href"] for _, a in page.tags if "href" in a} == anchors
 
@@ -127,7 +162,10 @@ def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_mode
     page = Page()
     assert "this section uses the squared Euclidean distance" in page.text
     assert "optimistic" in page.captions["The best d units"]
-    assert page.captions["The mean over the models"].startswith("Over 2 models")
+    average = page.captions["The mean over the models"]
+    assert average.startswith("Over 2 models")
+    assert "assumes that the models differ only in the random seed" in average
+    assert "sklearn-mlem compare" in average
 
 
 def test_what_cannot_be_done_is_said_and_the_rest_is_kept(run, figures, responses):
@@ -151,4 +189,30 @@ def test_noise_gets_no_finding(run, figures, features):
     captions = Page().captions
     assert captions["The leading features"].startswith("No feature is significant")
     assert captions["Maps across the layers"].startswith("None of the marked features")
-    assert captions["Decoding"].startswith("No feature is decoded at ceiling")
+    assert captions["Decoding"].startswith("No feature is decoded perfectly")
+    assert "nothing shows that a feature is coded locally" in captions[UNITS]
+
+
+@pytest.mark.parametrize(
+    ("scale", "words"),
+    [
+        ([1, 1, 1], "same two leading features, at a similar size"),
+        ([0.1, 0.1, 0.1], "same two leading features. Without training"),
+        ([1, 0.01, 1], "Training more than doubles the peak of b."),
+        ([0.1, 1, 20], "In the untrained model, c matters most."),
+    ],
+)
+def test_the_untrained_sentence_gives_the_point(scale, words):
+    trained = pd.DataFrame({"feature": list("abc"), "importance": [1, 0.5, 0.1]})
+    trained = trained.assign(layer=1, pvalue_fdr=0.01)
+    control = trained.assign(importance=trained["importance"] * scale)
+    assert words in _untrained(trained, control)
+
+
+def test_only_a_local_code_is_called_one(features):
+    y = np.random.default_rng(0).normal(size=(60, 30))
+    y[features["number"] == "sg", 0] += 6
+    layers = {"local": y, "mixed": y @ ortho_group.rvs(30, random_state=0)}
+    sentence = _locality(analysis.rotation_control(features, layers, random_state=0))
+    assert "In layer local, the best real unit beats the best unit of every" in sentence
+    assert sentence.endswith("Nothing points to a local code in layer mixed.")

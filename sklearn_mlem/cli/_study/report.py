@@ -19,18 +19,23 @@ class Report:
         self._links: list[str] = []
         self._n_figures = 0
 
-    def section(self, heading: str, introduction: str) -> None:
+    def section(self, heading: str, *introduction: str) -> None:
         """Start a section, and list it at the top."""
         anchor = f"section-{len(self._links) + 1}"
         self._links.append(f'<a href="#{anchor}">{escape(heading)}</a>')
         self._parts.append(f'<h2 id="{anchor}">{escape(heading)}</h2>')
-        self._parts.append(f"<p>{escape(introduction)}</p>")
+        for text in introduction:
+            self.paragraph(text)
+
+    def paragraph(self, text: str) -> None:
+        """Add a paragraph."""
+        self._parts.append(f"<p>{escape(text)}</p>")
 
     def note(self, text: str) -> None:
         """Add a paragraph that stands out."""
         self._parts.append(f'<p class="note">{escape(text)}</p>')
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    def table(self, header: Sequence[object], rows: Sequence[Sequence[object]]) -> None:
         """Add a table."""
         lines = [_row("th", header), *(_row("td", row) for row in rows)]
         self._parts += ['<div class="table"><table>', *lines, "</table></div>"]
@@ -49,7 +54,7 @@ class Report:
 
     def to_bytes(self) -> bytes:
         """The page, in UTF-8."""
-        template = files(__package__).joinpath("report.html").read_text("utf-8")
+        template = files("sklearn_mlem.cli").joinpath("report.html").read_text("utf-8")
         page = Template(template).substitute(
             title=escape(self._title),
             subtitle=escape(self._subtitle),

@@ -29,7 +29,8 @@ class DistanceDisplay:
     ----------
     observed, predicted : DistanceMatrix, or array-like that one can be made from
         The distances. If both have labels, `predicted` is put in the order of
-        `observed`.
+        `observed`. If one is marked as ``squared``, as crossnobis distances are, the
+        other is squared too.
 
     Attributes
     ----------
@@ -104,7 +105,11 @@ class DistanceDisplay:
         predicted = mlem.predict_distances(X)  # first, as it refuses too many stimuli
         _, pairs = scored_pairs(mlem, X, y)
         rows = np.arange(len(predicted))
-        observed = y if is_matrix(y) else pairs.distances.tile(rows, rows)
+        seen = pairs.distances.tile(rows, rows)
+        observed = DistanceMatrix(y if is_matrix(y) else seen)
+        # A model that fitted squares as they are, not their roots, predicts squares.
+        if observed.squared and np.array_equal(seen, observed, equal_nan=True):
+            predicted = DistanceMatrix(predicted, squared=True)
         title = f"R² = {mlem.score(X, y):.2f}" if title is None else title
         return cls(observed, predicted).plot(ax, sort_by=sort_by, title=title)
 
@@ -138,6 +143,8 @@ class DistanceDisplay:
         labels = predicted.labels if observed.labels is None else observed.labels
         self.order_, at, names = _arrange(len(observed), labels, sort_by)
         values = np.array([m[self.order_].to_numpy() for m in (observed, predicted)])
+        if observed.squared != predicted.squared:
+            values[int(observed.squared)] **= 2
         missing = np.isnan(values)
         values[:, np.eye(len(observed), dtype=bool)] = np.nan
         if np.isnan(values[0]).all():
@@ -161,7 +168,9 @@ class DistanceDisplay:
             set_labels(panel.yaxis, [] if k else at, [] if k else names)
             panel.spines[:].set_visible(False)
             panel_title(panel, ("Observed", "Predicted")[k])
-        self.colorbar_ = canvas.colorbar(self.images_[0], "Distance")
+        squared = observed.squared or predicted.squared
+        label = "Squared distance" if squared else "Distance"
+        self.colorbar_ = canvas.colorbar(self.images_[0], label)
         if canvas.owned:
             canvas.figure.set_layout_engine("compressed", wspace=0.06)
         canvas.title(title)

@@ -1,5 +1,7 @@
 """Time courses, regions and distance matrices draw their tables' numbers."""
 
+from types import SimpleNamespace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -134,6 +136,24 @@ def test_an_estimator_of_distances_keeps_their_labels():
     assert ticks(display.ax_[0].yaxis) == list("abcde")
     for image in display.images_:
         assert_allclose(cells(image), without_diagonal(y.to_numpy()), rtol=1e-6)
+
+
+@pytest.mark.parametrize("target", ["squared", "linear"])
+def test_squared_distances_are_drawn_beside_squared_predictions(target):
+    X = pd.DataFrame({"size": [1.0, 2, 4, 8, 9]})
+    squares = cdist(X, X) ** 2
+    rdms = SimpleNamespace(
+        dissimilarities=squares,
+        pattern_descriptors={},
+        dissimilarity_measure="crossnobis",
+    )
+    # The linear target fits rsatoolbox's squares as they are.
+    y = rdms if target == "linear" else DistanceMatrix(squares, squared=True)
+    mlem = MLEMRegressor(alpha=0, target=target).fit(X, y)
+    display = DistanceDisplay.from_estimator(mlem, X, y)
+    for image in display.images_:
+        assert_allclose(cells(image), without_diagonal(squares), rtol=1e-6)
+    assert display.colorbar_.ax.get_ylabel() == "Squared distance"
 
 
 def test_labelled_distances_are_aligned_and_sorted_together():

@@ -116,9 +116,10 @@ def check_same_stimuli(subjects: Mapping[Hashable, Responses], remedy: str) -> N
                 f"Subjects must have the same stimuli, but subject {first!r} has "
                 f"{len(subjects[first])} and subject {name!r} has {len(y)}. {remedy}"
             )
-        known = known or y.labels()
+        if not known:
+            known, labelled = y.labels(), name
         for theirs, ours in zip(known, y.labels(), strict=False):
-            whose = f"subject {name!r}", "another subject"
+            whose = f"subject {name!r}", f"subject {labelled!r}"
             check_order(theirs.own, ours.own, ours.own, *whose)
 
 

@@ -1,5 +1,6 @@
 """Distances between conditions that noise does not inflate."""
 
+import math
 from collections.abc import Hashable, Mapping
 from itertools import combinations_with_replacement
 
@@ -10,8 +11,13 @@ from numpy.typing import ArrayLike
 from .._checks import warn, warnings_once
 from .._distance_matrix import DistanceMatrix
 from .._inputs.layers import Layers, LayersLike
-from .._inputs.responses import Responses
+from .._inputs.responses import (
+    ConstantResponsesError,
+    MissingResponsesError,
+    Responses,
+)
 from .._pairs.limits import check_square
+from ..analysis._layers import report_empty
 from ..exceptions import InputError
 from ._trials import code_trials, means
 
@@ -64,7 +70,8 @@ def crossnobis(
     distances : DistanceMatrix, or dict of DistanceMatrix
         Squared distances, or those of each layer. Their ``labels`` are the conditions
         in order of first appearance, which the rows of the features must follow. Two
-        conditions that share fewer than two runs have NaN, with a warning.
+        conditions that share fewer than two runs have NaN, with a warning. So has a
+        layer that is all NaN or has no unit.
 
     Examples
     --------
@@ -78,15 +85,21 @@ def crossnobis(
     """
     layers = Layers(responses, axis, labels)
     trials, distances = None, {}
+    empty: dict[Hashable, ConstantResponsesError] = {}
     with warnings_once():
         for label, y in layers.items():
             trials = trials or _Trials(conditions, runs, len(y))
             trials.check(y)
-            units = y.units("crossnobis")
+            try:
+                units = y.units("crossnobis")
+            except MissingResponsesError as error:
+                empty[label], distances[label] = error, trials.unknown()
+                continue
             if precision is None:
                 y.warn_of_misreading("squared")
             weights = _precision(precision, label, units.shape[1])
             distances[label] = trials.distances(units, weights)
+    report_empty(empty, len(layers))
     return distances if layers.stacked else next(iter(distances.values()))
 
 
@@ -142,6 +155,11 @@ class _Trials:
                 f"All layers must hold the same trials; got {len(self.codes)} and "
                 f"{len(y)}."
             )
+
+    def unknown(self) -> DistanceMatrix:
+        """The distances of a layer without any response."""
+        pairs = np.full(math.comb(len(self.names), 2), np.nan)
+        return DistanceMatrix(pairs, self.names, squared=True)
 
     def distances(self, y: np.ndarray, precision: np.ndarray | None) -> DistanceMatrix:
         """The crossnobis distances of one layer."""

@@ -107,9 +107,8 @@ def volume_searchlight(
             parameter="images",
         )
     known = ~np.isnan(responses).any(axis=0)
-    centres = np.flatnonzero(
-        known | ~known.any()
-    )  # with none, the searchlight says why
+    # If no voxel is known, all are kept, and the searchlight says why it refuses them.
+    centres = np.flatnonzero(known | ~known.any())
     table = searchlight(
         features,
         responses,

@@ -97,6 +97,34 @@ def test_four_conditions_are_enough_for_weights():
     assert group_profile(X[["a"]][:4], y, statistic="weight")["pvalue"][0] == 2**-8
 
 
+def flagged(features, subjects, **params):
+    """The share of the layers, each a study, in which the first feature is found."""
+    profile = group_profile(features, subjects, statistic="weight", **params)
+    return (profile["pvalue"][:: features.shape[1]] < 0.05).mean()
+
+
+@pytest.mark.parametrize("n_conditions", [4, 5, 8])
+def test_weights_of_noise_are_rarely_significant(n_conditions):
+    noise = np.random.default_rng(0).normal(size=(7, n_conditions, 200, 10))
+    assert 0.01 < flagged(X[["b"]][:n_conditions], noise) <= 0.075
+
+
+def test_stimulus_effects_absorb_a_noisier_condition():
+    noise = np.random.default_rng(0).normal(size=(7, 8, 60, 30))
+    noise[:, 0] *= 1.5
+    table = pd.DataFrame({"rare": ROWS[:8] < 2})
+    assert flagged(table, noise) > 0.9
+    assert flagged(table, noise, estimator=MLEMRegressor(stimulus_effects=True)) < 0.15
+
+
+def test_a_term_for_the_condition_absorbs_its_repeats():
+    rng, shown = np.random.default_rng(0), ROWS % 8
+    y = rng.normal(size=(7, 8, 40, 10))[:, shown] + rng.normal(size=(7, 48, 40, 10))
+    table = pd.DataFrame({"split": shown < 4, "condition": shown.astype(str)})
+    assert flagged(table[["split"]], y, groups=RUNS) > 0.9
+    assert flagged(table, y, groups=RUNS) < 0.15
+
+
 def test_a_weight_that_nothing_fixes_is_nan():
     tables = [X, X.assign(c=np.where(X["a"], 0.5, 2.5))]
     with pytest.warns(InputWarning) as caught:
@@ -199,6 +227,16 @@ def test_an_empty_layer_never_stops_a_profile(name, params):
     assert measured[table["layer"] == "full"].notna().any(axis=None)
 
 
+def test_a_region_without_voxels_goes_through_crossnobis_and_the_ceiling():
+    regions = {"lacking": EMPTY["no unit"], "full": Y[0, :, 1]}
+    with pytest.warns(InputWarning, match="missing in layer 'lacking'"):
+        distances = neuro.crossnobis(regions, ROWS % 8, RUNS)
+    whole = neuro.crossnobis(dict.fromkeys(regions, Y[1, :, 1]), ROWS % 8, RUNS)
+    with pytest.warns(InputWarning, match="missing in layer 'lacking'"):
+        ceiling = noise_ceiling([distances, whole])
+    assert ceiling["upper"].isna().tolist() == [True, False]
+
+
 def test_equal_distances_and_pairs_inside_groups_leave_nothing_to_explain():
     inside = np.where(RUNS[:, None] == RUNS, abs(ROWS[:, None] - ROWS), np.nan)
     layers = {0: np.eye(48, 50), 1: DistanceMatrix(inside), 2: Y[0, :, 1]}
@@ -281,6 +319,15 @@ def test_the_ceiling_refuses_reordered_groups():
             noise_ceiling(subjects, groups=groups[::-1])
 
 
+def test_the_ceiling_aligns_groups_with_subjects_in_their_own_orders():
+    frames = [pd.DataFrame(y, NAMES) for y in Y[:2, :, 1]]
+    frames[1] = frames[1].iloc[np.random.default_rng(0).permutation(48)]
+    ceiling = noise_ceiling(frames, groups=pd.Series(RUNS, NAMES)[::-1])
+    assert_frame_equal(ceiling, noise_ceiling(Y[:2, :, 1], groups=RUNS), rtol=1e-9)
+    with pytest.raises(InputError, match=r"of subject 0 and of subject 1 .* order"):
+        group_profile(X, frames)
+
+
 def test_fingers_follow_natural_statistics(reference):
     with np.load(reference / "fingers/fingers.npz") as data:
         subjects = [
@@ -330,9 +377,11 @@ def test_pooled_folds_keep_the_peak_of_few_conditions(spikes):
     joined = {k: np.hstack([own[k] for own in means]) for k in means[0]}
     halves = [{k: y[:, half::2] for k, y in joined.items()} for half in (0, 1)]
     table = spikes[0][0].groupby(["object", "position"]).size().index.to_frame(False)
-    peaks = [
-        profile["layer"][profile.query("feature == 'object'")["importance"].idxmax()]
-        for seed in range(4)
-        for profile in [group_profile(table, halves, cv="pooled", random_state=seed)]
-    ]
-    assert np.ptp(peaks) <= 20
+
+    def peak(cv, seed):
+        profile = group_profile(table, halves, cv=cv, random_state=seed)
+        own = profile.query("feature == 'object'")
+        return own["layer"][own["importance"].idxmax()]
+
+    assert np.ptp([peak("pooled", seed) for seed in range(4)]) <= 20
+    assert np.ptp([peak(5, seed) for seed in range(4)]) > 20

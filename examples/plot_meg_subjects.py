@@ -1,74 +1,94 @@
 """
-Time-resolved MEG across subjects (simulated)
-=============================================
+From MEG epochs to a time course (simulated)
+============================================
 
-When does each feature begin to shape the response?
+When does each feature of a word shape the response?
 
-These recordings are simulated. Twelve subjects see the same 80 words. Length is encoded
-from 80 ms and animacy from 280 ms; gender never is. Each subject has sensor patterns of
-their own, so only the geometry is shared.
+These recordings are simulated. Ten subjects read the same 40 words in each of four
+blocks. Length is encoded from 80 ms and animacy from 280 ms; gender never is. Each
+subject has sensor patterns of their own, and loses other trials to artefacts.
 """
 
 # %%
+# The recordings
+# --------------
+# Each subject has MNE's ``Epochs``, whose metadata give the word and the block of
+# each trial.
+
 import matplotlib.pyplot as plt
+import mne
 import numpy as np
 import pandas as pd
 
-from sklearn_mlem import MLEMRegressor
-from sklearn_mlem.analysis import group_profile, noise_ceiling
-from sklearn_mlem.plot import ProfileDisplay
+from sklearn_mlem import analysis, neuro, plot
 
 rng = np.random.default_rng(0)
 words = pd.DataFrame(
     {
-        "length": rng.integers(3, 11, size=80),
-        "animacy": rng.permutation(80) < 40,
-        "gender": rng.permutation(80) < 40,
-    }
+        "length": rng.integers(3, 11, size=40),
+        "animacy": rng.permutation(40) < 20,
+        "gender": rng.permutation(40) < 20,
+    },
+    index=[f"word {k}" for k in range(40)],
 )
-times = np.arange(-100, 620, 20)
+times, n_sensors = np.arange(-10, 65) / 100, 30
 
 
 def bump(onset, duration):
     return np.sin(np.pi * np.clip((times - onset) / duration, 0, 1))
 
 
-def simulate_subject(n_sensors=60):
-    """Epochs of shape (n_stimuli, n_sensors, n_times), in tesla, as MNE holds them."""
-    epochs = rng.normal(size=(len(words), n_sensors, len(times)))
+def simulate_subject():
+    order = np.concatenate([rng.permutation(words.index) for _ in range(4)])
+    trials = pd.DataFrame({"word": order, "block": np.arange(160) // 40})
+    shown = words.loc[order]
+    data = rng.normal(size=(160, n_sensors, len(times)))
     for values, course in [
-        (words["length"] / 7, bump(80, 240)),
-        (words["animacy"] / 2, bump(280, 280)),
+        (shown["length"] / 12, bump(0.08, 0.24)),
+        (shown["animacy"] / 4, bump(0.28, 0.28)),
     ]:
-        epochs += np.einsum("i,s,t->ist", values, rng.normal(size=n_sensors), course)
-    return 1e-13 * epochs
+        data += np.einsum("i,s,t->ist", values, rng.normal(size=n_sensors), course)
+    info = mne.create_info(n_sensors, 100, "mag")
+    epochs = mne.EpochsArray(1e-13 * data, info, tmin=-0.1, metadata=trials)
+    return epochs.drop(rng.choice(160, rng.integers(1, 6), replace=False))
 
 
-subjects = [simulate_subject() for _ in range(12)]
-
-# %%
-# Each subject gets an MLEM at each time. The test flips the signs of whole subjects,
-# and is corrected over times and features. It generalises to new subjects, not to new
-# words.
-profile = group_profile(words, subjects, axis=2, labels=times, random_state=0)
-profile.query("pvalue_fwer < 0.05").groupby("feature")["layer"].agg(["min", "max"])
+with mne.use_log_level("warning"):
+    subjects = [simulate_subject() for _ in range(10)]
+print([len(epochs) for epochs in subjects])
 
 # %%
-ProfileDisplay(profile).plot(log=False, xlabel="Time (ms)", title="Simulated MEG")
+# From trials to distances
+# ------------------------
+# The word is the condition and the block is the run. Each window of 40 ms gets a
+# matrix of crossnobis distances between the words, in which noisy sensors count for
+# less. Its labels say in which order that subject's features must be.
+
+features, distances = [], []
+for epochs in subjects:
+    word, block = epochs.metadata["word"], epochs.metadata["block"]
+    precision = neuro.NoiseNormalizer().fit(epochs, conditions=word).precision_
+    windows = neuro.windows(epochs, width=0.04, step=0.02, average=True)
+    distances.append(neuro.crossnobis(windows, word, block, precision=precision))
+    features.append(words.loc[word.unique()])
 
 # %%
-# The noise ceiling says whether anything that the subjects share is left to explain.
-# It is over all pairs, so the model is scored on all pairs too.
-ceiling = noise_ceiling(subjects, axis=2, labels=times)
-scores = [
-    [MLEMRegressor().fit(words, y).score(words, y) for y in np.moveaxis(epochs, 2, 0)]
-    for epochs in subjects
-]
-figure, ax = plt.subplots(figsize=(7, 3.2), layout="constrained")
-ax.fill_between(
-    times, ceiling["lower"], ceiling["upper"], color="0.85", label="noise ceiling"
+# The test across subjects
+# ------------------------
+# Each subject gets an MLEM in each window. The test flips the signs of whole subjects'
+# weights, and joins neighbouring windows into clusters. It speaks of new subjects who
+# read these words.
+
+profile = analysis.group_profile(
+    features, distances, statistic="weight", adjacency="line", random_state=0
 )
-ax.plot(times, np.mean(scores, axis=0), "k", label="MLEM")
-ax.set(xlabel="Time (ms)", ylabel="R² over all pairs", title="Simulated MEG")
-ax.legend()
+profile.query("pvalue_cluster < 0.05").groupby("feature")["layer"].agg(["min", "max"])
+
+# %%
+# The MLEM's R² reaches the noise ceiling, so the subjects share nothing that the
+# features leave unexplained.
+
+ceiling = analysis.noise_ceiling(distances)
+display = plot.TimeCourseDisplay(profile, ceiling=ceiling)
+display.plot(xlabel="Time (s)", title="Simulated MEG")
 plt.show()

@@ -39,15 +39,21 @@ def solve_effects(
     effects, residual = np.zeros_like(margins), margins.copy()
     direction = inverse * residual
     size = np.einsum("ij,ij->j", residual, direction)
+    open_ = size > enough
     for _ in range(2 * len(rows)):
-        if not (open_ := size > enough).any():
+        if not open_.any():
             break
         image = degrees * direction + w * mask.times(rows, w * direction)
-        step = size / np.where(open_, np.einsum("ij,ij->j", direction, image), np.inf)
+        curvature = np.einsum("ij,ij->j", direction, image)
+        # With two groups, one's effects can rise as the other's fall. Only rounding
+        # error points that way.
+        open_ &= curvature > 1e-10 * (degrees.T @ direction**2)[0]
+        step = size / np.where(open_, curvature, np.inf)
         effects += step * direction
         residual -= step * image
         scaled = inverse * residual
         size, before = np.einsum("ij,ij->j", residual, scaled), size
+        open_ &= size > enough
         direction = scaled + size / np.where(open_, before, np.inf) * direction
     return effects, margins
 

@@ -16,17 +16,18 @@ import numpy as np
 from scipy import stats
 from scipy.spatial.distance import pdist
 
-from sklearn_mlem import ConditionalPermutationImportance
+from sklearn_mlem import ConditionalPermutationImportance, MLEMRegressor
 
 rng = np.random.default_rng(0)
 X = np.arange(100)[:, None] < 10
-pvalues = {"Pairs as observations": [], "Jackknife over stimuli": []}
-for _ in range(500):
+pvalues = {"Pairs as observations": [], "Sign flips of stimuli": []}
+model = MLEMRegressor(stimulus_effects=True)
+for _ in range(400):
     y = rng.normal(size=(100, 30))
     pairs = stats.linregress(pdist(X), pdist(y) ** 2, alternative="greater")
     pvalues["Pairs as observations"].append(pairs.pvalue)
-    importance = ConditionalPermutationImportance(cv=2, random_state=0).fit(X, y)
-    pvalues["Jackknife over stimuli"].append(importance.pvalues_[0])
+    importance = ConditionalPermutationImportance(model, cv=2).fit(X, y)
+    pvalues["Sign flips of stimuli"].append(importance.pvalues_[0])
 
 # %%
 # A valid test stays on or under the diagonal.

@@ -46,7 +46,7 @@ def root_replicates(
             sign = np.sign(betas[:, terms].sum(axis=1))
             with np.errstate(divide="ignore", invalid="ignore"):  # equal distances
                 roots[done, k] = sign * np.sqrt(2 * variance / (second - mean**2))
-    return roots
+    return np.where(np.isinf(roots), np.nan, roots)
 
 
 def intervals(

@@ -33,9 +33,8 @@ from sklearn_mlem import (
 from sklearn_mlem.datasets import make_mlem
 
 N, F, D = 7680, 14, 768
-Case = tuple[
-    str, Callable[[], object], str | None
-]  # name, work, what it is set against
+# A name, the work, and the name of what it is set against.
+Case = tuple[str, Callable[[], object], str | None]
 
 
 def make(n_stimuli=N, n_features=F, n_units=D) -> tuple[pd.DataFrame, np.ndarray]:
@@ -100,6 +99,11 @@ def main_cases() -> Iterator[Case]:
     X, y = make()
     yield "floor", floor(y), None
     yield "analysis", analyse(X, y), "floor"
+    yield "analysis, jackknife", analyse(X, y, test="jackknife"), "floor"
+    effects = MLEMRegressor(stimulus_effects=True)
+    yield "analysis, stimulus effects", analyse(X, y, effects), "floor"
+    grouped = partial(analyse(X, y), groups=np.arange(N) // 16)
+    yield "analysis, groups of 16", grouped, "floor"
     yield "analysis, n_jobs=2", analyse(X, y, n_jobs=2), "analysis"
     yield "analysis, nine alphas", analyse(X, y, MLEMRegressorCV()), "analysis"
     yield "one fit", partial(MLEMRegressor().fit, X, y), "floor"
@@ -136,6 +140,10 @@ def growth_cases() -> Iterator[Case]:
     for n_levels in (500, 5000):
         words = X.assign(word=pd.Categorical(np.arange(N) % n_levels))
         yield f"a feature of {n_levels:,} levels", analyse(words, y), "analysis"
+    words = X.assign(word=pd.Categorical(np.arange(N) % 2000))
+    yield "a feature of 2,000 levels", analyse(words, y), "analysis"
+    grouped = partial(analyse(words, y), groups=np.arange(N) // 16)
+    yield "the same, in groups of 16", grouped, "a feature of 2,000 levels"
     X, y = make(522, 9)
     units = partial(analysis.unit_profile, X, dict.fromkeys(range(12), y))
     yield "12 × 768 single units, 522 stimuli", units, None
@@ -157,11 +165,8 @@ def million_cases() -> Iterator[Case]:
 
 def import_cases() -> Iterator[Case]:
     yield "import the dependencies", python("import sklearn.linear_model, pandas"), None
-    yield (
-        "import sklearn_mlem",
-        python("import sklearn_mlem"),
-        "import the dependencies",
-    )
+    estimator = python("from sklearn_mlem import MLEMRegressor")
+    yield "import MLEMRegressor", estimator, "import the dependencies"
 
 
 def measure(work: Callable[[], object], budget: float = 6.0) -> tuple[float, float]:

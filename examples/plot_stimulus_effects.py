@@ -2,7 +2,7 @@
 Uneven noise, and stimulus effects
 ==================================
 
-What does an MLEM make of a level whose responses are noisier, or quieter, than the rest?
+What does an MLEM make of a level that is noisier, or quieter, than the rest?
 
 The paper's model takes a difference in spread for a difference in position. These
 simulated responses show how far that can mislead, and how stimulus effects mend it.
@@ -10,8 +10,8 @@ simulated responses show how far that can mislead, and how stimulus effects mend
 
 # %%
 # One stimulus in five has a rare level. In the first study that level has the same mean
-# as the others. In the second it is shifted by 0.5 on each of 50 units, so that its true
-# weight is 50 × 0.5² = 12.5. In both, we vary the level's noise.
+# as the others. In the second it is shifted by 0.5 on each of 50 units, so that its
+# true weight is 50 × 0.5² = 12.5. In both, we vary the level's noise.
 import warnings
 
 import matplotlib.pyplot as plt
@@ -48,8 +48,8 @@ plt.show()
 
 # %%
 # The paper's model gives a noisy level a large weight although it has no effect, and a
-# quiet level no weight although it has one. An analysis with that model warns of it, and
-# its p-value is right all the same, because the sign flips do not rest on the fit:
+# quiet level no weight although it has one. An analysis with that model warns of it,
+# and its p-value is right all the same, because the sign flips do not rest on the fit:
 with warnings.catch_warnings(record=True, action="always") as caught:
     importance = ConditionalPermutationImportance(random_state=0)
     importance.fit(X, responses(0, 1.4))

@@ -26,6 +26,8 @@ from sklearn_mlem import (
 )
 from sklearn_mlem._engine.plan import Plan
 from sklearn_mlem._pairs import blocks, grouped
+from sklearn_mlem._pairs.effects import solve_effects
+from sklearn_mlem._pairs.mask import Mask
 from sklearn_mlem.exceptions import InputError
 
 N = 40
@@ -261,3 +263,11 @@ def test_refusals(params, n_stimuli, message):
     X, y = oracle.make_data(kinds=["binary"], n_stimuli=n_stimuli)
     with pytest.raises(InputError, match=message):
         ConditionalPermutationImportance(**params).fit(X, y)
+
+
+def test_rounding_error_that_no_effects_explain_ends_the_solver():
+    groups = np.arange(N) % 2
+    # Between two groups, the two sums of margins are equal but for rounding.
+    margins = np.where(groups, 1e-17, -1e-17)[:, None]
+    effects, _ = solve_effects(Mask(groups), np.arange(N), margins)
+    assert_allclose(effects, 0, atol=1e-15)

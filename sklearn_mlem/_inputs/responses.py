@@ -89,6 +89,10 @@ class Responses(ABC):
         """What a response_transformer is given."""
         return self.units("response_transformer")
 
+    def metadata(self) -> pd.DataFrame:
+        """What the container of the responses said of each stimulus."""
+        return pd.DataFrame()
+
     def learn_metric(self, metric: Metric, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters that the metric takes from the training stimuli."""
         return {}
@@ -184,6 +188,9 @@ class _Described(_Rows):
     def take(self, rows: np.ndarray) -> Self:
         data = self.data[rows]
         return replace(self, data=data, description=self.description.take(rows))
+
+    def metadata(self) -> pd.DataFrame:
+        return self.description.columns
 
     def check_rows(self, table: pd.DataFrame) -> None:
         columns = self.description.columns

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .._checks import warn
 from ..exceptions import InputError
 from .labels import Labels, check_order
 from .layers import Layers, LayersLike, name_layers, split_layers
@@ -121,6 +122,25 @@ def check_same_stimuli(subjects: Mapping[Hashable, Responses], remedy: str) -> N
         for theirs, ours in zip(known, y.labels(), strict=False):
             whose = f"subject {name!r}", f"subject {labelled!r}"
             check_order(theirs.own, ours.own, ours.own, *whose)
+
+
+def warn_of_own_orders(subjects: Mapping[Hashable, Responses], remedy: str) -> None:
+    """Warn where metadata show that rows paired by position are other conditions."""
+    (first, ours), *others = ((name, y.metadata()) for name, y in subjects.items())
+    levels = ours.select_dtypes(exclude=["floating", "datetime"]).astype(str).nunique()
+    # Of the columns whose values repeat, the finest is likely to name the condition.
+    if (levels := levels[levels < len(ours)]).empty:
+        return
+    column = levels.idxmax()
+    for name, theirs in others:
+        if column in theirs:
+            a, b = (table[column].astype(str).tolist() for table in (ours, theirs))
+            if a != b and set(a) == set(b):
+                warn(
+                    f"The subjects {first!r} and {name!r} have {column!r} in other "
+                    f"orders, but their rows are paired by position. {remedy}"
+                )
+                return
 
 
 def align_stimuli(subjects: Sequence[Responses]) -> list[np.ndarray] | None:

@@ -23,6 +23,7 @@ from .._inputs.subjects import (
     SubjectsLike,
     align_stimuli,
     check_same_stimuli,
+    warn_of_own_orders,
 )
 from .._pairs.design import digest
 from .._pairs.limits import check_explicit
@@ -113,6 +114,7 @@ class _Ceiling:
         places = align_stimuli(list(subjects.values()))
         if places is None:
             check_same_stimuli(subjects, _UNMATCHED)
+            warn_of_own_orders(subjects, _UNMATCHED)
         sources, groups = [], []
         for name, y in subjects.items():
             with naming(f"For subject {name!r}: "):

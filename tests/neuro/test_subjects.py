@@ -328,6 +328,22 @@ def test_the_ceiling_aligns_groups_with_subjects_in_their_own_orders():
         group_profile(X, frames)
 
 
+def test_the_ceiling_warns_of_epochs_in_their_own_orders():
+    mne = pytest.importorskip("mne")
+    trials = pd.DataFrame({"run": RUNS, "word": NAMES[ROWS % 8], "onset": ROWS})
+    info = mne.create_info(4, 100, "eeg")
+    first, same, other = (
+        mne.EpochsArray(y[..., :2], info, metadata=table, verbose=False)
+        for y, table in zip(
+            Y, [trials, trials, trials.assign(word=NAMES[-ROWS % 8])], strict=False
+        )
+    )
+    assert noise_ceiling([first, same]).notna().all(axis=None)
+    with pytest.warns(InputWarning, match="0 and 2 have 'word' in other") as caught:
+        noise_ceiling([first, same, other])
+    assert len(caught) == 1
+
+
 def test_fingers_follow_natural_statistics(reference):
     with np.load(reference / "fingers/fingers.npz") as data:
         subjects = [

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TypeVar
 
 import pandas as pd
+from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
@@ -67,9 +68,12 @@ def run_layers(
         outcomes.append(_run(function, *task))
         if not isinstance(outcomes[-1][0], ConstantResponsesError):
             break
-    with share_cores(n_jobs):
-        rest = (delayed(_run)(function, *task) for task in tasks)
-        outcomes += Parallel(n_jobs, prefer="threads")(rest)
+    if effective_n_jobs(n_jobs) == 1:  # joblib's overhead shows on small layers
+        outcomes += [_run(function, *task) for task in tasks]
+    else:
+        with share_cores(n_jobs):
+            rest = (delayed(_run)(function, *task) for task in tasks)
+            outcomes += Parallel(n_jobs, prefer="threads")(rest)
     with warnings_once() as held:
         held += [warning for _, given in outcomes for warning in given]
     return [outcome for outcome, _ in outcomes]

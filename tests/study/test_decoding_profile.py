@@ -16,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor, PairwiseFeatureTransformer
-from sklearn_mlem.analysis import decoding_profile
+from sklearn_mlem._pairs import blocks
+from sklearn_mlem.analysis import _decoding, decoding_profile
 from sklearn_mlem.datasets import make_mlem
 
 ALPHAS = np.logspace(-4, 4, 9)
@@ -74,6 +75,17 @@ def test_equals_scaler_and_ridge_classifier(seed, n_units, n_levels, missing):
     assert table["feature"].tolist() == X.columns.tolist()
     assert_allclose(table["auc"], expected.mean(axis=1), atol=1e-9)
     assert_allclose(table["std"], expected.std(axis=1), atol=1e-9)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_shared_sums_and_small_blocks_change_nothing(grouped, monkeypatch):
+    data = make_mlem(90, 4, 12, n_levels=3, n_continuous=1, noise=3, random_state=0)
+    X, y = data.features, 1e6 + data.responses
+    options = {"groups": np.arange(90) // 3 if grouped else None, "random_state": 0}
+    together = decoding_profile(X, y, **options)
+    monkeypatch.setattr(_decoding, "_MAX_SHARED_NUMBERS", 0)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 100)
+    pd.testing.assert_frame_equal(decoding_profile(X, y, **options), together)
 
 
 def test_groups_choose_the_penalty_on_whole_groups():

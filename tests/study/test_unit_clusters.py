@@ -7,7 +7,12 @@ from numpy.testing import assert_allclose
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
-from sklearn_mlem.analysis import cluster_units, summarize_clusters, unit_profile
+from sklearn_mlem.analysis import (
+    _clusters,
+    cluster_units,
+    summarize_clusters,
+    unit_profile,
+)
 
 NAMES = ["tense", "number", "person"]
 
@@ -49,8 +54,9 @@ def test_finds_planted_clusters_and_leaves_noise_out(units):
     assert (summary["dominance"] > 100).all()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_equals_k_means_with_the_best_silhouette(seed):
+@pytest.mark.parametrize(("seed", "most_kept"), [(0, 60), (1, 60), (2, 0)])
+def test_equals_k_means_with_the_best_silhouette(seed, most_kept, monkeypatch):
+    monkeypatch.setattr(_clusters, "_MAX_KEPT_UNITS", most_kept)
     rng = np.random.default_rng(seed)
     profiles, scores = rng.dirichlet([0.5] * 3, 60), rng.uniform(0.05, 0.9, 60)
     table = pd.DataFrame(profiles * scores[:, None], columns=NAMES)

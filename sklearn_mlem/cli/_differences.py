@@ -69,18 +69,18 @@ def likeness(similarity: pd.DataFrame, contrast: pd.DataFrame) -> str:
     most, least = best_row(table, "similarity"), best_row(table, "unlike")
     rows = table[(table[keys] == most[keys]).all(axis=1)].nlargest(3, "share")
     shares = [
-        f"{r.feature} ({r.share:.2f})" for r in rows.itertuples() if r.share >= _SLIGHT
+        f"{r.feature} ({r.share:.3f})" for r in rows.itertuples() if r.share >= _SLIGHT
     ]
     return sentences(
         "The similarity of two layers is the correlation of their distances: 1 for the "
         "same geometry, and 0 for unrelated ones.",
         f"Of the layers that were contrasted, it is highest at {_place(*most[keys])} "
-        f"({most.similarity:z.2f}), and lowest at {_place(*least[keys])} "
-        f"({least.similarity:z.2f})."
+        f"({most.similarity:z.3f}), and lowest at {_place(*least[keys])} "
+        f"({least.similarity:z.3f})."
         if len(pairs) > 1
-        else f"Here it is {most.similarity:z.2f}.",
-        f"The features together account for {most.explained:z.2f} of that "
-        f"{most.similarity:z.2f}.",
+        else f"Here it is {most.similarity:z.3f}.",
+        f"Of that {most.similarity:z.3f}, the features together account for "
+        f"{most.explained:z.3f}.",
         f"The largest share that only one feature explains goes to {shares[0]}"
         + f", followed by {listing(shares[1:])}" * bool(shares[1:])
         + "."

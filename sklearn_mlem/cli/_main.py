@@ -1,5 +1,6 @@
 """Run a command, and turn its expected failures into one line."""
 
+import gc
 import io
 import sys
 from argparse import Namespace
@@ -34,11 +35,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    # By default, the collector spends seconds going over the objects of torch's and
+    # scikit-learn's modules, again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
     try:
         return _run(parse(argv))
     except KeyboardInterrupt:
         complain("interrupted")
         return 130
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _run(args: Namespace) -> int:

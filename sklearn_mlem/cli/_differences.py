@@ -11,6 +11,8 @@ _SLIGHT = 0.01  # a share of the similarity that is not worth a mention
 
 def differences(contrast: pd.DataFrame, confidence: float) -> list[str]:
     """A paragraph on the whole contrast, then one on each feature that differs most."""
+    if (contrast := contrast.dropna(subset="pvalue_fdr")).empty:
+        return ["No difference between A and B could be tested."]
     passed = contrast[contrast["pvalue_fdr"] < SIGNIFICANCE]
     rate = f"at a false discovery rate of {SIGNIFICANCE:.0%}"
     if passed.empty:

@@ -17,12 +17,14 @@ def peaks(profile: pd.DataFrame) -> pd.DataFrame:
     """Each feature's row at its peak, best first, and what its tests found.
 
     `significant` lists its layers, and `for_new_items` those of the test by items.
-    `too_few` says that no result of that test could have been significant.
+    `too_few` says that no result of that test could have been significant, and
+    `tested` that the feature has any p-value.
     """
     scored = profile.dropna(subset="importance")
     ranked = scored.sort_values("importance", ascending=False, kind="stable")
     best = ranked.drop_duplicates("feature").set_index("feature")
     best["n_items"] = best.get("n_items", np.nan)
+    best["tested"] = best.index.isin(scored["feature"][scored["pvalue_fdr"].notna()])
     tests = {"significant": "pvalue_fdr", "for_new_items": "pvalue_items_fdr"}
     for name, column in tests.items():
         passed = scored[scored.reindex(columns=[column])[column] < SIGNIFICANCE]
@@ -50,10 +52,11 @@ def ranking(profile: pd.DataFrame, item: str) -> list[list[object]]:
         by_items = "-"
         if row.too_few:
             by_items = f"too few {item}s to tell ({row.n_items:.0f})"
-        elif row.n_items > 0:
+        elif row.tested and row.n_items > 0:
             by_items = f"{places(row.for_new_items)} ({count(int(row.n_items), item)})"
         peak = [row.Index, f"{row.importance:z.4f}", row.layer]
-        rows.append([*peak, places(row.significant), by_items])
+        verdict = places(row.significant) if row.tested else "not tested"
+        rows.append([*peak, verdict, by_items])
     return rows if best["n_items"].count() else [row[:-1] for row in rows]
 
 

@@ -89,7 +89,12 @@ def _print_peaks(table: pd.DataFrame, radius: float) -> None:
     )
     for feature, own in ranked.groupby("feature", sort=False):
         peak = next(own.itertuples())
-        cells = [f"{(own[column] < SIGNIFICANCE).sum():,}" for column in tests]
+        cells = [
+            f"{(own[column] < SIGNIFICANCE).sum():,}"
+            if own[column].count()
+            else "not tested"
+            for column in tests
+        ]
         if "n_items" in own and not peak.n_items >= MIN_GROUPS:
             few = f"too few items to tell ({peak.n_items:.0f})"
             cells[-1] = few if peak.n_items > 0 else "-"

@@ -216,3 +216,16 @@ def test_only_a_local_code_is_called_one(features):
     sentence = _locality(analysis.rotation_control(features, layers, random_state=0))
     assert "In layer local, the best real unit beats the best unit of every" in sentence
     assert sentence.endswith("Nothing points to a local code in layer mixed.")
+
+
+def test_an_untested_feature_is_not_called_insignificant(run, figures, features):
+    one_hot = pd.get_dummies(features["person"], dtype=int).add_prefix("is_")
+    one_hot.to_csv("stimuli.csv", index=False)
+    noise = np.random.default_rng(0).normal(size=(60, 3))
+    np.save("rdm.npy", pdist(3 * one_hot + noise))
+    result = run("study stimuli.csv --distances rdm.npy --test signflip")
+    assert sum(line.endswith("not tested") for line in result.lines) == 3
+    page = Page()
+    assert page.captions["The leading features"].startswith("No feature could be")
+    assert "It finds none" not in page.text
+    assert "no feature is categorical. See --categorical." in page.text

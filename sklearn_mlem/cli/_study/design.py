@@ -68,7 +68,9 @@ def write_settings(study: Study, n_folds: int, warned: list[str]) -> None:
     ]
     rounds = f", pooled over {N_REPEATS} rounds" * (args.cv == "pooled")
     flipped = study.profile.groupby("feature", sort=False)["sign_flips"].any()
-    test = f"up to {args.n_flips:,} sign flips" if flipped.any() else "the jackknife"
+    test = "the jackknife"
+    if flipped.any() or args.test == "signflip":
+        test = f"up to {args.n_flips:,} sign flips"
     if flipped.any() and not flipped.all() and args.test == "auto":
         test += f", and the jackknife for {listing(flipped.index[~flipped])}"
     rows += [

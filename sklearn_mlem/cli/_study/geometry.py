@@ -3,6 +3,7 @@
 import pandas as pd
 
 from ... import analysis, plot
+from ...exceptions import InputError
 from .._ranking import peaks
 from .._wording import best_row, listing, sentences, span, which_layers
 from .context import Study, spread
@@ -73,7 +74,7 @@ def _all_maps(
     best = peaks(shown).query("importance > 0")
     names = [name for name in features if best["significant"].get(name)]
     if not names:
-        return f"None of the marked features matters at these layers. {stress}"
+        return f"None of the marked features is shown to matter here. {stress}"
     lowest = shown.groupby("feature")["importance"].min()
     name = (lowest[names] / best["importance"][names]).idxmin()
     rows = shown[shown["feature"] == name].dropna(subset="importance")
@@ -89,11 +90,12 @@ def _nesting(study: Study) -> None:
     features = study.data.features.select_dtypes("category")
     means = study.profile.groupby("feature", sort=False)["importance"].mean()
     means = means[features.columns[features.nunique() > 1]]
-    # Without any category, the analysis says what is lacking.
-    order = means.nlargest(_DEPTH).index.tolist() or None
+    if not (order := means.nlargest(_DEPTH).index.tolist()):
+        message = "Only categories form clusters, and no feature is categorical."
+        raise InputError(message, parameter="categorical")
     name, reverse = "hierarchy_profile", None
     forward = study.run(analysis.hierarchy_profile, order=order)
-    if order and order[1:]:
+    if order[1:]:
         options = {"name": "hierarchy_reversed", "order": order[::-1]}
         reverse = study.run(analysis.hierarchy_profile, **options)
     display = plot.NestingDisplay(forward, reverse=reverse).plot(colors=study.colors)

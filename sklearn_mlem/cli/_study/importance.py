@@ -62,7 +62,7 @@ def _introduction(study: Study) -> list[str]:
     args, item = study.args, study.data.item
     given = ", apart from what the other features predict of them" * (not args.marginal)
     cases = "stimuli" if study.data.groups is None else "groups"
-    flipped = study.profile["sign_flips"].any()
+    flipped = args.test == "signflip" or study.profile["sign_flips"].any()
     return [
         "A Metric-Learning Encoding Model (MLEM) explains the distance between the "
         "responses to two stimuli by the features on which they differ. Its held-out "
@@ -91,6 +91,8 @@ def _leaders(profile: pd.DataFrame) -> str:
     best = peaks(profile)
     fit = f"Together, the features reach a held-out R² of {span(profile['score'])}."
     passed = best[best["significant"].map(len) > 0]
+    if not best["tested"].any():
+        return f"No feature could be tested. {fit}"
     if passed.empty:
         return f"No feature is significant at any layer. {fit}"
     if (passed := passed[passed["importance"] >= _SLIGHT]).empty:
@@ -117,12 +119,15 @@ def _verdicts(profile: pd.DataFrame, item: str) -> str:
     n_layers = best["significant"].map(len)
     total = profile.dropna(subset="importance")["layer"].nunique()
     always = share(int((n_layers == total).sum()), len(best), "feature")
-    never = best.index[n_layers == 0]
+    never = best.index[best["tested"] & (n_layers == 0)]
+    untested = best.index[~best["tested"]]
     slight = best.index[(n_layers > 0) & (best["importance"] < _SLIGHT)]
     tested = best[(n_layers > 0) & (best["n_items"] > 0) & ~best["too_few"]]
     held = tested["for_new_items"].map(len) > 0
     return sentences(
-        f"The test finds an effect at every layer for {always}.",
+        best["tested"].any()
+        and f"The test finds an effect at every layer for {always}.",
+        untested.size and f"No test was possible for {listing(untested)}.",
         never.size and f"It finds none at any layer for {listing(never)}.",
         slight.size
         and f"A significant effect need not be large: the importance of "

@@ -21,6 +21,7 @@ from .context import Study, spread
 _COLUMNS = ("layer", "unit", "score", "outlier", "cluster", "silhouette")
 _RENAMED = {name: f"{name} (feature)" for name in _COLUMNS}
 _DOMINANT = 10  # the paper's standard for a cluster's leading feature
+_ROUNDING = 1e-5  # so that a layer of one unit ties with that unit
 _N_ROTATIONS = 39  # the fewest whose range is a band of 95%
 
 
@@ -81,10 +82,11 @@ def _units(study: Study, estimator: MLEMRegressor, whole: pd.DataFrame) -> pd.Da
     scores = plot.UnitScoreDisplay(
         units, profile=whole, curve=curve, rotations=rotations
     ).plot()
+    scored = units.dropna(subset="score")
     finding = sentences(
-        _unit_scores(units, whole),
+        _unit_scores(scored, whole),
         _locality(rotations),
-        len(layers) == args.rotated_layers < len(study.responses)
+        len(layers) == args.rotated_layers < scored["layer"].nunique()
         and "Raise --rotated-layers to test more layers.",
     )
     title = "Units against the whole layer"
@@ -105,13 +107,13 @@ def _to_rotate(study: Study, units: pd.DataFrame) -> list:
 
 def _unit_scores(units: pd.DataFrame, profile: pd.DataFrame) -> str:
     """The whole layer against its median unit, and against its best."""
-    by_layer = units.dropna(subset="score").groupby("layer", sort=False)["score"]
+    by_layer = units.groupby("layer", sort=False)["score"]
     median, top = by_layer.median(), by_layer.max()
     whole = profile.groupby("layer", sort=False)["score"].first()[median.index]
-    best, beaten = best_row(units, "score"), top.index[top > whole].tolist()
+    best, beaten = best_row(units, "score"), top.index[top > whole + _ROUNDING].tolist()
     return sentences(
         "The whole layer beats its median unit in "
-        f"{share(int((whole > median).sum()), len(median), 'layer')}.",
+        f"{share(int((whole > median + _ROUNDING).sum()), len(median), 'layer')}.",
         "The best single unit beats the whole layer in "
         f"{which_layers(beaten, len(top))}.",
         f"The best of all is unit {best.unit} of layer {best.layer}, with an R² of "

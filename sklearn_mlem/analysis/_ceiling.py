@@ -1,5 +1,6 @@
 """The score that the true model of some subjects would reach."""
 
+import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -26,7 +27,7 @@ from .._inputs.subjects import (
     warn_of_own_orders,
 )
 from .._pairs.design import digest
-from .._pairs.limits import check_explicit
+from .._pairs.limits import MAX_EXPLICIT_NUMBERS, check_explicit
 from .._pairs.listing import usable_pairs
 from .._pairs.mask import Mask
 from .._pairs.moments import NEGLIGIBLE, term_covariance
@@ -121,9 +122,8 @@ class _Ceiling:
                 groups.append(_own_groups(self._groups[name], y, places is not None))
                 sources.append(_encode(self._settings, y))
         same = len({g.codes is not None and digest(g.codes) for g in groups}) == 1
-        masked = any(source.distances.usable is not None for source in sources)
-        complete = places is None and same and not masked
-        if complete and self._cv is None and not self._settings.stimulus_effects:
+        plain = self._cv is None and not self._settings.stimulus_effects
+        if places is None and same and plain and _take_shared_pairs(sources):
             lower, upper = _streamed(sources, Mask(groups[0].codes))
         else:
             places = places or [np.arange(len(y))] * len(sources)
@@ -135,7 +135,7 @@ class _Ceiling:
     ) -> tuple[float, float]:
         n_stimuli = 1 + max(place.max() for place in places)
         remedy = "Leave cv at None, and give all subjects the same stimuli."
-        check_explicit(n_stimuli, 8 * len(sources) + 20, remedy)
+        check_explicit(n_stimuli, _numbers_per_pair(sources), remedy)
         effects = self._settings.stimulus_effects
         targets = np.zeros((len(sources), n_stimuli, n_stimuli))
         known = np.zeros(targets.shape, dtype=bool)
@@ -199,6 +199,25 @@ def _encode(settings: Settings, y: Responses) -> Encoded:
             "stimuli. If it holds distances, pass DistanceMatrix(y)."
         )
     return source
+
+
+def _numbers_per_pair(sources: list[Encoded]) -> int:
+    """What it takes to score each subject on their own pairs."""
+    return 8 * len(sources) + 20
+
+
+def _take_shared_pairs(sources: list[Encoded]) -> bool:
+    """Whether the subjects have the same pairs, or too many to keep each one's own."""
+    masks = [source.distances.usable for source in sources]
+    if len({mask is not None and digest(mask) for mask in masks}) == 1:
+        return True
+    n_pairs = math.comb(len(sources[0].responses), 2)
+    if too_many := n_pairs * _numbers_per_pair(sources) > MAX_EXPLICIT_NUMBERS:
+        warn(
+            "The subjects lack different pairs, and there are too many to score each "
+            "on their own. The ceiling is over the pairs that all subjects have."
+        )
+    return too_many
 
 
 def _streamed(sources: list[Encoded], mask: Mask) -> tuple[float, float]:

@@ -305,6 +305,17 @@ def test_the_lower_bound_is_the_score_of_the_other_subject(effects, params):
     assert ceiling["lower"][0] < ceiling["upper"][0] < 1
 
 
+def test_many_stimuli_get_the_ceiling_of_the_pairs_that_all_have(monkeypatch):
+    expected = noise_ceiling(Y[:2, 2:, 1])
+    assert_frame_equal(
+        noise_ceiling([masked(y, [0, 1]) for y in Y[:2, :, 1]]), expected
+    )
+    monkeypatch.setattr(analysis._ceiling, "MAX_EXPLICIT_NUMBERS", 1000)
+    with pytest.warns(InputWarning, match="pairs that all subjects have"):
+        ceiling = noise_ceiling([masked(Y[k, :, 1], [k]) for k in range(2)])
+    assert_frame_equal(ceiling, expected)
+
+
 def test_one_fold_of_all_stimuli_gives_the_ceiling_of_all_pairs():
     listed = noise_ceiling(Y, groups=RUNS, cv=[(ROWS, ROWS)])
     assert_frame_equal(listed, noise_ceiling(Y, groups=RUNS), rtol=1e-9)

@@ -55,6 +55,10 @@ def group_profile(
     are tested against zero, one-sided, by flipping the signs of whole subjects. The
     result generalises to new subjects who see these stimuli, not to new stimuli.
 
+    If trials repeat conditions, add the condition as a feature, or reduce them with
+    :func:`~sklearn_mlem.neuro.crossnobis`. Otherwise every feature of the conditions
+    is credited with the likeness of their repeats (:ref:`brains`).
+
     Parameters
     ----------
     features : array-like of shape (n_stimuli, n_features), or list or mapping of them

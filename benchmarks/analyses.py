@@ -33,6 +33,12 @@ SENTENCES = {
     "short": datasets.make_short_sentences,
     "relative": datasets.make_relative_clauses,
 }
+# An analysis, its units and its stimuli. The release is spared the largest size.
+GROWTH = [
+    ("top_units_curve", 8000, (500, 2000, 8000)),
+    ("top_units_curve", 1000, (2000, 8000, 32_000)),
+    ("hierarchy_profile", 100, (500, 2000, 8000)),
+]
 
 # A title, an analysis, its arguments, its options, and whether the release runs it too.
 Case = tuple[str, str, tuple, dict, bool]
@@ -51,12 +57,13 @@ def study_cases(sentences: str, layers: list[int]) -> Iterator[Case]:
 
 
 def growth_cases() -> Iterator[Case]:
-    for name, n_units in (("top_units_curve", 8000), ("hierarchy_profile", 100)):
-        for n in (500, 2000, 8000):
+    for name, n_units, sizes in GROWTH:
+        for n in sizes:
             data = datasets.make_mlem(n, 5, n_units, random_state=0)
             options = {"max_stimuli": n} if name == "hierarchy_profile" else {}
             arguments = data.features, data.responses
-            yield f"{n} stimuli, {n_units} units", name, arguments, options, n < 8000
+            title = f"{n} stimuli, {n_units} units"
+            yield title, name, arguments, options, n < sizes[-1]
 
 
 def work(path: Path) -> None:

@@ -99,6 +99,9 @@ def top_units_curve(
 ) -> pd.DataFrame:
     """Score an MLEM on the best d units, for every d.
 
+    A test fold of n stimuli and u units takes about n u min(u, 3 n) operations. So the
+    time for each stimulus stops growing once n is a third of u.
+
     Parameters
     ----------
     features : array-like of shape (n_stimuli, n_features)

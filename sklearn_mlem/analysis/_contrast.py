@@ -97,8 +97,9 @@ def contrast_profile(
         for name, side in zip("ab", sides, strict=True):
             single = len(side) == 1
             run = partial(map_layers, n_jobs=n_jobs, verbose=verbose and not single)
+            layer = "layer" if single else f"{name}'s layer"
             with naming(f"In {name}: " * single):
-                found.append(run(measure, side, name=f"{name}'s layer"))
+                found.append(run(measure, side, name=layer))
     blanks = [_blank(side) for side in found]
     tables = {
         label: _contrast(found[0][i] or blanks[0], found[1][j] or blanks[1], confidence)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
-from .._checks import check_fraction, warn, warnings_once
+from .._checks import check_fraction, warnings_once
 from .._engine.encoding import Encoded, check_usable, learn_encoding
 from .._engine.result import FeatureGroups, group_features, warn_of_confounds
 from .._engine.settings import Settings
@@ -32,12 +32,13 @@ from .._pairs.routes import make_design, on_design
 from .._stats.intervals import used_cases
 from .._stats.similarity import correlations, shares
 from ..exceptions import InputError
-from ._layers import list_some, naming
+from ._layers import naming, report_empty
 from ._sides import Axes, check_same_stimuli, two_axes
 
 # The layers of one side that are held at once: their count, and their numbers.
 _MAX_LAYERS = 32
 _MAX_NUMBERS = 2**27
+_WHAT = "The comparison of a with b"
 
 Batch = dict[Hashable, Encoded]
 
@@ -125,6 +126,7 @@ def layer_similarity(
     same = a is b and axes[0] == axes[1] and list(left) == list(right)
     with warnings_once():
         task = _Task.of(first, features, estimator, groups, feature_groups)
+        check_usable(task.design.gram(task.design.stimuli)[0, 0], _WHAT)
         found: dict[tuple[Hashable, Hashable], np.ndarray] = {}
         progress = tqdm(
             total=len(left) * len(right), desc="Layers", disable=not verbose
@@ -187,30 +189,21 @@ class _Task:
     def batches(self, layers: Layers, side: str) -> Iterator[Batch]:
         """The layers that vary, in runs that fit in memory and mask the same pairs."""
         batch: Batch = {}
-        constant = []
+        empty = {}
         for label in layers:
             place = f"{side}'s layer {label!r}" if len(layers) > 1 else side
             try:
                 with naming(f"In {place}: "):
                     encoded = self._encode(layers[label])
-            except ConstantResponsesError:
-                constant.append(label)
+            except ConstantResponsesError as error:
+                empty[label] = type(error)(str(error))  # without the frames that hold y
                 continue
             if batch and not self._fits(batch, encoded):
                 yield batch
                 batch = {}
             batch[label] = encoded
-        if not batch:
-            raise ConstantResponsesError(
-                f"The responses are constant in every layer of {side}, so there are no "
-                "distances to compare. (So is [CLS] at layer 0.)"
-            )
-        if constant:
-            listed = list_some(constant)
-            warn(
-                f"The responses are constant in {side}'s layer {listed}, whose results "
-                "are NaN."
-            )
+        name = f"{side}'s layer" if batch else f"layer of {side}"
+        report_empty(empty, len(layers), name)
         yield batch
 
     def _encode(self, y: Responses) -> Encoded:
@@ -236,7 +229,7 @@ class _Task:
             mask = mask.within(next(iter(batch.values())).distances.usable)
         if mask is not design.mask:
             design = make_design(design.features, design.interactions, mask)
-        check_usable(n_pairs := design.gram(rows)[0, 0], "The comparison of a with b")
+        check_usable(n_pairs := design.gram(rows)[0, 0], _WHAT)
         left = _centre(design, a, n_jobs)
         right = left if b is a else _centre(design, b, n_jobs)
         products = stimulus_products(left[0], right[0], mask, len(rows), n_jobs)

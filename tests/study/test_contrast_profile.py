@@ -125,7 +125,7 @@ def test_refusals():
         ({1: a, 2: a}, {1: b, 3: b}, "only a has layer 2"),
         (pd.DataFrame(a, names), pd.DataFrame(b, names[::-1]), "another order"),
         (pd.DataFrame(a, names), pd.DataFrame(b, names + "x"), "different stimuli"),
-        (a, np.nan * b, "In b: y contains NaN"),
+        (a, np.nan * b, "In b: .* missing in every layer.* y contains NaN"),
     ):
         with pytest.raises(InputError, match=message):
             contrast_profile(X, ours, theirs)

@@ -173,6 +173,7 @@ def test_refusals():
         (pd.DataFrame(b, names[:-1])[::-1], "another order"),
         (DistanceMatrix(pdist(b), labels=names[-2::-1]), "another order"),
         (pd.DataFrame(b, [*names[:-2], "s40"]), "row 39 is 's39' in a and 's40' in b"),
+        (np.nan * b, "missing in every layer of b"),
         (0 * b, "constant in every layer of b"),
     ):
         with pytest.raises(InputError, match=message):

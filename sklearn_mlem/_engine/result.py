@@ -85,7 +85,7 @@ class Measure:
         if self._explicit:
             largest = max(len(test) for _, test in splits)
             importance.check_explicit_importances(largest, pairs.design.n_terms)
-        compare = self.test is not None and not effects
+        compare = (self.test is not None or self.roots) and not effects
         folds = models.folds(compare)
         if self.verbose:
             folds = tqdm(folds, desc="Folds", total=len(splits))

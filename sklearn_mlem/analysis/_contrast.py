@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from .._checks import check_fraction, warnings_once
 from .._engine.folds import CV, RandomState
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups, Measure, over_folds
+from .._engine.result import FeatureGroups, Measure, Result, over_folds, warn_of_fragile
 from .._inputs.layers import Layers, LayersLike, name_layers
 from .._inputs.responses import Responses
 from .._stats.corrections import false_discovery
@@ -100,6 +100,7 @@ def contrast_profile(
             layer = "layer" if single else f"{name}'s layer"
             with naming(f"In {name}: " * single):
                 found.append(run(measure, side, name=layer))
+    warn_of_fragile(own.result for side in found for own in side.values() if own)
     blanks = [_blank(side) for side in found]
     tables = {
         label: _contrast(found[0][i] or blanks[0], found[1][j] or blanks[1], confidence)
@@ -112,7 +113,7 @@ def contrast_profile(
 
 
 class _Estimate(NamedTuple):
-    names: list[Hashable]
+    result: Result
     importances: np.ndarray
     moves: np.ndarray  # the `deviations` of their roots
     n_cases: int
@@ -144,7 +145,7 @@ def _estimate(measure: Measure, y: Responses) -> _Estimate:
     importances, _ = over_folds(result.importances)
     # A mask may leave a case without pairs on this side only.
     moves = deviations(importances, result.roots, used_cases(models.pairs.design))
-    return _Estimate(result.names, importances, moves, len(result.roots))
+    return _Estimate(result, importances, moves, len(result.roots))
 
 
 def _blank(side: dict[Hashable, _Estimate | None]) -> _Estimate:
@@ -154,16 +155,17 @@ def _blank(side: dict[Hashable, _Estimate | None]) -> _Estimate:
 
 
 def _contrast(a: _Estimate, b: _Estimate, confidence: float) -> pd.DataFrame:
-    if a.names != b.names:
+    names, others = a.result.names, b.result.names
+    if names != others:
         raise InputError(
-            f"The estimator keeps the features {a.names} for a, but {b.names} for b. "
+            f"The estimator keeps the features {names} for a, but {others} for b. "
             "A contrast needs the same features on both sides."
         )
     importances, moves = np.array([a.importances, b.importances]), [a.moves, b.moves]
     n_cases = min(a.n_cases, b.n_cases)
     low, high, pvalues = contrasts(importances, np.array(moves), n_cases, confidence)
     columns = {
-        "feature": a.names,
+        "feature": names,
         "importance_a": a.importances,
         "importance_b": b.importances,
         "difference": a.importances - b.importances,

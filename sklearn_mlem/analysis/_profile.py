@@ -204,6 +204,7 @@ def importance_intervals(
     plan = Plan(estimator, features, groups, cv, random_state)
     measure = Measure(plan, conditional, feature_groups, roots=True)
     results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
+    warn_of_fragile(results.values())
     table = tabulate(partial(_intervals, confidence), results)
     table.attrs["confidence"] = confidence
     return table

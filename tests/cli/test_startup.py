@@ -1,5 +1,7 @@
 """The package imports its names lazily, so that the command starts at once."""
 
+import re
+import shlex
 import subprocess
 import sys
 from inspect import signature
@@ -11,6 +13,7 @@ import sklearn_mlem
 from sklearn_mlem._engine.significance import TESTS
 from sklearn_mlem._pairs.targets import TARGETS
 from sklearn_mlem.cli import _options
+from sklearn_mlem.cli._arguments import parse
 from sklearn_mlem.datasets import read_stimuli
 
 
@@ -65,3 +68,19 @@ def test_a_module_needs_no_import_of_its_own(monkeypatch):
     monkeypatch.delitem(vars(sklearn_mlem), "datasets")
     assert "datasets" in dir(sklearn_mlem)
     assert sklearn_mlem.datasets is module
+
+
+def test_the_manual_has_every_option_and_its_commands_parse(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")  # so that no option is wrapped
+    page = (Path(__file__).parents[2] / "doc" / "commands.rst").read_text("utf-8")
+    lines = re.findall(r"\$ sklearn-mlem (.*)", page.replace("\\\n", ""))
+    commands = {parse(shlex.split(line, comments=True)).command for line in lines}
+    assert len(commands) == 5
+    for command in commands:
+        with pytest.raises(SystemExit):
+            parse([command, "--help"])
+    options, named = (
+        set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z]", text))
+        for text in (capsys.readouterr().out, page)
+    )
+    assert options == named

@@ -177,11 +177,13 @@ def warn_of_fragile(results: Iterable[Result | None]) -> None:
     """Name, once for all these results, what depends on stimulus effects."""
     found = [result for result in results if result is not None]
     fragile = {name for result in found for name in result.fragile}
-    if names := " and ".join(repr(k) for k in found[0].names if k in fragile):
+    if names := [repr(name) for name in found[0].names if name in fragile]:
+        listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        where = ", in at least one layer" * (len(found) > 1)
         warn(
-            f"The importance of {names} changes {FRAGILE[1]}-fold or more with "
-            "stimulus effects. The paper's model credits an unbalanced or partly "
-            "missing feature with any difference in the spread of the responses. "
+            f"The importance of {listed} changes {FRAGILE[1]}-fold or more with "
+            f"stimulus effects{where}. The paper's model credits an unbalanced or "
+            "partly missing feature with any difference in the responses' spread. "
             "Before you report it, compare with an MLEM with stimulus_effects=True.",
             "stimulus_effects",
         )

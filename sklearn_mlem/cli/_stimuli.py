@@ -49,7 +49,7 @@ def load_stimuli(args: Namespace) -> Bunch:
             punctuation=not args.no_punctuation,
             encoding=args.encoding,
         )
-        return Bunch(**data, names=None, name=str(args.file), kind="text", item="word")
+        return Bunch(**data, names=None, name=str(args.file), kind="text", item="lemma")
 
     kind = next((k for k in ("image", "audio") if given.get(f"{k}_column")), "text")
     options = {name: given[name] for name in _PASSED_ON if name in given}

@@ -1,7 +1,6 @@
 """Closed forms for the pairs between groups: all pairs, less those inside a group."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -111,43 +110,49 @@ class GroupedPairs(Pairs):
         given = whole.distances, whole.target, whole.n_jobs, whole.offsets
         super().__init__(design, *given)
         self.whole, self._tiled = whole, _InsidePairs(design, *given)
+        self._all_inside = np.empty((0, 0))
 
     def _compute_inside(
-        self, rows: np.ndarray, weights: np.ndarray | None = None
+        self, rows: np.ndarray, weights: np.ndarray | None, squares: bool
     ) -> np.ndarray:
         groups = self.design.groups[rows]
         sizes = np.bincount(groups)
         large = sizes > 4 * PACKED_STIMULI
         packs = (sizes * (sizes > 1)).cumsum() // PACKED_STIMULI
-        sums = np.zeros((len(rows), self.design.n_terms + 1))
+        sums = np.zeros((len(rows), self.design.n_terms + squares))
         for source, owners, chosen in (
             (self._tiled, packs[groups], (sizes > 1) & ~large),
             (self.whole, groups, large),
         ):
             for part in members(owners, np.flatnonzero(chosen[groups])):
-                sums[part] = source.by_stimulus(rows[part], _take(weights, part), True)
+                own = _take(weights, part)
+                sums[part] = source.by_stimulus(rows[part], own, squares)
         return sums
 
-    @cached_property
-    def _all_inside(self) -> np.ndarray:
-        return self._compute_inside(self.design.stimuli)
-
-    def _inside(self, rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """Σ zt and Σ t² for each of the `rows`, with those of its own group."""
+    def _inside(
+        self, rows: np.ndarray, weights: np.ndarray | None, squares: bool
+    ) -> np.ndarray:
+        """Σ zt, and Σ t² if asked, for each of the `rows` with those of its group."""
         groups, stimuli = self.design.groups, self.design.stimuli
 
         def whole_groups() -> bool:
             complete = stimuli[np.isin(groups, groups[rows])]
             return np.array_equal(complete, np.sort(rows))
 
-        if weights is None and self.design.remember((digest(rows),), whole_groups):
-            return self._all_inside[rows]
-        return self._compute_inside(rows, weights)
+        if weights is not None or not self.design.remember(
+            (digest(rows),), whole_groups
+        ):
+            return self._compute_inside(rows, weights, squares)
+        # In a large group, the squares cost more than all the rest.
+        sums, width = self._all_inside, self.design.n_terms + squares
+        if sums.shape[1] < width:
+            sums = self._all_inside = self._compute_inside(stimuli, None, squares)
+        return sums[rows, :width]
 
     def _between(
         self, total: Moments, rows: np.ndarray, weights: np.ndarray | None = None
     ) -> Moments:
-        sums = self._inside(rows, weights).sum(axis=0) / 2
+        sums = self._inside(rows, weights, True).sum(axis=0) / 2
         gram = self.design.gram(rows, weights)
         return Moments(gram, total.cross - sums[:-1], total.square - sums[-1])
 
@@ -155,13 +160,15 @@ class GroupedPairs(Pairs):
         self, rows: np.ndarray, weights: np.ndarray | None = None, squares: bool = False
     ) -> np.ndarray:
         sums = self.whole.by_stimulus(rows, weights, squares)
-        return sums - self._inside(rows, weights)[:, : sums.shape[1]]
+        return sums - self._inside(rows, weights, squares)
 
     def margins(
         self, sets: Sequence[np.ndarray], weights: np.ndarray | None = None
     ) -> list[np.ndarray]:
         totals = zip(sets, self.whole.margins(sets, weights), strict=True)
-        return [total - self._inside(rows, weights)[:, 0] for rows, total in totals]
+        return [
+            total - self._inside(rows, weights, False)[:, 0] for rows, total in totals
+        ]
 
     def fitting_moments(self, rows: np.ndarray) -> Moments:
         return self._between(self.whole.fitting_moments(rows), rows)

@@ -1,7 +1,7 @@
 """Time ``sklearn-mlem study`` on built-in sentences, beside release 0.1.0.
 
 Each version runs once, in a new process, and finds the activations of BERT and of its
-untrained control in the cache. The relative clauses take a quarter of an hour in all.
+untrained control in the cache. The relative clauses take minutes, and more to fill it.
 """
 
 import argparse

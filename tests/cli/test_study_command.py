@@ -139,7 +139,10 @@ def test_the_page_stands_alone_and_names_stay_text(run, features, responses):
 def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_models):
     first, second = tiny_models
     options = "--paper --pooling mean --layers 1 3 --model", first, "--model", second
-    assert run("study sentences.csv " + options[0], *options[1:]).status == 0
+    verbs = np.arange(len(sentences)) % 7
+    sentences.assign(verb=verbs).to_csv("sentences.csv", index=False)
+    line = f"study sentences.csv --items tense=verb {options[0]}"
+    assert run(line, *options[1:]).status == 0
 
     def responses(model, **params):
         extractor = HFActivationExtractor(model, pooling="mean", **params)
@@ -148,8 +151,12 @@ def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_mode
     features, shared = sentences.iloc[:, :2], {"labels": [1, 3], "random_state": 0}
     paper = shared | {"estimator": MLEMRegressorCV(target="minmax", random_state=0)}
     profiles = [
-        analysis.layer_profile(features, y, **paper)
-        for y in (responses(first), responses(second), responses(first, untrained=True))
+        analysis.layer_profile(features, y, items=items, **paper)
+        for y, items in (
+            (responses(first), {"tense": verbs}),
+            (responses(second), None),
+            (responses(first, untrained=True), None),
+        )
     ]
     curve = analysis.top_units_curve(
         features, responses(first), ranking="all", **shared
@@ -161,6 +168,7 @@ def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_mode
     np.testing.assert_allclose(read("model_average")["importance"], mean, rtol=1e-4)
     page = Page()
     assert "this section uses the squared Euclidean distance" in page.text
+    assert "would hold for new items" in page.text
     assert "optimistic" in page.captions["The best d units"]
     average = page.captions["The mean over the models"]
     assert average.startswith("Over 2 models")

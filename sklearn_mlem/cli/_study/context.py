@@ -10,6 +10,7 @@ from sklearn.utils import Bunch
 
 from ... import analysis, plot
 from ..._checks import warn
+from ..._engine.significance import Items
 from ...exceptions import InputError
 from .._analysis import as_notes, importance_options
 from .._console import explain
@@ -37,17 +38,21 @@ class Study:
         self.data, self.options, self.sources = data, options, sources
         self.notes: dict[str, list[str]] = {}
         self.responses = sources[0].responses()
-        self.profile = self.measure(sources[0], self.responses, sources[0].name)
+        first = sources[0]
+        self.profile = self.measure(first, self.responses, first.name, data.words)
         self.colors = plot.feature_colors(self.profile)
         self.ranked = peaks(self.profile).index.tolist()
         self.decoding: pd.DataFrame | None = None
         facts = listing([*sizes(data), count(len(self.responses), "layer")])
         subtitle = f"A study with Metric-Learning Encoding Models: {facts}."
-        self.report = Report(f"{sources[0].name} on {data.name}", subtitle)
+        self.report = Report(f"{first.name} on {data.name}", subtitle)
 
-    def measure(self, source: Source, responses: Layers, name: str) -> pd.DataFrame:
+    def measure(
+        self, source: Source, responses: Layers, name: str, items: Items = None
+    ) -> pd.DataFrame:
         """The importances, their tests and their intervals, from one pass."""
         options = self.options | importance_options(self.args, self.data)
+        options["items"] = items
         with as_notes(self.args) as self.notes[name]:
             profile = analysis.layer_profile(
                 self.data.features, responses, confidence=CONFIDENCE, **options

@@ -11,6 +11,7 @@ from .context import CONFIDENCE, N_LINES, Study
 
 _SIMILAR = 2  # the ratio within which two importances are of a similar size
 _SLIGHT = 0.01
+_BY_ITEMS = ["pvalue_items", "pvalue_items_fdr", "n_items"]
 
 
 def write(study: Study) -> None:
@@ -23,14 +24,18 @@ def write(study: Study) -> None:
         "Controls",
         "The same architecture with random weights shows what the stimuli give without "
         "any training. Other checkpoints show how far the profile depends on one "
-        "training run.",
+        "training run."
+        + " This section leaves out the second test."
+        * bool(study.data.words),
     )
+    # The controls are about sizes, and the test by items can take most of the time.
+    own = study.profile.drop(columns=_BY_ITEMS, errors="ignore")
     with study.step("the untrained control"):
         name = f"{model.name} (untrained)"
         control = study.measure(model, model.responses(untrained=True), name)
         study.keep_profile("untrained_profile", control)
-        display = _draw(study, stack_models({model.name: study.profile, name: control}))
-        finding = _untrained(study.profile, control)
+        display = _draw(study, stack_models({model.name: own, name: control}))
+        finding = _untrained(own, control)
         study.show("untrained_profile", "Before training", display, finding)
     if not others:
         study.report.paragraph(
@@ -38,7 +43,7 @@ def write(study: Study) -> None:
         )
         return
 
-    profiles = {model.name: study.profile}
+    profiles = {model.name: own}
     for other in others:
         with study.step(f"the profile of {other.name}"):
             profiles[other.name] = study.measure(other, other.responses(), other.name)

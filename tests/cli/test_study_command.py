@@ -95,9 +95,10 @@ def test_tables_are_the_librarys_and_captions_follow_them(
     best = read("layer_profile").nlargest(1, "importance").iloc[0]
     peak = f"number matters most. Its importance peaks at {best.importance:.3g} in"
     size = len(read("unit_clusters").query("layer == 2 and cluster == 0"))
+    [mapped] = [title for title in page.captions if title.startswith("A map of")]
     for title, words in {
         "The leading features": peak,
-        "A map of layer 2": "all 60 stimuli",
+        mapped: "all 60 stimuli",
         "Maps across the layers": "tense changes most",
         UNITS: "beats its median unit in all 3 layers",
         "Nesting of the clusters": "mean importance: number and tense.",
@@ -237,3 +238,12 @@ def test_an_untested_feature_is_not_called_insignificant(run, figures, features)
     assert page.captions["The leading features"].startswith("No feature could be")
     assert "It finds none" not in page.text
     assert "no feature is categorical. See --categorical." in page.text
+
+
+def test_the_large_map_is_of_a_layer_that_is_explained(run, figures, responses):
+    responses[:, 0, 2:] = 0  # two units of noise, which fit a plane exactly
+    responses[:, 0, :2] = np.random.default_rng(0).normal(size=(60, 2))
+    np.save("rdms.npy", [pdist(responses[:, k]) for k in (0, 2)])
+    assert run("study stimuli.csv --distances rdms.npy").status == 0
+    assert read("mds_embedding").groupby("layer")["stress"].first().idxmin() == 0
+    assert "A map of layer 1" in Page().captions

@@ -25,7 +25,7 @@ def write(study: Study) -> None:
         "The same architecture with random weights shows what the stimuli give without "
         "any training. Other checkpoints show how far the profile depends on one "
         "training run."
-        + " This section leaves out the second test."
+        + f" Neither gets the test for new {study.data.item}s."
         * bool(study.data.words),
     )
     # The controls are about sizes, and the test by items can take most of the time.

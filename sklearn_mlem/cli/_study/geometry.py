@@ -39,11 +39,14 @@ def _maps(study: Study) -> None:
     embedding = analysis.mds_embedding(shown, **options)
     study.results.add_table(name, embedding)
 
-    one = plot.MDSDisplay(embedding, study.data.features, profile=profile).plot(top=1)
+    # A faithful map of a layer that the features do not explain would show nothing.
+    scores = profile.groupby("layer", sort=False)["score"].first().loc[list(shown)]
+    fitted = embedding[~embedding["layer"].isin(scores.index[scores < scores.median()])]
+    one = plot.MDSDisplay(fitted, study.data.features, profile=profile).plot(top=1)
     [layer] = one.layers_
     finding = _one_map(embedding[embedding["layer"] == layer], one.features_)
     if len(shown) > 1:
-        finding += " No other layer's map is more faithful."
+        finding += " That is the least among the layers that the features explain best."
     study.show(name, f"A map of layer {layer}", one, finding)
     if len(shown) > 1:
         every = plot.MDSDisplay(embedding, study.data.features, profile=profile).plot()

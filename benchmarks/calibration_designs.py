@@ -105,6 +105,13 @@ def with_model(draw: Draw, rng, n, d, **params):
     return data
 
 
+def centred(draw: Draw, rng, n, d):
+    """Without a mean response, no level's noise can change its mean direction."""
+    data = draw(rng, n, d)
+    data.y = data.y - data.y.mean(axis=0)
+    return data
+
+
 def masked(rng, n, d):
     data = noisier(rng, n, d)
     distances = np.sqrt(pdist(data.y, "sqeuclidean"))
@@ -170,6 +177,10 @@ SIMULATED = {
 }
 ROUTES = {
     "cosine": partial(with_model, noisier, metric="cosine"),
+    "cosine, even noise": partial(
+        with_model, partial(noisier, spread=1), metric="cosine"
+    ),
+    "cosine, centred": partial(with_model, partial(centred, noisier), metric="cosine"),
     "cityblock": partial(with_model, noisier, metric="cityblock"),
     "crossnobis": crossnobis,
     "many levels beside it": many_levels,

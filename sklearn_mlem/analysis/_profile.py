@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._checks import check_fraction
+from .._checks import check_fraction, warn
 from .._engine.columns import verdict_columns
 from .._engine.folds import CV, RandomState
 from .._engine.plan import Plan
@@ -128,7 +128,24 @@ def layer_profile(
     measure = Measure(plan, conditional, feature_groups, test=how, roots=roots)
     results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
     warn_of_fragile(results.values())
-    return profile_table(results, edges, confidence)
+    profile = profile_table(results, edges, confidence)
+    if plan.groups.codes is not None and test != "jackknife":
+        _allow_for_few_groups(profile, plan.groups.codes.max() + 1)
+    return profile
+
+
+def _allow_for_few_groups(profile: pd.DataFrame, n_groups: int) -> None:
+    """Prefer `pvalue_fwer` where no lone effect could pass the false discovery rate."""
+    floor = 0.5 ** (n_groups - 1)
+    if floor * profile["pvalue"].count() < 0.05:
+        return
+    profile.attrs["pvalue"] = "pvalue_fwer"
+    if ((profile["pvalue_fwer"] < 0.05) & (profile["pvalue_fdr"] >= 0.05)).any():
+        warn(
+            f"With {n_groups} groups no p-value is below {floor:.2g}, so pvalue_fdr "
+            "misses even strong effects in a table of this size. Read pvalue_fwer, as "
+            "the figures do."
+        )
 
 
 def profile_table(

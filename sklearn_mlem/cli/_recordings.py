@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import Bunch
 
 from .._checks import warn
@@ -14,6 +15,7 @@ from .._inputs.layers import split_layers
 from ..datasets import read_distances, read_responses
 from ..exceptions import InputError
 from ..neuro._images import read_images, read_mask
+from ._wording import count, span
 
 Layers = Mapping[Hashable, np.ndarray | DistanceMatrix]
 
@@ -35,6 +37,13 @@ class Recordings:
     def responses(self) -> Layers:
         """Each layer's responses or distances."""
         return self.arrays
+
+    def describe(self) -> str:
+        """How the file was read, which shows if its axes were mistaken."""
+        layers, ys = count(len(self.arrays), "layer"), self.arrays.values()
+        widths = pd.Series([y[0].size for y in ys if isinstance(y, np.ndarray)])
+        units = f"{span(widths, ',')} units" if len(widths) else "distances"
+        return f"{self.name}: {layers} of {units}"
 
     def facts(self) -> dict[str, object]:
         """What the options left open, for the record."""
@@ -64,8 +73,11 @@ def load_responses(path: Path, args: Namespace, data: Bunch) -> Layers:
     arrays = split_layers(responses, args.axis)
     if (n_rows := len(next(iter(arrays.values())))) != len(data.features):
         remedy = "Give each stimulus one row, in the order of the table."
+        shape = next(iter(arrays.values())).shape
         if not isinstance(responses, Mapping):
             remedy += f" Its shape is {responses.shape}; see also --axis."
+        elif len(data.features) in shape:
+            remedy += f" Its shape is {shape}, so it may be transposed."
         raise InputError(
             f"{path} has responses to {n_rows:,} stimuli, but {data.name} has "
             f"{len(data.features):,}. {remedy}"

@@ -104,6 +104,7 @@ def open_sources(args: Namespace, data: Bunch) -> list[Source]:
             arrays = load(path, args, data)
             layers = _choose(args, option, list(arrays), str(path)) or arrays
             recordings.append(Recordings(str(path), {k: arrays[k] for k in layers}))
+            print(recordings[-1].describe())
     models = [_open_model(name, args, data) for name in args.model or []]
     if len({model.extractor.pooling_ for model in models}) > 1:
         poolings = (f"{m.extractor.pooling_} for {m.name}" for m in models)

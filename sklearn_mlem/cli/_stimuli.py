@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from .. import datasets
+from .._checks import warn
 from ..datasets._readers.stimuli import select_stimuli, table_of_set
 from ..datasets._readers.table import name_key
 from ..exceptions import InputError
@@ -27,6 +28,7 @@ _ROLES = {
     "items": "the items",
     "ignored": "left out",
 }
+_GROUP_NAMES = ("run", "block", "session")
 # The options that `read_stimuli` takes under the same name.
 _PASSED_ON = (
     *("features", "ignore", "categorical", "groups", "add_length", "missing_values"),
@@ -61,6 +63,13 @@ def load_stimuli(args: Namespace) -> Bunch:
         data = datasets.read_stimuli(
             args.file, encoding=args.encoding, sheet=args.sheet, **options
         )
+        runs = [name for name in data.features if name_key(name) in _GROUP_NAMES]
+        if runs and data.groups is None:
+            warn(
+                f"The column {runs[0]!r} is taken for a feature. If it marks trials "
+                "that were recorded together, make it the groups.",
+                "groups",
+            )
         return Bunch(**data, name=str(args.file), kind=kind, item="item")
 
     name = args.dataset or DATASETS[0]

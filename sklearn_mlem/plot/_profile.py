@@ -160,8 +160,8 @@ class ProfileDisplay:
         significance : float, default=0.05
             The level under which a p-value is significant.
         pvalue : str, default=None
-            The column of p-values. By default it is ``"pvalue_fdr"``, and in a group's
-            profile ``"pvalue_fwer"``.
+            The column of p-values. By default it is ``"pvalue_fdr"``. It is
+            ``"pvalue_fwer"`` across subjects, and with :ref:`few groups <few_groups>`.
         score : bool, default=False
             Whether to draw each layer's held-out R² above.
         colors : dict, default=None

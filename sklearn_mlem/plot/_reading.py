@@ -81,7 +81,8 @@ class Reading:
 
     def _choose_test(self, pvalue: str | None) -> str | None:
         if pvalue is None:
-            return next((p for p in self.kind.pvalues if p in self.table), None)
+            preferred = self.table.attrs.get("pvalue"), *self.kind.pvalues
+            return next((p for p in preferred if p in self.table), None)
         check_option("pvalue", pvalue, list(_CORRECTIONS))
         if pvalue not in self.table:
             message = f"pvalue is {pvalue!r}, but {self.name} has no such column."

@@ -33,7 +33,9 @@ class LogScale:
     def draw(self, ax: Axes) -> None:
         """Scale and tick the y axis."""
         ax.set_yscale("log")
-        ticks = {10.0**k: f"{10.0**k:g}" for k in self.decades}
+        steps = (1, 2, 5) if len(self.decades) < 3 else (1,)
+        heights = (step * 10.0**k for k in self.decades for step in steps)
+        ticks = {height: f"{height:g}" for height in heights if height <= self.top}
         bottom = self.floor
         if self.has_strip:
             bottom /= self._height

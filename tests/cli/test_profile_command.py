@@ -244,11 +244,11 @@ def test_both_verdicts_are_printed(run, figures, features):
     items = {"tense": verb, "mood": verb, "number": noun}
     expected = layer_profile(X, y[:, None], items=items, random_state=0)
     assert_frame_equal(table(), expected, check_dtype=False)
-    verdicts = {line.split()[0]: line.split(" ", 3)[3] for line in result.lines[9:12]}
+    verdicts = {line.split()[0]: line.split(" ", 3)[3] for line in result.lines[10:13]}
     assert verdicts == {
-        "tense": "0 0 (12 items)",
-        "mood": "0 no layer (12 items)",
-        "number": "0 too few items to tell (4)",
+        "tense": "yes yes (12 items)",
+        "mood": "yes no (12 items)",
+        "number": "yes too few items to tell (4)",
     }
 
 
@@ -269,3 +269,36 @@ def test_squared_distances_are_not_squared_again(run, figures, features, respons
     np.save("rdms.npy", [pdist(responses[:, k], "sqeuclidean") for k in range(3)])
     assert run("profile stimuli.csv --distances rdms.npy --squared").status == 0
     assert_frame_equal(table(), layer_profile(features, responses, random_state=0))
+
+
+@pytest.fixture
+def trials():
+    """Eight runs in trials.csv, and 20 times in time.npy. Animacy is in times 8-12."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"run": np.arange(96) // 12, "animate": np.arange(96) % 2})
+    table.assign(coin=rng.integers(2, size=96)).to_csv("trials.csv", index=False)
+    y = rng.normal(size=(96, 20, 10))
+    y[1::2, 8:13] += 2
+    np.save("time.npy", y)
+    return y
+
+
+def test_few_runs_are_judged_by_the_family_wise_rate(run, figures, trials):
+    done = run("profile trials.csv --responses time.npy --groups run --adjacency line")
+    assert (table().query("feature == 'animate'")["pvalue_fdr"][8:13] > 0.05).any()
+    assert "With 8 groups no p-value is below 0.0078" in done.err
+    assert "time.npy: 20 layers of 10 units" in done.lines
+    assert "(FWER < 0.05) in a significant cluster at" in " ".join(done.lines)
+    assert any(line.endswith("8-12 8-12") for line in done.lines)
+    texts = [text.get_text() for text in figures[0].findobj(Text)]
+    assert "significant\n(FWER p < 0.05)" in texts
+
+
+def test_one_region_and_a_forgotten_run(run, figures, trials):
+    np.save("region.npy", trials[:, 10])
+    done = run("profile trials.csv --responses region.npy")
+    assert "'run' is taken for a feature" in done.err
+    assert "See --groups" in done.err
+    assert any(line.endswith("region yes") for line in done.lines)
+    np.save("region.npy", trials[:, 10].T)
+    assert "transposed" in run("profile trials.csv --responses region.npy").err

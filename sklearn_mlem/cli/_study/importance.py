@@ -3,13 +3,22 @@
 import pandas as pd
 
 from ... import analysis, plot
-from .._ranking import peaks, ranking, too_few_items
+from .._ranking import by_fwer, peaks, ranking, too_few_items
 from .._wording import best_row, count, listing, sentences, share, span
 from .baselines import below_ceiling
 from .context import CONFIDENCE, N_LINES, Study
 
 _INTERVALS = ["layer", "feature", "importance", "ci_low", "ci_high"]
 _SLIGHT = 0.001
+_FDR = (
+    "A result is called significant at a false discovery rate (FDR) of 5%, which is "
+    "the expected share of false results among the significant ones."
+)
+_FWER = (
+    "A result is called significant at a family-wise error rate (FWER) of 5%, which is "
+    "the chance of any false result in the table. With so few groups, the false "
+    "discovery rate would miss strong effects."
+)
 _TESTS = {
     "signflip": "It asks whether a feature shifts the responses, and compares that "
     "shift with what is left of it when the signs of the {cases} are flipped at "
@@ -76,8 +85,7 @@ def _introduction(study: Study) -> list[str]:
         sentences(
             "The test says whether a feature has any effect.",
             _TESTS["signflip" if flipped else "jackknife"].format(cases=cases),
-            "A result is called significant at a false discovery rate (FDR) of 5%, "
-            "which is the expected share of false results among the significant ones.",
+            _FWER if by_fwer(study.profile) else _FDR,
             bool(study.data.words)
             and f"A second test asks whether the effect would hold for new {item}s, "
             f"and not just for new stimuli that are made from these {item}s."

@@ -82,7 +82,10 @@ def find_source(
     if text_column is None or ((image or audio) and text_column == TEXT):
         text = table.find(TEXT)
     else:
-        remedy = "Name the column of texts with text_column=."
+        remedy = (
+            "Name the column of texts with text_column=, or a column of paths with "
+            "image_column= or audio_column=."
+        )
         text = table.require(text_column, remedy, "text_column")
 
     in_text = text and not image and not audio

@@ -15,7 +15,7 @@ from ._scale import LogScale
 MAX_MARKED = 50  # past this many layers, markers would merge
 FILLS: dict[int, Look] = {
     SIGNIFICANT: {"ms": 5},
-    THESE_ITEMS: {"ms": 6.5, "fillstyle": "left", "mfcalt": "white"},
+    THESE_ITEMS: {"ms": 7, "fillstyle": "left", "mfcalt": "white"},
     NOT_SIGNIFICANT: {"ms": 5, "mfc": "white"},
     UNTESTED: {"ms": 5, "mfc": "0.8", "mec": "0.6"},
 }
@@ -66,9 +66,7 @@ def draw_series(
     for verdict, fill in FILLS.items():
         own = (verdicts == verdict) & ~np.isnan(y)
         if not dense:
-            # Half of a thin marker would be too small to see.
-            marker = "o" if verdict == THESE_ITEMS else look["marker"]
-            for shape, kept in (marker, own & ~under), ("v", own & under):
+            for shape, kept in (look["marker"], own & ~under), ("v", own & under):
                 if kept.any():
                     ax.plot(x[kept], y[kept], shape, c=color, zorder=3, **fill)
         elif own.any() and verdict != NOT_SIGNIFICANT:

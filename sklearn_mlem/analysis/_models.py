@@ -23,7 +23,7 @@ from .._inputs.responses import as_responses
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor, HFAudioExtractor, HFImageExtractor
 from ._layers import map_layers
-from ._profile import profile_table
+from ._profile import allow_for_few_groups, profile_table
 from ._tables import check_table, check_unique
 
 _Extractor = HFActivationExtractor | HFAudioExtractor | HFImageExtractor
@@ -116,6 +116,7 @@ def model_profile(
         del responses
         every += results.values()
         table = profile_table(results)
+        allow_for_few_groups(table, plan)
         table.insert(0, "model", [label] * len(table))
         tables.append(table)
     warn_of_fragile(every)

@@ -129,13 +129,15 @@ def layer_profile(
     results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
     warn_of_fragile(results.values())
     profile = profile_table(results, edges, confidence)
-    if plan.groups.codes is not None and test != "jackknife":
-        _allow_for_few_groups(profile, plan.groups.codes.max() + 1)
+    allow_for_few_groups(profile, plan)
     return profile
 
 
-def _allow_for_few_groups(profile: pd.DataFrame, n_groups: int) -> None:
+def allow_for_few_groups(profile: pd.DataFrame, plan: Plan) -> None:
     """Prefer `pvalue_fwer` where no lone effect could pass the false discovery rate."""
+    if plan.groups.codes is None or not profile["sign_flips"].any():
+        return
+    n_groups = plan.groups.codes.max() + 1
     floor = 0.5 ** (n_groups - 1)
     if floor * profile["pvalue"].count() < 0.05:
         return

@@ -65,6 +65,7 @@ def plain_calls(monkeypatch):
         ({"stimulus_effects": True}, {"cv": [(np.arange(60), np.arange(50, 96))]}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:With 6 groups")  # of the profile that is the oracle
 def test_spheres_solved_together_equal_layers(model, params, plain_calls):
     params = {"estimator": MLEMRegressor(**model), "random_state": 0, **params}
     table = searchlight(X, Y, NEIGHBORS, **params)

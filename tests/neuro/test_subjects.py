@@ -38,6 +38,7 @@ def masked(y, lacking):
         ({"target": "rank"}, {"feature_groups": {"ab": ["a", "b"]}}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:With 6 groups")  # of the profile that is the oracle
 def test_each_subject_gets_the_profile_of_their_own_trials(model, params):
     kept = {"p": RNG.permutation(48)[:44], "q": ROWS}
     params = {"estimator": MLEMRegressor(**model), "random_state": 0, **params}

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
@@ -86,3 +86,11 @@ def check_fraction(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         message = f"{name} must lie between 0 and 1; got {value!r}."
         raise InputError(message, parameter=name)
+
+
+def listing(items: Iterable[object], limit: int = 6) -> str:
+    """As in "a, b and c", or "a, b and 5 more"."""
+    words = [str(item) for item in items]
+    if len(words) > limit:
+        words[limit - 1 :] = [f"{len(words) - limit + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

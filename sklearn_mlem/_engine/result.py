@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
-from .._checks import check_count, check_option, warn
+from .._checks import check_count, check_option, listing, warn
 from .._inputs.responses import ConstantResponsesError, Responses
 from .._inputs.tables import find_column
 from .._pairs.design import Design
@@ -28,6 +28,12 @@ FeatureGroups = Mapping[str, Sequence[str | int]] | None
 # effects, and is smaller by the second factor in the other model.
 FRAGILE = 0.01, 5
 LOWEST_SCORE = -1
+LOW_SCORE = (
+    f"The held-out R² is below {LOWEST_SCORE}, far worse than no model, so the "
+    "importances cannot be trusted. Look for a stray value in a continuous "
+    "feature, a column that is no feature, an outlying response, or test folds "
+    "that are small or unlike the training sets."
+)
 
 
 @dataclass(frozen=True)
@@ -178,7 +184,7 @@ def warn_of_fragile(results: Iterable[Result | None]) -> None:
     found = [result for result in results if result is not None]
     fragile = {name for result in found for name in result.fragile}
     if names := [repr(name) for name in found[0].names if name in fragile]:
-        listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        listed = listing(names, limit=len(names))
         where = ", in at least one layer" * (len(found) > 1)
         warn(
             f"The importance of {listed} changes {FRAGILE[1]}-fold or more with "
@@ -192,12 +198,7 @@ def warn_of_fragile(results: Iterable[Result | None]) -> None:
 def warn_of_score(scores: np.ndarray) -> None:
     """Warn of a model that fails on held-out stimuli."""
     if over_folds(scores)[0] < LOWEST_SCORE:
-        warn(
-            f"The held-out R² is below {LOWEST_SCORE}, far worse than no model, so the "
-            "importances cannot be trusted. Look for a stray value in a continuous "
-            "feature, a column that is no feature, an outlying response, or test folds "
-            "that are small or unlike the training sets."
-        )
+        warn(LOW_SCORE)
 
 
 def warn_of_confounds(

@@ -17,7 +17,7 @@ from .._pairs.pairs import Pairs
 from .._pairs.routes import regroup
 from .._stats import coefficients
 from .._stats.flip_design import FlipDesign
-from .._stats.flips import flip_test
+from .._stats.flips import flip_test, lowest_pvalue
 from .._stats.regressors import values_of
 from ..exceptions import InputError
 from .models import Models
@@ -157,7 +157,7 @@ class Significance:
         pvalues[[k for k in left if not _varies(design, sets[k])]] = 1
         if self.method == "auto" and (left := np.flatnonzero(np.isnan(pvalues))).size:
             # No test of so few cases can be surer than their flips could be.
-            floors = [0.5 ** (_count(design, sets[k], groups) - 1) for k in left]
+            floors = [lowest_pvalue(_count(design, sets[k], groups)) for k in left]
             pvalues[left] = np.maximum(jackknife([sets[k] for k in left], True), floors)
         return Verdict(pvalues, statistics)
 
@@ -189,7 +189,7 @@ def _count(design: Design, members: Sequence[int], groups: np.ndarray | None) ->
 def _warn_of_few_groups(n_groups: int) -> None:
     if n_groups < MIN_GROUPS:
         warn(
-            f"With {n_groups} groups no p-value is below {0.5 ** (n_groups - 1):g}, "
+            f"With {n_groups} groups no p-value is below {lowest_pvalue(n_groups):g}, "
             f"however strong a feature is. It takes {MIN_GROUPS} groups to reach 0.05.",
             "groups",
         )

@@ -16,6 +16,7 @@ from .flips import (
     MAX_RARE_FLIPS,
     MAX_REFINEMENTS,
     Flipped,
+    lowest_pvalue,
     pearson_tail,
 )
 
@@ -33,7 +34,7 @@ class _Question:
         self._tested = block.basis @ contrast.tested
         self._shares = np.vecdot(self._tested, self._tested)
         counted = np.add.reduceat(self._shares, block.starts) > 1e-12
-        self._floor = 2.0 ** (1 - np.count_nonzero(counted))
+        self._floor = lowest_pvalue(np.count_nonzero(counted))
 
         projection = block.centre(np.eye(len(nuisance)) - nuisance @ nuisance.T)
         self._spill = projection**2  # from the variances to the diagonal that they give

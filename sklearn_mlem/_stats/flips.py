@@ -59,6 +59,11 @@ class Sums:
             raw += a @ b.T
 
 
+def lowest_pvalue(n_cases: int | np.integer) -> float:
+    """The chance of the observed signs, or of their opposite, among all flips."""
+    return 2.0 ** (1 - int(n_cases))
+
+
 def flip_test(design: FlipDesign, distances: Distances, target: Target) -> Flipped:
     """Test each of the design's sets of features."""
     found: list[list[tuple[float, float, np.ndarray]]]
@@ -138,7 +143,7 @@ def quadratic_forms(
     own = np.diag(np.add.reduceat(variances * shares, block.starts))
     n_cases = np.count_nonzero(np.add.reduceat(shares, block.starts) > 1e-12)
     a, b = projected(raw, times), projected(own, variances[:, None] * nuisance)
-    return a, b, 2.0 ** (1 - n_cases)
+    return a, b, lowest_pvalue(n_cases)
 
 
 def _diagonal(basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray) -> np.ndarray:

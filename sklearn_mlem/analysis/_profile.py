@@ -16,6 +16,7 @@ from .._engine.significance import Items, Significance
 from .._inputs.adjacency import Adjacency, as_edges
 from .._inputs.layers import Layers, LayersLike
 from .._stats.corrections import Edges
+from .._stats.flips import lowest_pvalue
 from .._stats.intervals import intervals
 from ._layers import map_layers, tabulate
 
@@ -138,7 +139,7 @@ def allow_for_few_groups(profile: pd.DataFrame, plan: Plan) -> None:
     if plan.groups.codes is None or not profile["sign_flips"].any():
         return
     n_groups = plan.groups.codes.max() + 1
-    floor = 0.5 ** (n_groups - 1)
+    floor = lowest_pvalue(n_groups)
     if floor * profile["pvalue"].count() < 0.05:
         return
     profile.attrs["pvalue"] = "pvalue_fwer"

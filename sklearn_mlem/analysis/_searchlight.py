@@ -15,7 +15,7 @@ from .._checks import held_warnings, warn, warnings_once
 from .._engine.batch import Estimates
 from .._engine.folds import CV, MIN_STEADY_STIMULI, RandomState
 from .._engine.plan import Plan
-from .._engine.result import LOWEST_SCORE, FeatureGroups, Measure, Result, warn_of_score
+from .._engine.result import LOW_SCORE, FeatureGroups, Measure, Result, warn_of_score
 from .._engine.significance import Items, Significance
 from .._engine.spheres import Run, Searchlight, measure_sphere, units_of
 from .._inputs.adjacency import Adjacency, as_edges
@@ -198,8 +198,6 @@ def _tabulate(
 
 def _warn(warnings: list[InputWarning], scores: pd.Series) -> None:
     """Give each warning once. Some sphere will score badly, so the median counts."""
-    with held_warnings() as of_score:
-        warn_of_score(np.array([2.0 * LOWEST_SCORE]))
     with warnings_once() as held:
-        held += [warning for warning in warnings if warning.args != of_score[0].args]
+        held += [warning for warning in warnings if str(warning) != LOW_SCORE]
         warn_of_score(np.array([scores.median()]))

@@ -2,8 +2,9 @@
 
 import pandas as pd
 
+from .._checks import listing
 from ._ranking import SIGNIFICANCE
-from ._wording import best_row, listing, named_layers, sentences, share
+from ._wording import best_row, named_layers, sentences, share
 
 _N_DESCRIBED = 5
 _SLIGHT = 0.01  # a share of the similarity that is not worth a mention

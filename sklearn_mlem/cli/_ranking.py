@@ -5,9 +5,10 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from .._checks import listing
 from .._engine.significance import MIN_GROUPS
 from ._console import print_paragraph, print_rows
-from ._wording import count, listing, runs, span
+from ._wording import count, runs, span
 
 SIGNIFICANCE = 0.05
 _N_PRINTED = 10

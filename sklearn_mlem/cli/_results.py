@@ -18,11 +18,10 @@ from typing import Any, Protocol
 import pandas as pd
 
 from .. import __version__
-from .._checks import warn
+from .._checks import listing, warn
 from ..exceptions import InputError
 from ..plot._save import draw_off_screen, render
 from ._interrupts import uninterrupted
-from ._wording import listing
 
 FORMAT_VERSION = 1
 

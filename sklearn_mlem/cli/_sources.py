@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from .. import hf
-from .._checks import warn
+from .._checks import listing, warn
 from .._distance_matrix import DistanceMatrix
 from .._inputs.layers import split_layers
 from ..exceptions import InputError
@@ -22,7 +22,7 @@ from ._arguments import RUNTIME
 from ._console import flag, shows_progress
 from ._recordings import Layers, Recordings, load_distances, load_responses
 from ._stimuli import rows_of
-from ._wording import listing, named_layers, runs
+from ._wording import named_layers, runs
 
 _N_DOMINANT = 5
 # In a smaller layer, five ordinary units can hold half of the variance.

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from .. import datasets
-from .._checks import warn
+from .._checks import listing, warn
 from ..datasets._readers.stimuli import select_stimuli, table_of_set
 from ..datasets._readers.table import name_key
 from ..exceptions import InputError
@@ -16,7 +16,7 @@ from ..hf._inputs import RowError
 from ._arguments import reads_treebank
 from ._console import print_rows
 from ._options import DATASETS
-from ._wording import count, listing, span
+from ._wording import count, span
 
 _ROLES = {
     "text": "the texts",

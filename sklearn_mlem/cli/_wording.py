@@ -5,6 +5,7 @@ from itertools import groupby
 
 import pandas as pd
 
+from .._checks import listing
 from ..exceptions import InputError
 
 
@@ -34,14 +35,6 @@ def share(n: int, total: int, noun: str) -> str:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """As in "1 layer" and "7,680 stimuli"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def listing(items: Iterable[object], limit: int = 6) -> str:
-    """As in "a, b and c", or "a, b and 5 more"."""
-    words = [str(item) for item in items]
-    if len(words) > limit:
-        words[limit - 1 :] = [f"{len(words) - limit + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def runs(layers: Iterable[object]) -> str:

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from ... import analysis, plot
-from .._wording import best_row, listing, share, span
+from ..._checks import listing
+from .._wording import best_row, share, span
 from .context import N_LINES, Study
 
 _CEILING = 0.99

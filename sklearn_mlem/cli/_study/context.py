@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from ... import analysis, plot
-from ..._checks import warn
+from ..._checks import listing, warn
 from ..._engine.significance import Items
 from ...exceptions import InputError
 from .._analysis import as_notes, importance_options
@@ -19,7 +19,7 @@ from .._recordings import Layers
 from .._results import Display, Results
 from .._sources import Source, warn_of_dominant_units
 from .._stimuli import sizes
-from .._wording import count, listing
+from .._wording import count
 from .report import Report
 
 CONFIDENCE = 0.95

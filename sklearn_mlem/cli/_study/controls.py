@@ -3,10 +3,11 @@
 import pandas as pd
 
 from ... import analysis, plot
+from ..._checks import listing
 from .._ranking import peaks
 from .._results import stack_models
 from .._sources import Model
-from .._wording import best_row, count, listing, sentences, share
+from .._wording import best_row, count, sentences, share
 from .context import CONFIDENCE, N_LINES, Study
 
 _SIMILAR = 2  # the ratio within which two importances are of a similar size

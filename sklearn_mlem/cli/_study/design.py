@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from ... import analysis, plot
+from ..._checks import listing
 from ..._engine.folds import N_REPEATS
 from .._results import versions
 from .._stimuli import treatments
-from .._wording import count, listing, runs
+from .._wording import count, runs
 from .context import Study, spread
 
 _CORRELATED = 0.5  # the paper's standard

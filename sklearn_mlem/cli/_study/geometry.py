@@ -3,9 +3,10 @@
 import pandas as pd
 
 from ... import analysis, plot
+from ..._checks import listing
 from ...exceptions import InputError
 from .._ranking import peaks
-from .._wording import best_row, listing, sentences, span, which_layers
+from .._wording import best_row, sentences, span, which_layers
 from .context import Study, spread
 
 _DEPTH = 3

@@ -3,8 +3,9 @@
 import pandas as pd
 
 from ... import analysis, plot
+from ..._checks import listing
 from .._ranking import by_fwer, peaks, ranking, too_few_items
-from .._wording import best_row, count, listing, sentences, share, span
+from .._wording import best_row, count, sentences, share, span
 from .baselines import below_ceiling
 from .context import CONFIDENCE, N_LINES, Study
 

@@ -3,12 +3,12 @@
 import pandas as pd
 
 from ... import analysis, plot
+from ..._checks import listing
 from ..._regressor import MLEMRegressor
 from .._analysis import as_notes
 from .._wording import (
     best_row,
     count,
-    listing,
     named_layers,
     sentences,
     share,

@@ -78,6 +78,6 @@ def test_bad_grammar(grammar, options, error, message):
 
 
 def test_huge_grammar_stops_at_the_limit(monkeypatch):
-    monkeypatch.setattr("sklearn_mlem.datasets._builtin.grammar._MAX_SENTENCES", 100)
+    monkeypatch.setattr("sklearn_mlem.datasets._grammar._MAX_SENTENCES", 100)
     with pytest.raises(ValueError, match="more than 100 sentences"):
         make_sentences({"sentence": ["{digit}" * 30], "digit": list("0123456789")})

@@ -7,7 +7,7 @@ import xlsxwriter
 from pyarrow import parquet
 
 from sklearn_mlem.datasets import make_short_sentences, read_stimuli
-from sklearn_mlem.datasets._readers.stimuli import select_stimuli, table_of_set
+from sklearn_mlem.datasets._readers.stimuli import table_of_set
 from sklearn_mlem.exceptions import InputError, InputWarning
 
 
@@ -143,8 +143,8 @@ def test_categories_in_parquet(tmp_path, levels):
 def test_options_are_checked_against_a_built_in_set():
     data = make_short_sentences()
     table = table_of_set("short_sentences", data)
-    features = select_stimuli(table).features
+    features = read_stimuli(table).features
     assert (features.dtypes == "category").all()
     assert features.astype(object).equals(data.features.astype(object))
     with pytest.raises(InputError, match="no column 'nonsense'"):
-        select_stimuli(table, categorical="nonsense")
+        read_stimuli(table, categorical="nonsense")

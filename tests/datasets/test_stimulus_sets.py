@@ -11,7 +11,7 @@ import pytest
 import wordfreq
 
 from sklearn_mlem import datasets
-from sklearn_mlem.datasets._builtin import lexicon
+from sklearn_mlem.datasets import _lexicon as lexicon
 
 FEMININE = {"sister", "lady", "widow", "bride", "Sarah", "Emma", "Anna", "Laura"}
 FEMININE |= {"she", "her", "herself"}

@@ -1,22 +1,29 @@
 """Read responses and distances from NumPy's files, MATLAB's, and text."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import isqrt
 from os import PathLike
 from os.path import expanduser
 from pathlib import Path
+from zipfile import BadZipFile
+from zlib import error as ZlibError
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.io import loadmat
+from scipy.io.matlab import MatReadError
 
 from ..._checks import check_flag
 from ..._distance_matrix import DistanceMatrix
 from ...exceptions import InputError
-from .archives import read_arrays
 from .matrix import Matrix, read_matrix
-from .table import Names
+from .table import Names, as_list
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt")
+# What SciPy raises for a damaged MAT-file depends on where the damage is.
+_DAMAGED = (IndexError, MatReadError, OSError, TypeError, ValueError, ZlibError)
 
 
 def read_responses(
@@ -67,15 +74,7 @@ def read_responses(
     {'v1': (20, 8), 'it': (20, 5)}
     """
     path = Path(expanduser(path))
-    arrays, _ = _load(
-        path,
-        variables,
-        names,
-        encoding,
-        square=False,
-        header=header,
-        row_labels=row_labels,
-    )
+    arrays, _ = _load(path, variables, header, row_labels, names, encoding)
     for name, array in arrays.items():
         if array.ndim == 3 and len(arrays) == 1:
             return array
@@ -151,13 +150,7 @@ def read_distances(
     """
     path = Path(expanduser(path))
     arrays, text = _load(
-        path,
-        variables,
-        names,
-        encoding,
-        square=True,
-        header=header,
-        row_labels=row_labels,
+        path, variables, header, row_labels, names, encoding, square=True
     )
     matrices: dict[Hashable, DistanceMatrix] = {}
     for name, array in arrays.items():
@@ -237,22 +230,23 @@ def _stack_shape(
 def _load(
     path: Path,
     variables: Names,
+    header: bool | None,
+    row_labels: bool | None,
     names: Mapping[str, Sequence[str]] | None,
     encoding: str,
-    *,
-    square: bool,
-    **labels: bool | None,
+    square: bool = False,
 ) -> tuple[dict[str, np.ndarray], Matrix | None]:
     """Return the arrays by name, and a text file's matrix with its labels."""
     is_text = path.suffix.lower() in _TEXT
+    labels = {"header": header, "row_labels": row_labels}
     given = {name: value for name, value in labels.items() if value is not None}
     for name, value in given.items():
         check_flag(name, value)
     for name in ["variables"] * (variables is not None) if is_text else given:
         raise InputError(f"{name}= does not apply to {path}.", parameter=name)
     if not is_text:
-        return read_arrays(path, variables), None
-    matrix = read_matrix(path, square=square, encoding=encoding, **labels)
+        return _read_arrays(path, variables), None
+    matrix = read_matrix(path, header, row_labels, encoding, square)
     if stimuli := matrix.rows or (matrix.columns if square else None):
         _check_order(path, stimuli, names or {})
     values = matrix.values
@@ -282,3 +276,86 @@ def _labelled(matrix: Matrix) -> pd.DataFrame:
         for labels in (matrix.rows, matrix.columns)
     )
     return pd.DataFrame(matrix.values, index=rows or columns, columns=columns or rows)
+
+
+def _read_arrays(path: Path, variables: Names) -> dict[str, np.ndarray]:
+    """Return the arrays that `variables` names, or all of them."""
+    arrays = _read_matlab(path) if path.suffix.lower() == ".mat" else _read_numpy(path)
+    if variables is not None:
+        # "rdms.RDM" stands for that field of every element of a struct array.
+        stems = {name: re.sub(r"\[[\d, ]+\]", "", name) for name in arrays}
+        chosen: dict[str, np.ndarray] = {}
+        for wanted in as_list(variables, "variables"):
+            found = {k: arrays[k] for k in arrays if wanted in (k, stems[k])}
+            if not found:
+                raise InputError(
+                    f"{path} has no array {wanted!r}. Set variables= to some of "
+                    f"{list(dict.fromkeys(stems.values()))}.",
+                    parameter="variables",
+                )
+            chosen |= found
+        arrays = chosen
+    if not arrays:
+        raise InputError(f"{path} holds no array of numbers.")
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray):
+            kind = "no NumPy array"
+        elif array.dtype.kind not in "biuf" or not array.ndim or not array.size:
+            kind = f"of dtype {array.dtype} and shape {array.shape}"
+        else:
+            continue
+        raise InputError(
+            f"{path}: {name!r} is {kind}. Save only arrays of real numbers, or name "
+            "those to read in variables=.",
+            parameter="variables",
+        )
+    return arrays
+
+
+def _read_numpy(path: Path) -> dict[str, np.ndarray]:
+    try:
+        if path.suffix.lower() == ".npy":
+            return {path.stem: np.lib.format.open_memmap(path, mode="r")}
+        with (
+            path.open("rb") as file,
+            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+        ):
+            return dict(archive)
+    except (BadZipFile, EOFError, ValueError, ZlibError) as error:
+        raise InputError(
+            f"{path} is not a whole .npy or .npz file of numbers ({error}). Save "
+            "numeric arrays with numpy.save or numpy.savez, or give a file that ends "
+            "in .mat or .csv; pickles are never loaded."
+        ) from None
+
+
+def _read_matlab(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        try:
+            content = loadmat(file)
+        except (*_DAMAGED, NotImplementedError) as error:
+            raise InputError(
+                f"{path} is not a whole MAT-file of version 7 or lower ({error}). In "
+                "MATLAB, save it again with save(filename, '-v7')."
+            ) from None
+    names = (name for name in content if not name.startswith("__"))
+    return dict(part for name in names for part in _numeric_parts(name, content[name]))
+
+
+def _numeric_parts(name: str, value: object) -> Iterator[tuple[str, np.ndarray]]:
+    """The arrays inside cells and structs. Texts and lone numbers are no data."""
+    if sparse.issparse(value):
+        value = sparse.csr_array(value).toarray()
+    if not isinstance(value, np.ndarray):
+        return
+    if value.dtype.kind in "OV":
+        elements = value.squeeze()
+        for index in np.ndindex(elements.shape):
+            label, element = f"{name}{list(index)}" if index else name, elements[index]
+            if not value.dtype.names:
+                yield from _numeric_parts(label, element)
+            for field in value.dtype.names or ():
+                yield from _numeric_parts(f"{label}.{field}", element[field])
+    elif value.dtype.kind in "biufc" and value.size > 1:
+        # MATLAB has no vectors, only rows and columns.
+        yield name, value.ravel() if value.ndim == 2 and 1 in value.shape else value

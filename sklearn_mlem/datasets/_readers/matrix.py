@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...exceptions import InputError
-from .columns import MISSING_VALUES, NUMBER, doubt_about_marks, to_number
 from .formats import Row, read_delimited
+from .table import MISSING_VALUES, NUMBER, doubt_about_marks, to_number
 
 _MISSING = {"", "nan", *MISSING_VALUES}
 
@@ -24,11 +24,10 @@ class Matrix(NamedTuple):
 
 def read_matrix(
     path: Path,
-    *,
-    square: bool,
     header: bool | None,
     row_labels: bool | None,
     encoding: str,
+    square: bool,
 ) -> Matrix:
     """Read a matrix. Being `square` tells more about its labels."""
     grid, numbers, delimiter = _grid(path, encoding, square)

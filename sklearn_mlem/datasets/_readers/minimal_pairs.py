@@ -1,7 +1,6 @@
 """Read minimal pairs, from BLiMP or from a user's table."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 from os import PathLike
 from os.path import expanduser
 from pathlib import Path
@@ -10,9 +9,16 @@ import pandas as pd
 
 from ..._checks import check_option, warn
 from ...exceptions import InputError
-from .columns import find_misspelling
 from .formats import clean_cell, decode, read_records
-from .table import JSON_LINES, Names, Table, name_key, read_table, warn_of_unseen
+from .table import (
+    JSON_LINES,
+    Names,
+    Table,
+    find_misspelling,
+    name_key,
+    read_table,
+    warn_of_unseen,
+)
 
 _SENTENCES = ("sentence_good", "sentence_bad")
 _CONDITIONS = ("condition", "paradigm", "phenomenon", "uid", "linguistics_term")
@@ -159,20 +165,17 @@ def read_pairs(
         return _clean(pairs, path, (good, bad), conditions)
 
     try:
-        table = read_table(path, encoding=encoding, sheet=sheet, expected=(good, bad))
+        table = read_table(path, encoding, sheet, expected=(good, bad))
         remedy = "Name the two columns of sentences with good= and bad=."
-        good, bad = (
-            table.require(good, remedy, "good"),
-            table.require(bad, remedy, "bad"),
-        )
+        good = table.require(good, remedy, "good")
+        bad = table.require(bad, remedy, "bad")
     except InputError as error:
         if path.suffix.lower() != ".txt" or error.parameter == "encoding":
             raise
         raise InputError(f"{error} {_LINES}", parameter="first") from None
     if path.suffix.lower() in JSON_LINES and {"UID", *_SENTENCES} <= set(table.columns):
-        return _clean(
-            _read_json(path, encoding, (good, bad)), path, (good, bad), conditions
-        )
+        pairs = _read_json(path, encoding, (good, bad))
+        return _clean(pairs, path, (good, bad), conditions)
     return _from_table(table, (good, bad), conditions)
 
 
@@ -180,16 +183,15 @@ def _from_table(
     table: Table, sentences: Sequence[str], conditions: Names
 ) -> pd.DataFrame:
     for column in sentences:
-        warn_of_unseen(table.texts(column), partial(table.locate, column))
+        table.texts(column)  # refuses an empty cell
     judged = _conditions(table, conditions)
+    _check(table, sentences, judged)
     columns = {}
     for column in table.columns:
         if column not in judged and (fault := table.fault(column)):
             warn(f"{fault} The column is left out.")
             continue
         columns[column] = [cell or None for cell in table.cells(column)]
-        if column in judged:
-            _check_condition(table, column)
     for column in columns if conditions is None else ():
         if column not in sentences and (problem := find_misspelling(table, column)):
             warn(
@@ -212,26 +214,26 @@ def _clean(
             "" if pd.isna(x) is True else clean_cell(x) for x in pairs[column]
         ]
         pairs[column] = pairs[column].map(clean_cell, na_action="ignore")
-    for column in sentences:
-        warn_of_unseen(pairs[column], partial(table.locate, column))
-    for column in judged:
-        _check_condition(table, column)
+    _check(table, sentences, judged)
     return _rename(pairs, sentences)
+
+
+def _check(table: Table, sentences: Sequence[str], conditions: list[str]) -> None:
+    for column in sentences:
+        warn_of_unseen(table, column)
+    for column in conditions:
+        if problem := find_misspelling(table, column):
+            raise InputError(
+                f"{problem} Spell them alike or, if they are two conditions, leave "
+                "the column out of conditions=.",
+                parameter="conditions",
+            )
 
 
 def _conditions(table: Table, conditions: Names) -> list[str]:
     if conditions is None:
         return [column for column in table.columns if name_key(column) in _CONDITIONS]
     return table.resolve(conditions, "conditions")
-
-
-def _check_condition(table: Table, column: str) -> None:
-    if problem := find_misspelling(table, column):
-        raise InputError(
-            f"{problem} Spell them alike or, if they are two conditions, leave the "
-            "column out of conditions=.",
-            parameter="conditions",
-        )
 
 
 def _rename(pairs: pd.DataFrame, sentences: Sequence[str]) -> pd.DataFrame:

@@ -1,9 +1,11 @@
 """Read a user's table of stimuli."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from os import PathLike
+from os.path import expanduser, isfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,17 +13,37 @@ from sklearn.utils import Bunch
 
 from ..._checks import warn
 from ...exceptions import InputError
-from .columns import MISSING_VALUES, read_feature, uses_decimal_commas
-from .source import TEXT, find_source
-from .table import Names, Table, as_list, name_key, read_table
+from .table import (
+    MISSING_VALUES,
+    Names,
+    Table,
+    as_list,
+    name_key,
+    read_feature,
+    read_numbers,
+    read_table,
+    uses_decimal_commas,
+    warn_of_unseen,
+)
 
+_TEXT = "sentence"
 _LENGTH = "length"
 
 
+class _StimulusColumns(NamedTuple):
+    """The file's spelling of each column that an extractor's rows are made from."""
+
+    text: str | None
+    word: str | None
+    span: list[str]
+    image: str | None
+    audio: str | None
+
+
 def read_stimuli(
-    path: str | PathLike[str],
+    path: str | PathLike[str] | Table,
     *,
-    text_column: str | None = TEXT,
+    text_column: str | None = _TEXT,
     features: Names = None,
     ignore: Names = None,
     categorical: Names = None,
@@ -123,75 +145,25 @@ def read_stimuli(
     0     sg   7.1
     1    NaN   7.0
     """
-    names = {
-        "text_column": text_column,
-        "groups": groups,
-        "word_column": word_column,
-        "image_column": image_column,
-        "audio_column": audio_column,
-    }
-    for parameter, value in names.items():
-        if not isinstance(value, str | None):
-            raise TypeError(f"{parameter} must be a column's name; got {value!r}.")
+    expected = [str(text_column or _TEXT)]
+    if media := image_column or audio_column:
+        expected.append(str(media))
+    elif text_column is None:
+        expected += as_list(features, "features")
+    if not isinstance(table := path, Table):  # the commands give one for a built-in set
+        table = read_table(Path(expanduser(table)), encoding, sheet, expected)
     if not isinstance(items, str | Mapping | None):
         raise TypeError(
             "items must be a column's name, or a dict from features to columns' "
             f"names; got {items!r}."
         )
-    expected = [text_column or TEXT]
-    if media := image_column or audio_column:
-        expected.append(media)
-    elif text_column is None:
-        expected += as_list(features, "features")
-    return select_stimuli(
-        read_table(path, encoding=encoding, sheet=sheet, expected=expected),
-        features=features,
-        ignore=ignore,
-        categorical=categorical,
-        items=items,
-        span_columns=span_columns,
-        add_length=add_length,
-        missing_values=missing_values,
-        **names,
-    )
-
-
-def table_of_set(name: str, data: Bunch) -> Table:
-    """A built-in set as if it were a file, so that the same options apply to it."""
-    columns = {TEXT: data.sentences} | {
-        feature: ["" if pd.isna(level) else str(level) for level in column]
-        for feature, column in data.features.items()
-    }
-    rows = list(range(1, len(data.sentences) + 1))
-    return Table(Path(name), columns, rows, categorical=list(data.features))
-
-
-def select_stimuli(
-    table: Table,
-    *,
-    text_column: str | None = TEXT,
-    features: Names = None,
-    ignore: Names = None,
-    categorical: Names = None,
-    groups: str | None = None,
-    items: str | Mapping[str, str] | None = None,
-    word_column: str | None = None,
-    span_columns: Sequence[str] | None = None,
-    image_column: str | None = None,
-    audio_column: str | None = None,
-    add_length: bool = False,
-    missing_values: Names = MISSING_VALUES,
-) -> Bunch:
-    """Give each column of a table its part, as `read_stimuli` describes."""
-    source = find_source(
+    parts = _find_stimulus_columns(
         table, text_column, word_column, span_columns, image_column, audio_column
     )
-    [group] = table.resolve(groups, "groups") or [""]
+    group = table.resolve_one(groups, "groups")
     carriers = list(items.values()) if isinstance(items, Mapping) else items
-    roles = source.roles() | {
-        "groups": [group] if group else [],
-        "items": table.resolve(carriers, "items"),
-    }
+    given = parts._asdict() | {"groups": group, "items": carriers}
+    roles = {role: table.resolve(names, role) for role, names in given.items()}
     taken = {column for columns in roles.values() for column in columns}
     chosen = [column for column in table.columns if column not in taken]
     if features is not None:
@@ -204,26 +176,20 @@ def select_stimuli(
     named = table.resolve(categorical, "categorical")
     missing = {"", *map(str.strip, as_list(missing_values, "missing_values"))}
     levels = chosen if all_categorical else [*named, *table.categorical]
-    numbers = [column for column in chosen if column not in levels] + source.span
+    numbers = [column for column in chosen if column not in levels] + parts.span
     decimal_comma = uses_decimal_commas(table, numbers)
 
     def read(column: str, categorical: bool) -> pd.Categorical | np.ndarray:
-        return read_feature(
-            table,
-            column,
-            missing=missing,
-            categorical=categorical,
-            named=column in named,
-            decimal_comma=decimal_comma,
-        )
+        vouched = column in named
+        return read_feature(table, column, missing, categorical, vouched, decimal_comma)
 
     def labels(column: str) -> np.ndarray:
-        if column in (source.text, source.image, source.audio):
+        if column in (parts.text, parts.image, parts.audio):
             return np.array(table.texts(column), dtype=object)
         return np.asarray(read(column, categorical=True))
 
-    sentences = table.texts(source.text) if source.text else None
-    stimuli = source.rows(table, decimal_comma)
+    sentences = table.texts(parts.text) if parts.text else None
+    stimuli = _extractor_rows(table, parts, decimal_comma)
     columns = {column: read(column, column in levels) for column in chosen}
     if add_length:
         columns[_LENGTH] = _lengths(table, sentences, chosen)
@@ -241,8 +207,13 @@ def select_stimuli(
         problem = "the group is missing. Every stimulus needs one."
         _refuse_any(table, group, pd.isna(group_labels), problem, "groups")
     words = _words(table, frame, items, labels) if items else None
-    source.warn(table, group_labels)
-    if features is None and not source.span and (source.text or source.audio):
+    if column := parts.image or parts.audio or parts.text:
+        # Two words of one recording are not copies. Two of one text share it all.
+        key = [column, *parts.span] if parts.audio else [column]
+        _warn_of_repeats(table, key, group_labels)
+        if column == parts.text:
+            warn_of_unseen(table, column)
+    if features is None and not parts.span and (parts.text or parts.audio):
         _warn_of_spans(table, frame)
     roles = {k: v for k, v in roles.items() if v or k in ("text", "groups")}
     roles["ignored"] = [c for c in table.columns if c not in (*taken, *chosen)]
@@ -252,14 +223,23 @@ def select_stimuli(
         features=frame,
         groups=group_labels,
         words=words,
-        names={
-            column: cells
-            for column, cells in table.columns.items()
-            if len(set(cells)) == len(cells)
-        },
+        names={c: v for c, v in table.columns.items() if len(set(v)) == len(v)},
         rows=table.row_numbers,
         columns=roles,
     )
+
+
+select_stimuli = read_stimuli
+
+
+def table_of_set(name: str, data: Bunch) -> Table:
+    """A built-in set as if it were a file, so that the same options apply to it."""
+    columns = {_TEXT: data.sentences} | {
+        feature: ["" if pd.isna(level) else str(level) for level in column]
+        for feature, column in data.features.items()
+    }
+    rows = list(range(1, len(data.sentences) + 1))
+    return Table(Path(name), columns, rows, categorical=list(data.features))
 
 
 def _refuse_any(
@@ -320,3 +300,147 @@ def _warn_of_spans(table: Table, features: pd.DataFrame) -> None:
                 "span_columns",
             )
             return
+
+
+def _find_stimulus_columns(
+    table: Table,
+    text_column: str | None,
+    word_column: str | None,
+    span_columns: Sequence[str] | None,
+    image_column: str | None,
+    audio_column: str | None,
+) -> _StimulusColumns:
+    """Find the columns, and refuse those that do not go together."""
+    word = table.resolve_one(word_column, "word_column")
+    image = table.resolve_one(image_column, "image_column")
+    audio = table.resolve_one(audio_column, "audio_column")
+    span = table.resolve(span_columns, "span_columns")
+    if not isinstance(text_column, str | None):
+        raise TypeError(f"text_column must be a column's name; got {text_column!r}.")
+    if text_column is None or ((image or audio) and text_column == _TEXT):
+        text = table.find(_TEXT)
+    else:
+        remedy = (
+            "Name the column of texts with text_column=, or a column of paths with "
+            "image_column= or audio_column=."
+        )
+        text = table.require(text_column, remedy, "text_column")
+
+    in_text = text and not image and not audio
+    no_pair = span_columns is not None and len(span) != 2
+    for wrong, parameter, problem in [
+        (image and audio, "audio_column", "cannot go with image_column="),
+        (word and not in_text, "word_column", "needs stimuli that are texts"),
+        (span and not (in_text or audio), "span_columns", "needs texts or recordings"),
+        (no_pair, "span_columns", "takes two columns, the start and the end"),
+    ]:
+        if wrong:
+            raise InputError(f"{parameter}= {problem}.", parameter=parameter)
+    return _StimulusColumns(text, word, span, image, audio)
+
+
+def _extractor_rows(
+    table: Table, parts: _StimulusColumns, decimal_comma: bool
+) -> Sequence[Hashable] | None:
+    """What an extractor takes, if the table has it."""
+    text, word, span, image, audio = parts
+    if image:
+        return _paths(table, image, "image_column")
+    if audio:
+        paths = _paths(table, audio, "audio_column")
+        if not span:
+            return paths
+        starts, ends = _ends(table, span, decimal_comma)
+        return list(zip(paths, starts.tolist(), ends.tolist(), strict=True))
+    if not text:
+        return None
+    if span:
+        return _spans(table, text, span, word, decimal_comma)
+    texts = table.texts(text)
+    return list(zip(texts, table.texts(word), strict=True)) if word else texts
+
+
+def _paths(table: Table, column: str, parameter: str) -> list[str]:
+    """The path of each image or recording, which is relative to the table."""
+    paths = []
+    for index, cell in enumerate(table.texts(column)):
+        # A table that was made on Windows has backslashes.
+        path = table.path.absolute().parent / expanduser(cell.replace("\\", "/"))
+        if not isfile(path):
+            raise InputError(
+                f"{table.locate(column, index)}: there is no file {str(path)!r}. A "
+                "path starts from the table's own folder.",
+                parameter=parameter,
+            )
+        paths.append(str(path))
+    return paths
+
+
+def _spans(
+    table: Table, text: str, span: list[str], word: str | None, decimal_comma: bool
+) -> list[tuple[str, int, int]]:
+    """Each text with a span of its characters, which must spell `word` if given."""
+    starts, ends = _ends(table, span, decimal_comma)
+    words = table.texts(word) if word else None
+    rule = "Count characters from 0, and end after the last one, as a slice does."
+    rows, cut = [], []
+    for index, (sentence, start, end) in enumerate(
+        zip(table.texts(text), starts, ends, strict=True)
+    ):
+        place = f"{table.locate(span[0], index)}: the span ({start:g}, {end:g})"
+        if start % 1 or end % 1 or end > len(sentence):
+            message = f"{place} does not fit a text of {len(sentence)} characters."
+            raise InputError(f"{message} {rule}", parameter="span_columns")
+        rows.append((sentence, int(start), int(end)))
+        part = sentence[int(start) : int(end)]
+        if words and part != words[index]:
+            message = f"{place} holds {part!r}, and not {words[index]!r}."
+            raise InputError(f"{message} {rule}", parameter="span_columns")
+        if not words and (part != part.strip() or _cuts_a_word(*rows[-1])):
+            cut.append(f"{place} holds {part!r}, which is not a whole word")
+    # That is how offsets from 1, in bytes or in tokens show.
+    if cut:
+        warn(f"{cut[0]} ({len(cut)} such spans in all). {rule}", "span_columns")
+    return rows
+
+
+def _cuts_a_word(text: str, start: int, end: int) -> bool:
+    """In a script without spaces, nothing shows where a word ends."""
+    return " " in text and any(
+        0 < edge < len(text) and text[edge - 1 : edge + 1].isalpha()
+        for edge in (start, end)
+    )
+
+
+def _ends(
+    table: Table, span: list[str], decimal_comma: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    starts, ends = (read_numbers(table, column, decimal_comma) for column in span)
+    if (wrong := (starts < 0) | (ends <= starts)).any():
+        index = int(wrong.argmax())
+        raise InputError(
+            f"{table.locate(span[0], index)}: the span ({starts[index]:g}, "
+            f"{ends[index]:g}) must start at 0 or later, and end after its start.",
+            parameter="span_columns",
+        )
+    return starts, ends
+
+
+def _warn_of_repeats(table: Table, parts: list[str], groups: np.ndarray | None) -> None:
+    keys = list(zip(*map(table.cells, parts), strict=True))
+    first: dict[Hashable, int] = {}
+    leaks = [
+        index
+        for index, key in enumerate(keys)
+        if (earlier := first.setdefault(key, index)) != index
+        and (groups is None or groups[earlier] != groups[index])
+    ]
+    if leaks:
+        key = keys[leaks[0]]
+        warn(
+            f"{table.locate(parts[0], leaks[0])}: {key[0]!r} repeats row "
+            f"{table.row_numbers[first[key]]} ({len(leaks)} repeated in all). "
+            "Copies in different folds inflate the held-out scores. Keep them "
+            f"together with groups={parts[0]!r}.",
+            "groups",
+        )

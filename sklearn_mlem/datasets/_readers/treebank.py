@@ -23,8 +23,6 @@ _CONTINUOUS = ("position", "length", "depth")
 _GENERAL = ("part_of_speech", "relation", *_CONTINUOUS)
 _N_FIELDS = 10
 
-Span = tuple[int, int]
-
 
 def read_conllu(
     path: str | PathLike[str],
@@ -116,10 +114,7 @@ def read_conllu(
         raise InputError(f"{path} holds no words. Give a file in the CoNLL-U format.")
 
     table = pd.DataFrame([word.features for word in words])
-    table = pd.DataFrame(
-        {name: _column(name, table[name]) for name in table},
-        columns=[*_GENERAL, *sorted(set(table) - set(_GENERAL))],
-    )
+    table = table[[*_GENERAL, *sorted(set(table) - set(_GENERAL))]].apply(_column)
     names = Table(path, {name: [] for name in table}, [])
     chosen = names.resolve(features, "features")
     if features is None:
@@ -130,6 +125,7 @@ def read_conllu(
             f"{path} gives no feature. Choose among {list(table)} with features=.",
             parameter="features",
         )
+    left_out = [name for name in table if name not in chosen]
     sentences = [word.stimulus[0] for word in words]
     lemmas = np.array([word.lemma for word in words], dtype=object)
     return Bunch(
@@ -139,16 +135,12 @@ def read_conllu(
         groups=pd.factorize(np.array(sentences, dtype=object))[0],
         words=dict.fromkeys(chosen, lemmas),
         rows=[word.line for word in words],
-        columns={
-            "text": [],
-            "groups": [],
-            "ignored": [name for name in table if name not in chosen],
-        },
+        columns={"text": [], "groups": [], "ignored": left_out},
     )
 
 
-def _column(name: str, values: pd.Series) -> pd.Series:
-    if name in _CONTINUOUS:
+def _column(values: pd.Series) -> pd.Series:
+    if values.name in _CONTINUOUS:
         return values.astype(float)
     # The format writes Reflex=Yes, and says "no" by leaving the feature out.
     if set(values.dropna()) == {"Yes"}:
@@ -158,9 +150,8 @@ def _column(name: str, values: pd.Series) -> pd.Series:
 
 def _varies(name: str, values: pd.Series, min_frequency: float) -> bool:
     n_others = values.value_counts().to_numpy()[1:].sum()
-    return n_others > 0 and (
-        name in _GENERAL or n_others / len(values) >= min_frequency
-    )
+    is_common = name in _GENERAL or n_others / len(values) >= min_frequency
+    return n_others > 0 and is_common
 
 
 def _sentences(
@@ -228,7 +219,7 @@ def _words(path: Path, sentence: conllu.TokenList, lines: list[int]) -> Iterator
 
 def _align(
     path: Path, sentence: conllu.TokenList, lines: list[int]
-) -> tuple[str, dict[int, Span]]:
+) -> tuple[str, dict[int, tuple[int, int]]]:
     """The sentence's text, and the characters of each word in it."""
     forms = {token["id"]: token["form"] for token in sentence}
     written: list[tuple[int, conllu.Token, range]] = []
@@ -243,7 +234,7 @@ def _align(
         for _, token, _ in written
     ).rstrip(" ")
 
-    spans: dict[int, Span] = {}
+    spans: dict[int, tuple[int, int]] = {}
     end = 0
     for line, token, ids in written:
         form = token["form"]

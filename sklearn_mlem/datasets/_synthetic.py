@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import helmert
 from sklearn.utils import Bunch, check_random_state, check_scalar
 
-from ...exceptions import InputError
+from ..exceptions import InputError
 
 
 def make_mlem(

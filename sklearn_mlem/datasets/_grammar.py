@@ -7,7 +7,7 @@ from string import Formatter
 import pandas as pd
 from sklearn.utils import Bunch
 
-from ...exceptions import InputError
+from ..exceptions import InputError
 
 Labels = Mapping[str, Hashable]
 Phrase = tuple[str, Labels]

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from . import lexicon
-from .attachment import CONGRUENCE
-from .grammar import Grammar, Phrase, make_sentences
+from . import _lexicon as lexicon
+from ._grammar import Grammar, Phrase, make_sentences
+from ._sentence_sets import CONGRUENCE
 
 # {target...} is the word that differs. It agrees with {subject}, wherever that stands.
 _WITHOUT_ATTRACTOR = {
@@ -35,14 +35,14 @@ _WITH_ATTRACTOR = {
 # Common verbs, so that most vocabularies have both forms as single tokens.
 _INTRANSITIVE = ("laugh", "smile", "wait", "sing", "speak", "arrive")
 _TRANSITIVE = ("follow", "hear", "love", "know", "hate", "meet")
-_FEATURES = (
-    "condition",
-    "subject_number",
-    "attractor_number",
-    "number_congruence",
-    "subject_gender",
-    "verb_lemma",
-)
+_REFLEXIVE = {
+    "hurt": "hurt",
+    "blame": "blamed",
+    "defend": "defended",
+    "introduce": "introduced",
+}
+_NUMBERS = ("subject_number", "attractor_number", "number_congruence")
+_FEATURES = ("condition", *_NUMBERS, "subject_gender", "verb_lemma")
 
 
 def make_agreement_pairs() -> pd.DataFrame:
@@ -107,22 +107,14 @@ def _grammar(grammatical: bool) -> Grammar:
             for noun, other in zip(people, people[4:] + people[:4], strict=True)
         ],
         "congruence": CONGRUENCE,
-        "subject": lexicon.definite("subject", people),
-        "attractor": lexicon.definite("attractor", people),
+        "subject": lexicon.nouns("subject", people, "the "),
+        "attractor": lexicon.nouns("attractor", people, "the "),
         "returns": _agreeing("subject", "returns", "return"),
         "works": _agreeing("subject", "works", "work"),
         "likes": _agreeing("subject", "likes", "like"),
         "admires": _agreeing("attractor", "admires", "admire"),
         "leaves": _agreeing("attractor", "leaves", "leave"),
-        "hurt": [
-            (past, {"verb_lemma": lemma})
-            for lemma, past in [
-                ("hurt", "hurt"),
-                ("blame", "blamed"),
-                ("defend", "defended"),
-                ("introduce", "introduced"),
-            ]
-        ],
+        "hurt": [(past, {"verb_lemma": lemma}) for lemma, past in _REFLEXIVE.items()],
         "target": target_verbs(_INTRANSITIVE),
         "target_inside": target_verbs(_TRANSITIVE),
         "target_reflexive": [

@@ -1,1 +1,0 @@
-"""Stimulus sets and synthetic data, which are generated on request."""

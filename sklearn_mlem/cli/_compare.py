@@ -1,4 +1,4 @@
-"""``sklearn-mlem compare``: where two systems differ, and what they share."""
+"""``sklearn-mlem compare``: where two systems, A and B, differ and what they share."""
 
 from argparse import Namespace
 from collections.abc import Hashable
@@ -7,21 +7,19 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from .. import analysis, plot
-from .._stats.corrections import false_discovery
+from .._checks import listing
 from ..exceptions import InputError
-from ._analysis import analysis_options, check_folds, importance_options
 from ._console import print_paragraph
-from ._differences import differences, likeness
-from ._recordings import Layers
+from ._job import Job, false_discovery
+from ._profile import SIGNIFICANCE
 from ._results import Results
-from ._sources import Model, Source, open_sources, warn_of_dominant_units
-from ._stimuli import load_stimuli, print_stimuli, treatments
+from ._systems import Layers, Model, System
+from ._wording import best_row, named_layers, sentences, share
 
-_NAMES = (
-    r"(contrast_profile|contrast_heatmap|layer_similarity)\.(csv|png|pdf)"
-    r"|compare\.txt|compare_settings\.json"
-)
+_NAMES = r"(contrast_(profile|heatmap)|layer_similarity)\.(csv|png|pdf)|compare\.txt"
 _MAX_PANELS = 12
+_N_DESCRIBED = 5
+_SLIGHT = 0.01  # a share of the similarity that is not worth a mention
 
 # For each panel of the contrast, the layer of b that stands against each layer of a.
 Pairing = list[dict[Hashable, Hashable]]
@@ -29,48 +27,32 @@ Pairing = list[dict[Hashable, Hashable]]
 
 def run(args: Namespace, warned: list[str]) -> None:
     """Write the contrast and the similarity, and say what they show."""
-    results = Results(args, _NAMES)
-    data = load_stimuli(args)
-    options = analysis_options(args, data)
-    check_folds(data, options)
-    options.update(importance_options(args, data))
-    sources = a, b = open_sources(args, data)
+    job = Job(args, warned, _NAMES)
+    a, b = job.open_systems()
     pairing = _pair(a, b)
-    print_stimuli(data)
-
-    sides = [source.responses() for source in sources]
-    for source, responses in zip(sources, sides, strict=True):
-        if not args.standardize:
-            warn_of_dominant_units(source, responses)
-    contrast = _contrast(data.features, sides[0], sides[1], pairing, options)
-    unused = "cv", "conditional", "random_state"  # since nothing is fitted
-    similarity = analysis.layer_similarity(
-        sides[0],
-        sides[1],
-        data.features,
-        **{name: value for name, value in options.items() if name not in unused},
-    )
+    results, features, options = job.results, job.data.features, job.options | job.tests
+    y_a, y_b = job.responses(a), job.responses(b)
+    contrast = _contrast(features, y_a, y_b, pairing, options)
+    for name in "cv", "conditional", "random_state":  # since nothing is fitted
+        del options[name]
+    similarity = analysis.layer_similarity(y_a, y_b, features, **options)
     results.add_table("contrast_profile", contrast)
     results.add_table("layer_similarity", similarity)
-    _draw(results, contrast, similarity, a.name, b.name)
+    _draw(results, contrast, similarity, f"A: {a.name}\nB: {b.name}")
 
     text = [f"A is {a.name}, and B is {b.name}."]
-    if (
-        len(pairing) == 1
-        and any(i != j for i, j in pairing[0].items())
-        and b.layers[1:]
-    ):
+    shifted = any(i != j for i, j in pairing[0].items())
+    if shifted and len(pairing) == 1 and b.layers[1:]:
         text[0] += " Each layer of A stands against B's at the nearest relative depth."
-    text += [*differences(contrast, args.confidence), likeness(similarity, contrast)]
+    text += [*_differences(contrast, args.confidence), _likeness(similarity, contrast)]
     results.files["compare.txt"] = "\n\n".join(text).encode(errors="replace") + b"\n"
-    facts = [source.facts() for source in sources]
-    results.write(results.settings(warned, sources=facts, columns=treatments(data)))
+    job.write()
     for paragraph in text:
         print_paragraph(paragraph)
-    print(f"\nWrote {', '.join(results.files)} and the settings to {args.out}")
+    results.announce()
 
 
-def _pair(a: Source, b: Source) -> Pairing:
+def _pair(a: System, b: System) -> Pairing:
     """Two models meet at equal depth, and two recordings by name. Else all meet all."""
     if isinstance(a, Model) and isinstance(b, Model):
         ratio = b.extractor.n_layers_ / a.extractor.n_layers_
@@ -106,14 +88,14 @@ def _contrast(
 
 
 def _draw(
-    results: Results, contrast: pd.DataFrame, similarity: pd.DataFrame, a: str, b: str
+    results: Results, contrast: pd.DataFrame, similarity: pd.DataFrame, title: str
 ) -> None:
     args, xlabel = results.args, "Layer of A"
     if contrast["layer"].nunique() == 1 < contrast["layer_b"].nunique():
         contrast, xlabel = contrast.assign(layer=contrast["layer_b"]), "Layer of B"
     elif contrast.duplicated(["layer", "feature"]).any():
         contrast = contrast.assign(model="B: " + contrast["layer_b"].astype(str))
-    colors, title = plot.feature_colors(contrast), f"A: {a}\nB: {b}"
+    colors = plot.feature_colors(contrast)
     lines = plot.ProfileDisplay(contrast, confidence=args.confidence).plot(
         top=args.top,
         colors=colors,
@@ -128,3 +110,85 @@ def _draw(
     shared = plot.SimilarityDisplay(similarity, confidence=args.confidence)
     shared.plot(top=args.top, names=("A", "B"), colors=colors, title=title)
     results.add_figure("layer_similarity", shared)
+
+
+def _differences(contrast: pd.DataFrame, confidence: float) -> list[str]:
+    """A paragraph on the whole contrast, then one on each feature that differs most."""
+    if (contrast := contrast.dropna(subset="pvalue_fdr")).empty:
+        return ["No difference between A and B could be tested."]
+    passed = contrast[contrast["pvalue_fdr"] < SIGNIFICANCE]
+    rate = f"at a false discovery rate of {SIGNIFICANCE:.0%}"
+    if passed.empty:
+        return [
+            f"No feature's importance differs significantly between A and B, {rate}. "
+            "That does not show that they are equal: the intervals in the figure say "
+            "how large a difference could have gone unseen."
+        ]
+    passed = passed.assign(size=passed["difference"].abs())
+    names = passed.sort_values("size", ascending=False)["feature"].unique()
+    alike = [name for name in contrast["feature"].unique() if name not in names]
+    overall = sentences(
+        "The importance differs significantly between A and B for "
+        f"{share(len(names), len(names) + len(alike), 'feature')}, {rate}.",
+        bool(alike) and f"No difference is found for {listing(alike)}.",
+        len(names) > _N_DESCRIBED
+        and f"The {_N_DESCRIBED} that differ most follow, and the table has the rest.",
+    )
+    matched = not contrast.duplicated(["layer", "feature"]).any()
+    return [overall] + [
+        _feature(passed[passed["feature"] == name], confidence, matched)
+        for name in names[:_N_DESCRIBED]
+    ]
+
+
+def _feature(rows: pd.DataFrame, confidence: float, matched: bool) -> str:
+    def places(own: pd.DataFrame) -> str:
+        if matched:
+            return named_layers(own["layer"].tolist())
+        return (
+            f"{named_layers(own['layer'].tolist())} of A, against "
+            f"{named_layers(own['layer_b'].tolist())} of B"
+        )
+
+    sides = {"A": rows[rows["difference"] > 0], "B": rows[rows["difference"] < 0]}
+    more = [f"more in {k} at {places(own)}" for k, own in sides.items() if len(own)]
+    row = best_row(rows, "size")
+    return (
+        f"The feature {row.feature} matters {', and '.join(more)}. The gap is widest "
+        f"at {_place(row.layer, row.layer_b)}, where the importance is "
+        f"{row.importance_a:z.3g} in A and {row.importance_b:z.3g} in B. That is a "
+        f"difference of {row.difference:.3g}, with a {100 * confidence:g}% confidence "
+        f"interval from {row.ci_low:.3g} to {row.ci_high:.3g}."
+    )
+
+
+def _place(a: object, b: object) -> str:
+    return f"layer {a}" if a == b else f"layer {a} of A and layer {b} of B"
+
+
+def _likeness(similarity: pd.DataFrame, contrast: pd.DataFrame) -> str:
+    """Where the contrasted layers are most and least alike, and what they share."""
+    keys = ["layer_a", "layer_b"]
+    pairs = contrast[["layer", "layer_b"]].drop_duplicates().set_axis(keys, axis=1)
+    table = similarity.merge(pairs).assign(unlike=lambda rows: -rows["similarity"])
+    most, least = best_row(table, "similarity"), best_row(table, "unlike")
+    rows = table[(table[keys] == most[keys]).all(axis=1)].nlargest(3, "share")
+    shares = [
+        f"{r.feature} ({r.share:.3f})" for r in rows.itertuples() if r.share >= _SLIGHT
+    ]
+    return sentences(
+        "The similarity of two layers is the correlation of their distances: 1 for the "
+        "same geometry, and 0 for unrelated ones.",
+        f"Of the layers that were contrasted, it is highest at {_place(*most[keys])} "
+        f"({most.similarity:z.3f}), and lowest at {_place(*least[keys])} "
+        f"({least.similarity:z.3f})."
+        if len(pairs) > 1
+        else f"Here it is {most.similarity:z.3f}.",
+        f"Of that {most.similarity:z.3f}, the features together account for "
+        f"{most.explained:z.3f}.",
+        f"The largest share that only one feature explains goes to {shares[0]}"
+        + f", followed by {listing(shares[1:])}" * bool(shares[1:])
+        + "."
+        if shares
+        else f"No feature has a share of its own of {_SLIGHT} or more.",
+    )

@@ -1,10 +1,12 @@
-"""What the user reads in the terminal."""
+"""The terminal: errors, warnings, tables and Ctrl-C. Nothing here is slow to import."""
 
+import signal
 import sys
 import textwrap
+import threading
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..exceptions import InputError, InputWarning
@@ -33,7 +35,14 @@ def flag(name: str) -> str:
 
 def explain(problem: BaseException, args: Namespace) -> str:
     """The message on one line, then the option that stands for its parameter."""
+    if isinstance(problem, OSError) and problem.strerror:
+        return f"{problem.filename}: " * bool(problem.filename) + f"{problem.strerror}."
     message = " ".join(filter(None, map(str.strip, str(problem).splitlines())))
+    if isinstance(problem, MemoryError):
+        remedies = ["a smaller --batch-size"] * bool(getattr(args, "model", None))
+        remedies += ["fewer --layers"] * ("layers" in args) + ["fewer stimuli"]
+        cause = f" ({message.rstrip('.')})" if message else ""
+        return f"Out of memory{cause}. Try {' or '.join(remedies)}."
     if isinstance(problem, InputError | InputWarning) and problem.parameter:
         option = _OPTIONS.get(problem.parameter, problem.parameter)
         if option in args:
@@ -84,3 +93,40 @@ def print_rows(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextmanager
+def on_ctrl_c(handler: Callable[..., None] | signal.Handlers) -> Iterator[None]:
+    """Let this handler answer Ctrl-C."""
+    # No other thread is interrupted, and nor is a job in the background of a script.
+    main = threading.current_thread() is threading.main_thread()
+    if not main or not callable(earlier := signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Make Ctrl-C a KeyboardInterrupt, whatever a library turns it into.
+
+    One that is stopped in the middle of its import raises an ImportError or worse.
+    """
+    pressed = False
+
+    def stop(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    try:
+        with on_ctrl_c(stop):
+            yield
+    except Exception as error:
+        if pressed:
+            raise KeyboardInterrupt from error
+        raise

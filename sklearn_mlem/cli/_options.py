@@ -1,10 +1,14 @@
 """The options of each command. Nothing that is slow to import belongs here."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+import csv
+import math
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable
+from os.path import expanduser
 from pathlib import Path
+from typing import Any, NoReturn
 
-from . import _values as values
+from ._console import PROGRAM
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
 DATASETS = (
@@ -17,420 +21,355 @@ DATASETS = (
 IMAGE_MODEL = "facebook/dinov2-small"
 AUDIO_MODEL = "facebook/wav2vec2-base-960h"
 TARGETS = ("squared", "linear", "rank", "minmax")
-TESTS = ("auto", "signflip", "jackknife")
+TESTS = ("auto", "signflip")
 MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
+# The options that every estimator around a model takes under the same name.
+RUNTIME = ("device", "dtype", "batch_size", "trust_remote_code")
 _MODELS = f"{DEFAULT_MODEL}; {IMAGE_MODEL} for images; {AUDIO_MODEL} for sounds"
 _SITES = ("hidden", "attention", "mlp", "neurons")
 
-Add = Callable[..., object]  # adds an option to a group
 
-_LIST: dict[str, object] = {"type": values.names, "nargs": "+", "action": "extend"}
-_COLUMNS: dict[str, object] = _LIST | {"metavar": "COLUMN"}
-_FILE: dict[str, object] = {"type": values.path, "metavar": "FILE"}
-_FLAG: dict[str, object] = {"action": "store_true"}
-_EITHER: dict[str, object] = {"action": BooleanOptionalAction}
+class Parser(ArgumentParser):
+    """A parser whose options are added section by section, and whose errors are short.
+
+    `lists` names the options that take names, between spaces or commas.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.lists: list[str] = []
+
+    def section(self, title: str, description: str | None = None) -> None:
+        """Start a section of the help."""
+        self._section = self.add_argument_group(title, description)
+
+    def add(self, name: str, text: str, **how: Any) -> None:
+        """Add an option. Its help gives its default, unless the text does so."""
+        if how.get("default") is not None and "default" not in text:
+            text += " (default: %(default)s)"
+        action = self._section.add_argument(name, help=text, **how)
+        if action.type is _names:
+            self.lists.append(action.dest)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{PROGRAM}: error: {message}. See {self.prog} --help.\n")
 
 
-def profile(parser: ArgumentParser) -> None:
+def reads_treebank(args: Namespace) -> bool:
+    """Whether the stimuli are the words of a file in the CoNLL-U format."""
+    return "no_punctuation" in args and str(args.file).lower().endswith(".conllu")
+
+
+def _names(text: str) -> list[str]:
+    """Split at commas. As in CSV, double quotes protect those inside a name."""
+    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    if not (found := [cell.strip() for cell in cells if cell.strip()]):
+        raise ArgumentTypeError(f"expected a name, got {text!r}")
+    return found
+
+
+def _feature_group(text: str) -> tuple[str, list[str]]:
+    """A group's name, and its columns."""
+    name, _, columns = text.partition("=")
+    if not name.strip() or not columns:
+        raise ArgumentTypeError(f"expected NAME=COLUMN,COLUMN, got {text!r}")
+    return name.strip(), _names(columns)
+
+
+def _items(text: str) -> tuple[str | None, str]:
+    """A feature, which is None for all of them, and the column of its items."""
+    feature, equals, column = map(str.strip, text.rpartition("="))
+    if not column or (equals and not feature):
+        raise ArgumentTypeError(f"expected FEATURE=COLUMN or COLUMN, got {text!r}")
+    return feature or None, column
+
+
+def _path(text: str) -> Path:
+    """A file or a folder."""
+    if not text:  # an unset shell variable, which Path would take for "."
+        raise ArgumentTypeError("the path is empty")
+    return Path(expanduser(text))
+
+
+def _between(low: float, high: float = math.inf) -> Callable[[str], float]:
+    """A number strictly inside a range."""
+
+    def number(text: str) -> float:
+        if not low < (value := float(text)) < high:
+            limits = f"above {low:g}" + f" and below {high:g}" * (high < math.inf)
+            raise ArgumentTypeError(f"must be {limits}, got {text}")
+        return value
+
+    return number
+
+
+def _count(minimum: int, other: int | str | None = None) -> dict[str, Any]:
+    """An option that takes a whole number from a minimum up, or one other value."""
+
+    def number(text: str) -> int | str:
+        if other is not None and text == str(other):
+            return other
+        if not (text.isdecimal() and minimum <= int(text) < 2**31):
+            limits = f"from {minimum} to {2**31 - 1}" + f", or {other}" * bool(other)
+            raise ArgumentTypeError(f"must be a whole number {limits}, got {text!r}")
+        return int(text)
+
+    return {"type": number, "metavar": "N"}
+
+
+# The kinds of option.
+_LIST: dict[str, Any] = {"type": _names, "nargs": "+", "action": "extend"}
+_COLUMNS = _LIST | {"metavar": "COLUMN"}
+_LAYERS = _LIST | {"metavar": "LAYER"}
+_FILE: dict[str, Any] = {"type": _path, "metavar": "FILE"}
+_LEVEL: dict[str, Any] = {"type": _between(0, 1), "metavar": "LEVEL"}
+_FLAG: dict[str, Any] = {"action": "store_true"}
+_EITHER: dict[str, Any] = {"action": BooleanOptionalAction}
+
+
+def profile(p: Parser) -> None:
     """Add the options of ``profile``."""
-    _stimuli(parser)
-    add = _extractor(parser, "repeat it to compare models", (*_SITES, "heads"))
-    add("--untrained", **_FLAG, help="use random weights, as a control")
-    _recordings(parser, "recordings, in place of a model")
-    add = _analysis(parser)
-    _feature_groups(add)
-    _tests(add)
-    add(
-        "--adjacency",
-        choices=("line",),
-        help="also test clusters of neighbouring layers or time points",
-    )
-    _confidence(add, None, "add confidence intervals at this level, such as 0.95")
-    add = _output(parser)
-    _top(add)
-    add("--linear", **_FLAG, help="draw on a linear axis, not a logarithmic one")
+    _stimuli(p)
+    _extractor(p, f"repeat it to compare models (default: {_MODELS})", "heads")
+    p.add("--untrained", "use random weights, as a control", **_FLAG)
+    _recordings(p, "recordings, in place of a model")
+    _analysis(p)
+    _feature_groups(p)
+    _tests(p)
+    text = "also test clusters of neighbouring layers or time points"
+    p.add("--adjacency", text, choices=("line",))
+    text = "add confidence intervals at this level, such as 0.95"
+    p.add("--confidence", text, **_LEVEL)
+    _output(p)
+    p.add("--top", "features to draw", **_count(1), default=4)
+    p.add("--linear", "draw on a linear axis, not a logarithmic one", **_FLAG)
 
 
-def study(parser: ArgumentParser) -> None:
+def study(p: Parser) -> None:
     """Add the options of ``study``."""
-    _stimuli(parser)
-    _extractor(parser, "the first is studied, and any others are further checkpoints")
-    _recordings(parser, "recordings, in place of a model")
-    add = _analysis(parser)
-    _tests(add)
-    add(
-        "--rotated-layers",
-        type=values.integer(0),
-        default=2,
-        metavar="N",
-        help="how many layers get the control by random rotations (default: 2)",
-    )
-    add(
-        "--paper",
-        **_FLAG,
-        help="use the paper's nested choice of alpha, minmax target and unit ranking",
-    )
-    _output(parser)
+    _stimuli(p)
+    text = "the first is studied, and any others are further checkpoints"
+    _extractor(p, f"{text} (default: {_MODELS})")
+    _recordings(p, "recordings, in place of a model")
+    _analysis(p)
+    _tests(p)
+    text = "how many layers get the control by random rotations"
+    p.add("--rotated-layers", text, **_count(0), default=2)
+    text = "use the paper's nested choice of alpha, minmax target and unit ranking"
+    p.add("--paper", text, **_FLAG)
+    _output(p)
 
 
-def compare(parser: ArgumentParser) -> None:
+def compare(p: Parser) -> None:
     """Add the options of ``compare``."""
-    _stimuli(parser)
-    _extractor(parser, "give two, or one beside recordings", default="")
-    add = _recordings(parser, "recordings, for one side or both", action="append")
-    add(
-        "--recording-layers",
-        **_LIST,
-        metavar="LAYER",
-        help="the layers of the recordings, when --layers chooses a model's",
-    )
-    add = _analysis(parser)
-    _feature_groups(add)
-    _confidence(add, 0.95, "the level of the intervals (default: 0.95)")
-    _top(_output(parser))
+    _stimuli(p)
+    _extractor(p, "give two, or one beside recordings")
+    _recordings(p, "recordings, for one side or both", action="append")
+    text = "the layers of the recordings, when --layers chooses a model's"
+    p.add("--recording-layers", text, **_LAYERS)
+    _analysis(p)
+    _feature_groups(p)
+    p.add("--confidence", "the level of the intervals", **_LEVEL, default=0.95)
+    _output(p)
+    p.add("--top", "features to draw", **_count(1), default=4)
 
 
-def searchlight(parser: ArgumentParser) -> None:
+def searchlight(p: Parser) -> None:
     """Add the options of ``searchlight``."""
     text = "a table with a row for each volume and a column per feature"
-    parser.add_argument("file", type=values.path, metavar="FILE", help=text)
-    _table(parser)
-    add = _group(parser, "images, all required")
+    p.add_argument("file", help=text, **_FILE)
+    _table(p)
+    p.section("images, all required")
     text = "a 4D NIfTI image, with its volumes in the order of the table"
-    add("--responses", **_FILE, required=True, help=text)
-    add("--mask", **_FILE, required=True, help="a 3D image of the voxels to analyse")
-    add(
-        "--radius",
-        type=values.between(0),
-        required=True,
-        metavar="MM",
-        help="the radius of the spheres, in millimetres",
-    )
-    add = _analysis(parser)
-    _feature_groups(add)
-    _tests(add)
-    add(
-        "--adjacency",
-        choices=("faces", "edges", "corners"),
-        help="also test clusters of voxels that touch in this way",
-    )
-    _output(parser)
+    p.add("--responses", text, **_FILE, required=True)
+    p.add("--mask", "a 3D image of the voxels to analyse", **_FILE, required=True)
+    text = "the radius of the spheres, in millimetres"
+    p.add("--radius", text, type=_between(0), required=True, metavar="MM")
+    _analysis(p)
+    _feature_groups(p)
+    _tests(p)
+    text = "also test clusters of voxels that touch in this way"
+    p.add("--adjacency", text, choices=("faces", "edges", "corners"))
+    _output(p)
 
 
-def pairs(parser: ArgumentParser) -> None:
+def pairs(p: Parser) -> None:
     """Add the options of ``pairs``."""
-    _file(
-        parser,
+    text = (
         "a BLiMP file or folder, a table of pairs, or a text file of sentences "
-        "(default: the built-in agreement pairs)",
+        "(default: the built-in agreement pairs)"
     )
-    add = _group(parser, "pairs")
+    p.add_argument("file", help=text, **_FILE, nargs="?")
+    p.section("pairs")
     for name, kind in ("good", "acceptable"), ("bad", "unacceptable"):
-        add(
-            f"--{name}",
-            default=f"sentence_{name}",
-            metavar="COLUMN",
-            help=f"the {kind} sentences (default: sentence_{name})",
-        )
-    add(
-        "--first",
-        choices=("good", "bad"),
-        help="read a sentence from each line, with this one of each pair first",
+        text = f"the {kind} sentences"
+        p.add(f"--{name}", text, default=f"sentence_{name}", metavar="COLUMN")
+    text = "read a sentence from each line, with this one of each pair first"
+    p.add("--first", text, choices=("good", "bad"))
+    _file_options(p)
+    text = (
+        "the columns that name a condition (default: BLiMP's paradigm and "
+        "phenomenon, or the columns paradigm, condition and phenomenon)"
     )
-    _file_options(add)
-    add(
-        "--by",
-        **_COLUMNS,
-        help="the columns that name a condition (default: BLiMP's paradigm and "
-        "phenomenon, or the columns paradigm, condition and phenomenon)",
+    p.add("--by", text, **_COLUMNS)
+    text = "the credit for equal probabilities"
+    p.add("--ties", text, choices=("wrong", "half"), default="wrong")
+    _model(p, f"repeat it to compare models (default: {DEFAULT_MODEL})")
+    text = (
+        "how to score (default: causal for a decoder, pll_l2r for an encoder); "
+        "masked compares the forms of the one word that differs"
     )
-    add(
-        "--ties",
-        choices=("wrong", "half"),
-        default="wrong",
-        help="the credit for equal probabilities (default: wrong)",
+    methods = "auto", "causal", "pll", "pll_l2r", "masked"
+    p.add("--method", text, choices=methods, default="auto")
+    text = (
+        "what a decoder reads before each sentence (default: the tokenizer's own "
+        "prefix, or else its separator of documents)"
     )
-    add = _model(parser, "repeat it to compare models")
-    add(
-        "--method",
-        choices=("auto", "causal", "pll", "pll_l2r", "masked"),
-        default="auto",
-        help="how to score (default: causal for a decoder, pll_l2r for an encoder); "
-        "masked compares the forms of the one word that differs",
-    )
-    add(
-        "--start-token",
-        metavar="TOKEN",
-        help="what a decoder reads before each sentence (default: the tokenizer's "
-        "own prefix, or else its separator of documents)",
-    )
-    _output(parser)
+    p.add("--start-token", text, metavar="TOKEN")
+    _output(p)
 
 
-def _group(parser: ArgumentParser, title: str, description: str | None = None) -> Add:
-    return parser.add_argument_group(title, description).add_argument
+def _file_options(p: Parser) -> None:
+    p.add("--encoding", "the file's encoding", default="utf-8")
+    p.add("--sheet", "the sheet of a workbook", metavar="NAME")
 
 
-def _file(parser: ArgumentParser, text: str) -> None:
-    parser.add_argument("file", nargs="?", type=values.path, metavar="FILE", help=text)
+def _table(p: Parser) -> None:
+    p.section("stimuli", "Separate several columns with spaces or commas.")
+    p.add("--features", "the features (default: all other columns)", **_COLUMNS)
+    p.add("--ignore", "columns to leave out", **_COLUMNS)
+    p.add("--categorical", "columns whose numbers are labels, or: all", **_COLUMNS)
+    text = "marks stimuli that are not independent, such as those of one run"
+    p.add("--groups", text, metavar="COLUMN")
+    marks = list(MISSING_VALUES)
+    text = f"what marks a missing value, besides a blank (default: {' '.join(marks)})"
+    p.add("--missing-values", text, nargs="*", default=marks, metavar="TEXT")
+    _file_options(p)
 
 
-def _file_options(add: Add) -> None:
-    add("--encoding", default="utf-8", help="the file's encoding (default: utf-8)")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook")
-
-
-def _table(parser: ArgumentParser) -> Add:
-    add = _group(parser, "stimuli", "Separate several columns with spaces or commas.")
-    add("--features", **_COLUMNS, help="the features (default: all other columns)")
-    add("--ignore", **_COLUMNS, help="columns to leave out")
-    add("--categorical", **_COLUMNS, help="columns whose numbers are labels, or: all")
-    add(
-        "--groups",
-        metavar="COLUMN",
-        help="marks stimuli that are not independent, such as those of one run",
-    )
-    add(
-        "--missing-values",
-        nargs="*",
-        default=list(MISSING_VALUES),
-        metavar="TEXT",
-        help="what marks a missing value, besides an empty cell "
-        f"(default: {' '.join(MISSING_VALUES)})",
-    )
-    _file_options(add)
-    return add
-
-
-def _stimuli(parser: ArgumentParser) -> None:
-    _file(
-        parser,
+def _stimuli(p: Parser) -> None:
+    text = (
         "a CSV, TSV, xlsx, JSON Lines or Parquet table with a row per stimulus and a "
         "column per feature, or a .conllu treebank (default: the built-in short "
-        "sentences)",
+        "sentences)"
     )
-    add = _table(parser)
-    add(
+    p.add_argument("file", help=text, **_FILE, nargs="?")
+    _table(p)
+    p.add(
         "--dataset",
+        f"a built-in set: {', '.join(DATASETS)}",
         type=lambda name: name.replace("-", "_"),
         choices=DATASETS,
         metavar="NAME",
-        help=f"a built-in set: {', '.join(DATASETS)}",
     )
-    add("--text-column", metavar="COLUMN", help="the texts (default: sentence)")
-    add("--add-length", **_FLAG, help="add the number of words as a feature")
-    add = _group(parser, "words, images and sounds")
-    add("--word-column", metavar="COLUMN", help="the word of each text to analyse")
-    add(
-        "--span-columns",
-        type=values.names,
-        nargs="+",
-        metavar=("START", "END"),
-        help="the part to analyse: characters from 0 in a text, seconds in a sound",
-    )
-    add("--no-punctuation", **_FLAG, help="leave out a treebank's punctuation marks")
+    p.add("--text-column", "the texts (default: sentence)", metavar="COLUMN")
+    p.add("--add-length", "add the number of words as a feature", **_FLAG)
+    p.section("words, images and sounds")
+    p.add("--word-column", "the word of each text to analyse", metavar="COLUMN")
+    text = "the part to analyse: characters from 0 in a text, seconds in a sound"
+    p.add("--span-columns", text, type=_names, nargs="+", metavar=("START", "END"))
+    p.add("--no-punctuation", "leave out a treebank's punctuation marks", **_FLAG)
     for kind in "image", "audio":
         text = f"the path of each {kind} file, from the table's folder"
-        add(f"--{kind}-column", metavar="COLUMN", help=text)
+        p.add(f"--{kind}-column", text, metavar="COLUMN")
 
 
-def _model(parser: ArgumentParser, repeated: str, default: str = DEFAULT_MODEL) -> Add:
-    add = _group(parser, "model")
-    add(
-        "--model",
-        action="append",
-        help=f"a Hugging Face name, NAME@REVISION or a folder; {repeated}"
-        + f" (default: {default})" * bool(default),
-    )
-    add("--device", default="auto", help="cpu, cuda or mps (default: the best here)")
-    add(
-        "--dtype",
-        choices=("float32", "bfloat16", "float16"),
-        default="float32",
-        help="the model's precision (default: float32)",
-    )
-    add(
-        "--batch-size",
-        type=values.batch_size,
-        default="auto",
-        metavar="N",
-        help="the most stimuli to run at once (default: auto)",
-    )
-    add("--trust-remote-code", **_FLAG, help="run code that comes with the model")
-    return add
+def _model(p: Parser, repeated: str) -> None:
+    p.section("model")
+    text = f"a Hugging Face name, NAME@REVISION or a folder; {repeated}"
+    p.add("--model", text, action="append")
+    p.add("--device", "cpu, cuda or mps (default: the best here)", default="auto")
+    dtypes = "float32", "bfloat16", "float16"
+    p.add("--dtype", "the model's precision", choices=dtypes, default="float32")
+    text = "the most stimuli to run at once"
+    p.add("--batch-size", text, **_count(1, "auto"), default="auto")
+    p.add("--trust-remote-code", "run code that comes with the model", **_FLAG)
 
 
-def _extractor(
-    parser: ArgumentParser,
-    repeated: str,
-    sites: tuple[str, ...] = _SITES,
-    default: str = _MODELS,
-) -> Add:
-    add = _model(parser, repeated, default)
-    add(
-        "--layers",
-        **_LIST,
-        metavar="LAYER",
-        help="numbers, ranges such as 4-8, or the names of a file's arrays "
-        "(default: all, but for a model's embeddings at 0)",
+def _extractor(p: Parser, repeated: str, *more_sites: str) -> None:
+    _model(p, repeated)
+    text = (
+        "numbers, ranges such as 4-8, or the names of a file's arrays (default: all, "
+        "but for a model's embeddings at 0)"
     )
-    add(
-        "--site",
-        choices=sites,
-        default="hidden",
-        help="where to read in each block of a text model (default: hidden, which "
-        "is the block's output)",
+    p.add("--layers", text, **_LAYERS)
+    text = "where to read in each block of a text model; hidden is the block's output"
+    p.add("--site", text, choices=_SITES + more_sites, default="hidden")
+    text = (
+        "what stands for a stimulus (default: cls if the model has such a token, last "
+        "for a decoder, and mean for words and all else)"
     )
-    add(
-        "--pooling",
-        choices=("auto", "cls", "first", "mean", "last", "flatten"),
-        default="auto",
-        help="what stands for a stimulus (default: cls if the model has such a "
-        "token, last for a decoder, and mean for words and all else)",
-    )
-    add(
-        "--prepend-bos",
-        **_EITHER,
-        help="give a decoder its start token first (default: only for a treebank)",
-    )
-    add(
-        "--background",
-        default="white",
-        metavar="COLOUR",
-        help="the colour behind transparent pixels (default: white)",
-    )
-    add("--truncate", **_FLAG, help="cut texts or sounds that are too long")
-    add("--no-cache", **_FLAG, help="neither read nor store activations")
-    return add
+    poolings = "auto", "cls", "first", "mean", "last", "flatten"
+    p.add("--pooling", text, choices=poolings, default="auto")
+    text = "give a decoder its start token first (default: only for a treebank)"
+    p.add("--prepend-bos", text, **_EITHER)
+    text = "the colour behind transparent pixels"
+    p.add("--background", text, default="white", metavar="COLOUR")
+    p.add("--truncate", "cut texts or sounds that are too long", **_FLAG)
+    p.add("--no-cache", "neither read nor store activations", **_FLAG)
 
 
-def _recordings(parser: ArgumentParser, title: str, **repeatable: str) -> Add:
-    add = _group(parser, title)
-    add(
-        "--responses",
-        **_FILE,
-        **repeatable,
-        help="a .npy, .npz, .mat, CSV or 4D NIfTI file of responses, in the order of "
-        "the stimuli",
-    )
-    add(
-        "--axis",
-        type=int,
-        choices=(0, 1, 2),
-        default=1,
-        help="the axis of the layers or time points in --responses (default: 1)",
-    )
-    add(
-        "--mask",
-        **_FILE,
-        action="append",
-        help="the voxels to read from NIfTI responses; repeat it for several regions",
-    )
-    add(
-        "--distances",
-        **_FILE,
-        **repeatable,
-        help="a .npy, .npz, .mat or CSV file of square or condensed distance matrices",
-    )
-    add("--squared", **_FLAG, help="the distances are squared already, as crossnobis")
-    add("--variables", **_LIST, metavar="NAME", help="the arrays of a .npz or .mat")
+def _recordings(p: Parser, title: str, action: str = "store") -> None:
+    p.section(title)
+    text = "a .npy, .npz, .mat, CSV or 4D NIfTI file, in the order of the stimuli"
+    p.add("--responses", text, **_FILE, action=action)
+    text = "the axis of the layers or time points in --responses"
+    p.add("--axis", text, type=int, choices=(0, 1, 2), default=1)
+    text = "the voxels to read from NIfTI responses; repeat it for several regions"
+    p.add("--mask", text, **_FILE, action="append")
+    text = "a .npy, .npz, .mat or CSV file of square or condensed distance matrices"
+    p.add("--distances", text, **_FILE, action=action)
+    p.add("--squared", "the distances are squared already, as crossnobis", **_FLAG)
+    p.add("--variables", "the arrays of a .npz or .mat", **_LIST, metavar="NAME")
     for name, part in ("header", "row"), ("row-labels", "column"):
         text = f"whether a CSV's first {part} holds labels (default: if it has words)"
-        add(f"--{name}", **_EITHER, help=text)
-    return add
+        p.add(f"--{name}", text, **_EITHER)
 
 
-def _analysis(parser: ArgumentParser) -> Add:
-    add = _group(parser, "analysis")
-    add(
-        "--metric",
-        default="euclidean",
-        help="the distance between responses: euclidean (the default), cosine, "
-        "correlation, or another of scikit-learn's",
+def _analysis(p: Parser) -> None:
+    p.section("analysis")
+    text = (
+        "the distance between responses: euclidean (the default), cosine, "
+        "correlation, or another of scikit-learn's"
     )
-    add(
-        "--target",
-        choices=TARGETS,
-        help="what is regressed (default: the squared distance); linear suits "
-        "cosine and correlation, which are squares already",
+    p.add("--metric", text, default="euclidean")
+    text = (
+        "what is regressed (default: the squared distance); linear suits cosine and "
+        "correlation, which are squares already"
     )
-    add("--standardize", **_FLAG, help="scale each unit, within the training folds")
-    add(
-        "--stimulus-effects",
-        **_EITHER,
-        help="give each stimulus a term of its own, so that no feature is credited "
-        "with a difference in spread (default: only for a treebank)",
+    p.add("--target", text, choices=TARGETS)
+    p.add("--standardize", "scale each unit, within the training folds", **_FLAG)
+    text = (
+        "give each stimulus a term of its own, so that no feature is credited with a "
+        "difference in spread (default: only for a treebank)"
     )
-    add("--marginal", **_FLAG, help="measure marginal, not conditional, importance")
-    add(
-        "--cv",
-        type=values.folds,
-        metavar="N",
-        help="shuffled folds (default: 5), or pooled, for under 50 stimuli",
+    p.add("--stimulus-effects", text, **_EITHER)
+    p.add("--marginal", "measure marginal, not conditional, importance", **_FLAG)
+    text = "shuffled folds (default: 5), or pooled, for under 50 stimuli"
+    p.add("--cv", text, **_count(2, "pooled"))
+    text = "the seed of the folds, the tests and any random weights"
+    p.add("--random-state", text, **_count(0), default=0)
+    p.add("--n-jobs", "threads; -1 is all cores", **_count(1, -1))
+
+
+def _feature_groups(p: Parser) -> None:
+    text, form = "measure these features as one; repeatable", "NAME=COLUMN,COLUMN"
+    p.add("--feature-group", text, type=_feature_group, action="append", metavar=form)
+
+
+def _tests(p: Parser) -> None:
+    text = "the test of significance (default: sign flips wherever they apply)"
+    p.add("--test", text, choices=TESTS, default="auto")
+    p.add("--n-flips", "the number of random sign flips", **_count(19), default=999)
+    text = (
+        "the column of the words or conditions that carry a feature, to test it for "
+        "new ones too; repeatable, and COLUMN alone serves every feature"
     )
-    add(
-        "--random-state",
-        type=values.integer(0),
-        default=0,
-        metavar="N",
-        help="the seed of the folds, the tests and any random weights (default: 0)",
-    )
-    add("--n-jobs", type=values.jobs, metavar="N", help="threads; -1 is all cores")
-    return add
+    p.add("--items", text, type=_items, action="append", metavar="FEATURE=COLUMN")
 
 
-def _feature_groups(add: Add) -> None:
-    add(
-        "--feature-group",
-        type=values.feature_group,
-        action="append",
-        metavar="NAME=COLUMN,COLUMN",
-        help="measure these features as one; repeatable",
-    )
-
-
-def _tests(add: Add) -> None:
-    add(
-        "--test",
-        choices=TESTS,
-        default="auto",
-        help="the test of significance (default: sign flips wherever they apply)",
-    )
-    add(
-        "--n-flips",
-        type=values.integer(19),
-        default=999,
-        metavar="N",
-        help="the number of random sign flips (default: 999)",
-    )
-    add(
-        "--items",
-        type=values.items,
-        action="append",
-        metavar="FEATURE=COLUMN",
-        help="the column of the words or conditions that carry a feature, to test it "
-        "for new ones too; repeatable, and COLUMN alone serves every feature",
-    )
-
-
-def _confidence(add: Add, default: float | None, text: str) -> None:
-    level = values.between(0, 1)
-    add("--confidence", type=level, default=default, metavar="LEVEL", help=text)
-
-
-def _top(add: Add) -> None:
-    text = "features to draw (default: 4)"
-    add("--top", type=values.integer(1), default=4, help=text)
-
-
-def _output(parser: ArgumentParser) -> Add:
-    add = _group(parser, "output")
-    add(
-        "--out",
-        type=values.path,
-        default=Path("mlem-results"),
-        metavar="DIR",
-        help="the folder of the results (default: mlem-results)",
-    )
-    add("--traceback", **_FLAG, help="show where an error arose")
-    return add
+def _output(p: Parser) -> None:
+    p.section("output")
+    text = "the folder of the results"
+    p.add("--out", text, type=_path, default=Path("mlem-results"), metavar="DIR")
+    p.add("--traceback", "show where an error arose", **_FLAG)

@@ -14,12 +14,12 @@ from ..exceptions import InputError
 from ..hf._inputs import RowError
 from ..plot import PairAccuracyDisplay
 from ._console import print_rows
+from ._job import find_columns
 from ._results import Results, stack_models
-from ._sources import model_options
-from ._stimuli import find_columns
+from ._systems import model_options
 from ._wording import count
 
-_NAMES = r"pairs(_by_phenomenon|_scores)?\.(csv|png|pdf)|pairs_settings\.json"
+_NAMES = r"pairs(_by_phenomenon|_scores)?\.(csv|png|pdf)"
 _PHENOMENON = ("linguistics_term", "phenomenon")
 _PARADIGM = ("uid", "paradigm", "condition")
 # The columns that the results add, which must not replace the user's.
@@ -32,7 +32,7 @@ Scorer = Callable[[pd.DataFrame], pd.DataFrame]
 
 def run(args: Namespace, warned: list[str]) -> None:
     """Write each pair's scores, and the accuracy of each condition."""
-    results = Results(args, _NAMES)
+    results = Results(args, warned, _NAMES)
     if args.file:
         given = "good", "bad", "first", "encoding", "sheet"
         options = {name: getattr(args, name) for name in given}
@@ -68,14 +68,13 @@ def run(args: Namespace, warned: list[str]) -> None:
         display = PairAccuracyDisplay(stack_models(tables)).plot(title=title)
         results.add_figure(name, display)
     results.add_table("pairs_scores", stack_models(scored))
-    facts = [facts for _, facts in scorers.values()]
-    results.write(results.settings(warned, sources=facts, by=groupings))
+    results.write(sources=[facts for _, facts in scorers.values()], by=groupings)
 
     for model, overall in accuracy([]).items():
         print(f"\n{model}, scored by {scorers[model][1]['method']}")
         shortest = accuracies.get("pairs_by_phenomenon", accuracies["pairs"])[model]
         _print_accuracy([shortest, overall] if groupings["pairs"] else [overall])
-    print(f"\nWrote {', '.join(results.files)} and the settings to {args.out}")
+    results.announce()
 
 
 def _groupings(args: Namespace, pairs: pd.DataFrame) -> dict[str, list[str]]:

@@ -12,6 +12,7 @@ from os import fsync
 from os.path import lexists
 from pathlib import Path
 from shutil import rmtree
+from signal import SIG_IGN
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ from .. import __version__
 from .._checks import listing, warn
 from ..exceptions import InputError
 from ..plot._save import draw_off_screen, render
-from ._interrupts import uninterrupted
+from ._console import on_ctrl_c
 
 FORMAT_VERSION = 1
 
@@ -41,14 +42,15 @@ class Display(Protocol):
 class Results:
     """The files of one run. Making it checks that the folder can take them.
 
-    `names` matches every file that the command may write.
+    `names` matches every file that the command may write, but for its settings, and
+    `warned` is the list to which the run's warnings are being added.
     """
 
-    def __init__(self, args: Namespace, names: str) -> None:
-        self.args = args
+    def __init__(self, args: Namespace, warned: list[str], names: str) -> None:
+        self.args, self.warned = args, warned
         self.folder: Path = args.out
         self.files: dict[str, bytes] = {}
-        self._names = re.compile(names)
+        self._names = re.compile(rf"{names}|{args.command}_settings\.json")
         self._check()
         draw_off_screen()
 
@@ -85,22 +87,19 @@ class Results:
         for kind, image in render(display.figure_).items():
             self.files[f"{name}.{kind}"] = image
 
-    def settings(self, warned: list[str], **facts: object) -> dict[str, object]:
-        """All that it takes to run the command again."""
+    def write(self, **facts: object) -> None:
+        """Add the settings, and replace earlier results once all are on the disk."""
         arguments = dict(vars(self.args))
-        return {
+        settings = {
             "format_version": FORMAT_VERSION,
             "command": arguments.pop("command"),
             "arguments": arguments,
             "file_sha256": _digest(self.args.file),
             **facts,
-            "warnings": warned,
+            "warnings": self.warned,
             "versions": versions(self.args),
+            "files": list(self.files),
         }
-
-    def write(self, settings: dict[str, object]) -> None:
-        """Replace earlier results only when all the new ones are on the disk."""
-        settings = settings | {"files": list(self.files)}
         record = json.dumps(settings, indent=2, default=str) + "\n"
         files = self.files | {f"{self.args.command}_settings.json": record.encode()}
         with _writing(self.folder):
@@ -111,10 +110,15 @@ class Results:
                         file.write(content)
                         file.flush()
                         fsync(file.fileno())
-                with uninterrupted():
+                with on_ctrl_c(SIG_IGN):
                     _swap(Path(staging), self.folder, list(files))
         if stale := [path.name for path in self._earlier() if path.name not in files]:
             warn(f"{self.folder} still has {listing(stale)}, not from this run.")
+
+    def announce(self, what: str = "") -> None:
+        """Say what was written, which by default is every file."""
+        what = what or ", ".join(self.files)
+        print(f"\nWrote {what} and the settings to {self.folder}")
 
 
 def versions(args: Namespace) -> dict[str, str]:

@@ -4,49 +4,48 @@ import gzip
 import re
 from argparse import Namespace
 
-import pandas as pd
 from sklearn.utils import Bunch
 
-from .._engine.significance import MIN_GROUPS
 from ..neuro import volume_searchlight
-from ._analysis import analysis_options, importance_options
-from ._console import print_paragraph, print_rows
-from ._ranking import SIGNIFICANCE
+from ._console import print_paragraph
+from ._job import Job
+from ._profile import print_ranking
 from ._results import Results
-from ._stimuli import load_stimuli, print_stimuli, treatments
-from ._wording import count, span
+from ._wording import count
 
-_NAMES = r"searchlight\.csv|searchlight_.+\.nii\.gz|searchlight_settings\.json"
-_MAPPED = ("importance", "pvalue_fdr", "pvalue_fwer", "pvalue_cluster")
-_MAPPED_BY_ITEMS = "pvalue_items_fdr"
+_NAMES = r"searchlight\.csv|searchlight_.+\.nii\.gz"
+_MAPPED = (
+    "importance",
+    "pvalue_fdr",
+    "pvalue_fwer",
+    "pvalue_cluster",
+    "pvalue_items_fdr",
+)
 
 
 def run(args: Namespace, warned: list[str]) -> None:
     """Write the table and the maps, and print each feature's peak."""
-    results = Results(args, _NAMES)
-    data = load_stimuli(args)
-    options = analysis_options(args, data) | importance_options(args, data)
-    print_stimuli(data)
-    if data.groups is None:
+    job = Job(args, warned, _NAMES)
+    job.print_stimuli()
+    if job.data.groups is None:
         print_paragraph(
             "Note: Trials of one run share noise, which can pass for an effect. If "
             "these come from several runs, name that column with --groups."
         )
+    features, options = job.data.features, job.options | job.tests
     found = volume_searchlight(
-        data.features, args.responses, args.mask, args.radius, **options
+        features, args.responses, args.mask, args.radius, **options
     )
 
     table = found.table
-    table[["i", "j", "k"]] = found.voxels[table["layer"]]
-    results.add_table("searchlight", table)
-    files = _add_maps(results, found)
-    facts = [{"file": args.responses, "mask": args.mask}]
-    results.write(
-        results.settings(warned, sources=facts, columns=treatments(data), maps=files)
-    )
-    _print_peaks(table, args.radius)
-    maps = count(len(results.files) - 1, "map")
-    print(f"\nWrote searchlight.csv, {maps} and the settings to {args.out}")
+    table[["i", "j", "k"]] = centres = found.voxels[table["layer"]]
+    job.results.add_table("searchlight", table)
+    files = _add_maps(job.results, found)
+    job.write(sources=[{"file": args.responses, "mask": args.mask}], maps=files)
+    table = table.assign(layer=list(map(tuple, centres.tolist())))
+    table.attrs["pvalue"] = "pvalue_fwer"  # since a map is read for where its peaks are
+    print_ranking(job, f"Radius {args.radius:g} mm", table, "sphere")
+    job.results.announce(f"searchlight.csv, {count(len(job.results.files) - 1, 'map')}")
 
 
 def _add_maps(results: Results, found: Bunch) -> dict[str, dict[str, str]]:
@@ -67,38 +66,6 @@ def _add_maps(results: Results, found: Bunch) -> dict[str, dict[str, str]]:
             feature: add(f"searchlight_{stem}_{column}.nii.gz", column, feature)
             for feature, stem in zip(features, stems, strict=True)
         }
-        for column in (*_MAPPED, _MAPPED_BY_ITEMS)
+        for column in _MAPPED
         if column in found.maps
     }
-
-
-def _print_peaks(table: pd.DataFrame, radius: float) -> None:
-    spheres = count(table["layer"].nunique(), "sphere")
-    print(f"\n{spheres} of {radius:g} mm: held-out R² {span(table['score'])}")
-    tests = {
-        "pvalue_fwer": f"significant spheres (FWER < {SIGNIFICANCE})",
-        "pvalue_cluster": "in significant clusters",
-        _MAPPED_BY_ITEMS: f"for new items (FDR < {SIGNIFICANCE})",
-    }
-    tests = {column: words for column, words in tests.items() if column in table}
-    rows: list[list[object]] = [
-        ["feature", "peak importance", "at voxel", *tests.values()]
-    ]
-    ranked = table.dropna(subset="importance").sort_values(
-        "importance", ascending=False
-    )
-    for feature, own in ranked.groupby("feature", sort=False):
-        peak = next(own.itertuples())
-        cells = [
-            f"{(own[column] < SIGNIFICANCE).sum():,}"
-            if own[column].count()
-            else "not tested"
-            for column in tests
-        ]
-        if "n_items" in own and not peak.n_items >= MIN_GROUPS:
-            few = f"too few items to tell ({peak.n_items:.0f})"
-            cells[-1] = few if peak.n_items > 0 else "-"
-        rows.append(
-            [feature, f"{peak.importance:z.4f}", (peak.i, peak.j, peak.k), *cells]
-        )
-    print_rows(rows)

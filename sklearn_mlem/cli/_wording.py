@@ -56,12 +56,6 @@ def named_layers(layers: Iterable[object]) -> str:
     return f"layer{'s' * (len(layers) > 1)} {runs(layers)}"
 
 
-def which_layers(layers: list[object], total: int) -> str:
-    """As in "3 of 12 layers (layers 1-3)" and "all 12 layers"."""
-    some = 0 < len(layers) < total
-    return share(len(layers), total, "layer") + f" ({named_layers(layers)})" * some
-
-
 def span(values: pd.Series, spec: str = "z.2f") -> str:
     """As in "0.35 to 0.87", or one number if both ends read alike."""
     return " to ".join(

@@ -70,7 +70,8 @@ def test_the_maps_are_the_librarys(run, features, volumes):
     assert set(significant["feature"]) == {"number"}
     assert set(significant["i"]) == {0, 1, 2}
     peak = next(table.nlargest(1, "importance").itertuples())
-    start = f"number {peak.importance:.4f} {peak.i, peak.j, peak.k} {len(significant)}"
+    start = f"number {peak.importance:.4f} {peak.i, peak.j, peak.k}"
+    start += f" {len(significant)} of 36 spheres"
     assert any(line.startswith(start) for line in result.lines)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from sklearn_mlem import HFActivationExtractor, analysis
-from sklearn_mlem.cli import _profile, _results, main
+from sklearn_mlem.cli import _results, main
 from sklearn_mlem.exceptions import InputError, InputWarning
 
 OWN = "profile stimuli.csv --responses y.npy"
@@ -40,7 +40,7 @@ def raises(error):
 @pytest.fixture
 def no_long_work(monkeypatch):
     fail = raises(AssertionError("the long work began"))
-    monkeypatch.setattr(_profile, "layer_profile", fail)
+    monkeypatch.setattr(analysis, "layer_profile", fail)
     monkeypatch.setattr(HFActivationExtractor, "transform_layers", fail)
 
 
@@ -70,14 +70,15 @@ def test_help(run, command):
         ("profile a.csv --dataset mixed_sentences", "not both"),
         ("profile --model a --model a", "same model twice"),
         ("profile --axis 2", "--axis needs --responses"),
-        ("profile --cv 1", "--cv: must be from 2"),
-        ("profile --n-jobs 0", "--n-jobs: must be a positive"),
-        ("pairs --batch-size 0", "--batch-size: must be a positive"),
+        ("profile --cv 1", "--cv: must be a whole number from 2"),
+        ("profile --n-jobs 0", "--n-jobs: must be a whole number from 1"),
+        ("pairs --batch-size 0", "--batch-size: must be a whole number from 1"),
         (f"{OWN} --batch-size 4", "--batch-size does not apply with --responses"),
         ("profile --out=", "the path is empty"),
         ("profile --features ,", "expected a name"),
         ("profile --feature-group a,b", "expected NAME=COLUMN"),
-        ("profile --cv all", "--cv: must be from 2 up, or pooled"),
+        ("profile --cv all", ", or pooled, got 'all'"),
+        ("profile --test jackknife", "invalid choice: 'jackknife'"),
         ("profile --items =verb", "expected FEATURE=COLUMN"),
         ("profile --items a=b --items a=c", "gives a feature two columns"),
         (f"{OWN} --squared", "--squared needs --distances"),
@@ -238,7 +239,7 @@ def test_a_parameter_is_named_by_its_option(
         warnings.warn(InputWarning("cv=2 is few.", parameter=parameter), stacklevel=1)
         raise InputError("cv=2 is\n  too few.", parameter=parameter)
 
-    monkeypatch.setattr(_profile, "layer_profile", fail)
+    monkeypatch.setattr(analysis, "layer_profile", fail)
     assert run(OWN).err.splitlines() == [
         f"sklearn-mlem: warning: cv=2 is few.{ending}",
         f"sklearn-mlem: error: cv=2 is too few.{ending}",
@@ -303,7 +304,7 @@ def test_ctrl_c_that_a_library_turns_into_an_error(run, responses, monkeypatch, 
         except KeyboardInterrupt:
             raise RuntimeError("initialization failed") from None
 
-    monkeypatch.setattr(_profile, "layer_profile", broken_import)
+    monkeypatch.setattr(analysis, "layer_profile", broken_import)
     status, _, err = run(OWN)
     assert (status, err) == (130, "sklearn-mlem: interrupted\n")
 

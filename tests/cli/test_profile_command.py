@@ -61,10 +61,10 @@ def test_recordings_need_no_torch(features, responses):
     [
         ("--cv 3 --random-state 7 --n-jobs 2", {"cv": 3, "random_state": 7}),
         (
-            "--marginal --test jackknife --stimulus-effects",
+            "--marginal --test signflip --stimulus-effects",
             {
                 "conditional": False,
-                "test": "jackknife",
+                "test": "signflip",
                 "estimator": MLEMRegressor(stimulus_effects=True),
             },
         ),

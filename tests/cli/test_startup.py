@@ -12,8 +12,7 @@ import pytest
 import sklearn_mlem
 from sklearn_mlem._engine.significance import TESTS
 from sklearn_mlem._pairs.targets import TARGETS
-from sklearn_mlem.cli import _options
-from sklearn_mlem.cli._arguments import parse
+from sklearn_mlem.cli import _options, _parse
 from sklearn_mlem.datasets import read_stimuli
 
 
@@ -47,7 +46,7 @@ sys.exit(main(["study"]))
 
 def test_the_parser_has_the_librarys_choices():
     assert _options.TARGETS == TARGETS
-    assert _options.TESTS == TESTS
+    assert set(_options.TESTS) == set(TESTS) - {"jackknife"}
     assert sklearn_mlem.HFImageExtractor().model == _options.IMAGE_MODEL
     assert sklearn_mlem.HFAudioExtractor().model == _options.AUDIO_MODEL
     default = signature(read_stimuli).parameters["missing_values"].default
@@ -74,11 +73,11 @@ def test_the_manual_has_every_option_and_its_commands_parse(capsys, monkeypatch)
     monkeypatch.setenv("COLUMNS", "1000")  # so that no option is wrapped
     page = (Path(__file__).parents[2] / "doc" / "commands.rst").read_text("utf-8")
     lines = re.findall(r"\$ sklearn-mlem (.*)", page.replace("\\\n", ""))
-    commands = {parse(shlex.split(line, comments=True)).command for line in lines}
+    commands = {_parse(shlex.split(line, comments=True)).command for line in lines}
     assert len(commands) == 5
     for command in commands:
         with pytest.raises(SystemExit):
-            parse([command, "--help"])
+            _parse([command, "--help"])
     options, named = (
         set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z]", text))
         for text in (capsys.readouterr().out, page)

@@ -14,8 +14,8 @@ from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
 from sklearn_mlem import HFActivationExtractor, MLEMRegressorCV, analysis
-from sklearn_mlem.cli._study.controls import _untrained
-from sklearn_mlem.cli._study.units import _locality
+from sklearn_mlem.cli._structure import _locality
+from sklearn_mlem.cli._study import _untrained
 
 OWN = "study stimuli.csv --responses y.npy"
 UNITS = "Units against the whole layer"
@@ -57,7 +57,6 @@ def test_tables_are_the_librarys_and_captions_follow_them(
     status, _, err = run(OWN)
     assert (status, err) == (0, "")
     for name in (
-        "layer_profile",
         "importance_intervals",
         "decoding_profile",
         "unit_profile",
@@ -67,6 +66,10 @@ def test_tables_are_the_librarys_and_captions_follow_them(
     ):
         expected = getattr(analysis, name)(features, responses, random_state=0)
         assert_frame_equal(read(name), expected, obj=name)
+    expected = analysis.layer_profile(
+        features, responses, confidence=0.95, random_state=0
+    )
+    assert_frame_equal(read("layer_profile"), expected)
     # Person is a number, so it cannot be a level.
     order = ["number", "tense"]
     for name, step in ("hierarchy_profile", 1), ("hierarchy_reversed", -1):
@@ -152,7 +155,7 @@ def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_mode
     features, shared = sentences.iloc[:, :2], {"labels": [1, 3], "random_state": 0}
     paper = shared | {"estimator": MLEMRegressorCV(target="minmax", random_state=0)}
     profiles = [
-        analysis.layer_profile(features, y, items=items, **paper)
+        analysis.layer_profile(features, y, items=items, confidence=0.95, **paper)
         for y, items in (
             (responses(first), {"tense": verbs}),
             (responses(second), None),

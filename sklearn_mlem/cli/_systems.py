@@ -1,15 +1,16 @@
-"""Where the responses come from: models, or files of recordings or distances."""
+"""What responded to the stimuli: models, or files of recordings or distances."""
 
 import re
 from argparse import Namespace
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os.path import expanduser
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
@@ -17,12 +18,13 @@ from .. import hf
 from .._checks import listing, warn
 from .._distance_matrix import DistanceMatrix
 from .._inputs.layers import split_layers
+from ..datasets import read_distances, read_responses
 from ..exceptions import InputError
-from ._arguments import RUNTIME
+from ..hf._inputs import RowError
+from ..neuro._images import read_images, read_mask
 from ._console import flag, shows_progress
-from ._recordings import Layers, Recordings, load_distances, load_responses
-from ._stimuli import rows_of
-from ._wording import named_layers, runs
+from ._options import RUNTIME
+from ._wording import count, named_layers, runs, span
 
 _N_DOMINANT = 5
 # In a smaller layer, five ordinary units can hold half of the variance.
@@ -35,6 +37,7 @@ _EXTRACTORS = {
 }
 
 Layer = TypeVar("Layer")
+Layers = Mapping[Hashable, np.ndarray | DistanceMatrix]
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Model:
     def responses(self, **params: object) -> Layers:
         """Each layer's responses, with any of the extractor's parameters changed."""
         extractor = clone(self.extractor).set_params(**params)
-        with rows_of(self.data):
+        with _rows_of(self.data):
             found = extractor.transform_layers(self.data.stimuli, self.layers)
         if isinstance(found, Mapping):  # heads, or layers of several widths
             return found
@@ -79,7 +82,31 @@ class Model:
         return False
 
 
-Source = Model | Recordings
+@dataclass(frozen=True)
+class Recordings:
+    """A file of responses or distances that has been read."""
+
+    name: str
+    layers: list[Hashable]  # the names of the regions, times or matrices
+    arrays: Layers
+
+    def responses(self) -> Layers:
+        """Each layer's responses or distances."""
+        return {layer: self.arrays[layer] for layer in self.layers}
+
+    def describe(self) -> str:
+        """How the file was read, which shows if its axes were mistaken."""
+        layers, ys = count(len(self.layers), "layer"), self.responses().values()
+        widths = pd.Series([y[0].size for y in ys if isinstance(y, np.ndarray)])
+        units = f"{span(widths, ',')} units" if len(widths) else "distances"
+        return f"{self.name}: {layers} of {units}"
+
+    def facts(self) -> dict[str, object]:
+        """What the options left open, for the record."""
+        return {"file": self.name, "layers": self.layers}
+
+
+System = Model | Recordings
 
 
 def model_options(name: str, args: Namespace) -> Bunch:
@@ -92,18 +119,15 @@ def model_options(name: str, args: Namespace) -> Bunch:
     return Bunch(model=model, revision=revision or None, **given)
 
 
-def open_sources(args: Namespace, data: Bunch) -> list[Source]:
-    """Check every source, so that the last does not fail after the first has run."""
+def open_systems(args: Namespace, data: Bunch) -> list[System]:
+    """Check every system, so that the last does not fail after the first has run."""
     recordings = []
     option = "recording_layers" if args.model else "layers"
-    for given, load in (
-        (args.responses, load_responses),
-        (args.distances, load_distances),
-    ):
+    for given, read in (args.responses, _responses), (args.distances, _distances):
         for path in [given] if isinstance(given, Path) else given or []:
-            arrays = load(path, args, data)
-            layers = _choose(args, option, list(arrays), str(path)) or arrays
-            recordings.append(Recordings(str(path), {k: arrays[k] for k in layers}))
+            arrays = read(path, args, data)
+            layers = _choose(args, option, list(arrays), str(path)) or list(arrays)
+            recordings.append(Recordings(str(path), layers, arrays))
             print(recordings[-1].describe())
     models = [_open_model(name, args, data) for name in args.model or []]
     if len({model.extractor.pooling_ for model in models}) > 1:
@@ -126,10 +150,84 @@ def _open_model(name: str, args: Namespace, data: Bunch) -> Model:
         random_state=args.random_state,
         cache=not args.no_cache,
     )
-    with rows_of(data):
+    with _rows_of(data):
         every = extractor.fit(data.stimuli).layers_
     layers = _choose(args, "layers", every, name) or [k for k in every if k > 0]
     return Model(name + " (untrained)" * extractor.untrained, layers, extractor, data)
+
+
+@contextmanager
+def _rows_of(data: Bunch) -> Iterator[None]:
+    """Make an error about a stimulus name its row in the file."""
+    try:
+        yield
+    except RowError as error:
+        index, _, problem = error.args
+        what = "sound" if data.kind == "audio" else data.kind
+        message = f"{data.name}, row {data.rows[index]}: the {what} {problem}"
+        parameter = error.parameter
+        if parameter == "texts" and data.columns.get("word"):
+            parameter = "span_columns"  # which says what a word cannot
+        raise InputError(message, parameter=parameter) from None
+
+
+def _distances(path: Path, args: Namespace, data: Bunch) -> Layers:
+    """The matrices of a file."""
+    found = read_distances(path, n_stimuli=len(data.features), **_how(args, data))
+    if args.squared:
+        return {k: DistanceMatrix(y, squared=True) for k, y in found.items()}
+    return found
+
+
+def _responses(path: Path, args: Namespace, data: Bunch) -> Layers:
+    """The layers of a file, or the voxels that each mask picks from an image."""
+    responses: np.ndarray | Mapping
+    if args.mask:
+        responses = _regions(path, args.mask)
+    elif path.name.lower().endswith((".nii.gz", ".nii")):
+        message = f"{path} is an image, and needs a mask that picks its voxels."
+        raise InputError(message, parameter="mask")
+    else:
+        responses = read_responses(path, **_how(args, data))
+    if isinstance(responses, Mapping) and args.axis != 1:
+        raise InputError(f"--axis needs an array of three axes; {path} has none.")
+    arrays = split_layers(responses, args.axis)
+    if (n_rows := len(next(iter(arrays.values())))) != len(data.features):
+        remedy = "Give each stimulus one row, in the order of the table."
+        shape = next(iter(arrays.values())).shape
+        if not isinstance(responses, Mapping):
+            remedy += f" Its shape is {responses.shape}; see also --axis."
+        elif len(data.features) in shape:
+            remedy += f" Its shape is {shape}, so it may be transposed."
+        raise InputError(
+            f"{path} has responses to {n_rows:,} stimuli, but {data.name} has "
+            f"{len(data.features):,}. {remedy}"
+        )
+    return arrays
+
+
+def _how(args: Namespace, data: Bunch) -> Bunch:
+    given = "variables", "header", "row_labels", "encoding"
+    return Bunch(names=data.names, **{name: getattr(args, name) for name in given})
+
+
+def _regions(path: Path, masks: list[Path]) -> dict[str, np.ndarray]:
+    regions = {}
+    for mask in masks:
+        name = mask.name.removesuffix(".gz").removesuffix(".nii")
+        if name in regions:
+            raise InputError(f"Two masks are named {name!r}. Rename one of the files.")
+        voxels = read_images(path, read_mask(mask))
+        if (lacking := np.isnan(voxels).any(axis=0)).all():
+            message = f"Every voxel of {mask} is NaN in some volume of {path}."
+            raise InputError(message, parameter="mask")
+        if lacking.any():
+            warn(
+                f"{lacking.sum():,} of the {len(lacking):,} voxels of {mask} are NaN "
+                f"in some volume of {path}, and are left out."
+            )
+        regions[name] = voxels[:, ~lacking]
+    return regions
 
 
 def _choose(
@@ -152,7 +250,7 @@ def _choose(
     return [layers[place] for place in sorted(chosen)]
 
 
-def warn_of_dominant_units(source: Source, responses: Layers) -> None:
+def warn_of_dominant_units(system: System, responses: Layers) -> None:
     """Warn of layers in which a few units hold over half of the variance."""
     shares = {}
     for layer, y in responses.items():
@@ -164,14 +262,14 @@ def warn_of_dominant_units(source: Source, responses: Layers) -> None:
     if not shares:
         return
     remedy = "Use --standardize to weigh all units alike."
-    if isinstance(source, Model) and source.pools_first_token():
+    if isinstance(system, Model) and system.pools_first_token():
         remedy = (
             "In a decoder, the usual cause is a text's first token, whose state is far "
             "larger than the others. Use --prepend-bos to keep it out of the "
             "responses, and --standardize only for what remains."
         )
     warn(
-        f"In {named_layers(shares)} of {source.name}, five units hold over half of the "
+        f"In {named_layers(shares)} of {system.name}, five units hold over half of the "
         f"variance (up to {max(shares.values()):.0%}), so the distances there "
         f"describe little else. {remedy}"
     )

@@ -1,0 +1,131 @@
+"""A study as it goes: its first profile, and the HTML page that it writes."""
+
+import struct
+from argparse import Namespace
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from .. import plot
+from .._checks import listing, warn
+from ..exceptions import InputError
+from ._console import explain
+from ._job import Job
+from ._profile import peaks
+from ._results import Display
+from ._wording import count
+
+CONFIDENCE = 0.95
+_PIXELS_PER_POINT = 1.5  # so that figures stay sharp on dense screens
+
+Item = TypeVar("Item")
+
+
+class Study(Job):
+    """The first system's responses `y`, its `profile`, and the page so far.
+
+    The page is written from top to bottom, and holds its own figures. All of its text
+    passes through `escape`.
+    """
+
+    def __init__(self, args: Namespace, warned: list[str], names: str) -> None:
+        super().__init__(args, warned, names)
+        first = self.open_systems()[0]
+        print()
+        self.y = self.responses(first)
+        self.profile = self.layer_profile(self.y, first.name, confidence=CONFIDENCE)
+        self.colors = plot.feature_colors(self.profile)
+        self.ranked = peaks(self.profile).index.tolist()
+        self._parts: list[str] = []
+        self._links: list[str] = []
+        self._n_figures = 0
+
+    def run(
+        self, function: Callable[..., pd.DataFrame], name: str = "", **options: object
+    ) -> pd.DataFrame:
+        """Run an analysis on the study's folds, and keep its table under its name."""
+        inputs = {"features": self.data.features, "responses": self.y}
+        table = function(**inputs | self.options | options)
+        self.results.add_table(name or function.__name__, table)
+        return table
+
+    @contextmanager
+    def step(self, what: str) -> Iterator[None]:
+        """Data that one analysis refuses must not cost the user all the others."""
+        print(f"Computing {what}")
+        try:
+            yield
+        except InputError as error:
+            if self.args.traceback:
+                raise
+            message = f"The study leaves out {what}. {explain(error, self.args)}"
+            self.note(message)
+            warn(message)
+
+    def section(self, heading: str, *introduction: str) -> None:
+        """Start a section, and list it at the top."""
+        anchor = f"section-{len(self._links) + 1}"
+        self._links.append(f'<a href="#{anchor}">{escape(heading)}</a>')
+        self._parts.append(f'<h2 id="{anchor}">{escape(heading)}</h2>')
+        for text in introduction:
+            self.paragraph(text)
+
+    def paragraph(self, text: str) -> None:
+        """Add a paragraph."""
+        self._parts.append(f"<p>{escape(text)}</p>")
+
+    def note(self, text: str) -> None:
+        """Add a paragraph that stands out."""
+        self._parts.append(f'<p class="note">{escape(text)}</p>')
+
+    def table(self, header: Sequence[object], rows: Sequence[Sequence[object]]) -> None:
+        """Add a table."""
+        lines = [_row("th", header), *(_row("td", row) for row in rows)]
+        self._parts += ['<div class="table"><table>', *lines, "</table></div>"]
+
+    def show(
+        self, name: str, title: str, display: Display, finding: str, *tables: str
+    ) -> None:
+        """Keep a figure, and add it above its finding and the names of its files."""
+        self.results.add_figure(name, display)
+        source = ", ".join([f"{name}.pdf", *(f"{t}.csv" for t in tables or [name])])
+        png = self.results.files[f"{name}.png"]
+        pixels = struct.unpack(">II", png[16:24])  # from the PNG's header
+        self._n_figures += 1
+        width, height = (round(n / _PIXELS_PER_POINT) for n in pixels)
+        self._parts += [
+            f"<figure><h3>Figure {self._n_figures}. {escape(title)}</h3>",
+            f'<img alt="{escape(title)}" width="{width}" height="{height}"',
+            f' src="data:image/png;base64,{b64encode(png).decode()}">',
+            f"<figcaption>{escape(finding)} <small>{escape(source)}</small>",
+            "</figcaption></figure>",
+        ]
+
+    def page(self) -> bytes:
+        """The page, in UTF-8."""
+        template = files("sklearn_mlem.cli").joinpath("report.html").read_text("utf-8")
+        facts = listing([*self.sizes(), count(len(self.systems[0].layers), "layer")])
+        page = Template(template).substitute(
+            title=escape(f"{self.systems[0].name} on {self.data.name}"),
+            subtitle=escape(f"A study with Metric-Learning Encoding Models: {facts}."),
+            contents="\n".join(self._links),
+            body="\n".join(self._parts),
+        )
+        return page.encode(errors="backslashreplace")
+
+
+def _row(tag: str, cells: Sequence[object]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{escape(str(c))}</{tag}>' for c in cells)}</tr>"
+
+
+def spread(items: Sequence[Item], most: int = 12) -> list[Item]:
+    """At most so many items, evenly spaced from the first to the last."""
+    places = np.linspace(0, len(items) - 1, min(most, len(items))).round()
+    return [items[int(place)] for place in places]

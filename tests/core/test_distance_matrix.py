@@ -26,24 +26,33 @@ NAMES = [f"s{k}" for k in range(1, 41)]
 
 
 @pytest.mark.parametrize(
-    "form",
+    ("form", "labels"),
     [
-        lambda d: d,
-        lambda d: d.tolist(),
-        lambda d: d[None],
-        squareform,
-        lambda d: squareform(d)[None],
-        lambda d: pd.DataFrame(squareform(d), NAMES, NAMES),
-        lambda d: pd.DataFrame(squareform(d), NAMES, NAMES)[sorted(NAMES)],
-        lambda d: pl.DataFrame(squareform(d), schema=NAMES),
-        DistanceMatrix,
+        (lambda d: d, None),
+        (lambda d: d.tolist(), None),
+        (lambda d: d[None], None),
+        (squareform, None),
+        (lambda d: squareform(d)[None], None),
+        (lambda d: pd.DataFrame(squareform(d)), None),
+        (lambda d: pd.DataFrame(squareform(d), NAMES, NAMES), NAMES),
+        (lambda d: pd.DataFrame(squareform(d), NAMES, NAMES)[sorted(NAMES)], NAMES),
+        (lambda d: pl.DataFrame(squareform(d), schema=NAMES), NAMES),
+        (DistanceMatrix, None),
+        (lambda d: DistanceMatrix(d, NAMES), NAMES),
     ],
 )
-def test_accepted_forms(form):
+def test_accepted_forms(form, labels):
     matrix = pickle.loads(pickle.dumps(DistanceMatrix(form(pdist(Y)))))
     assert matrix.shape == (len(matrix), 40)
     assert_array_equal(matrix.condensed(), pdist(Y))
-    assert matrix.labels is None or matrix.labels.tolist() == NAMES
+    assert (None if matrix.labels is None else matrix.labels.tolist()) == labels
+
+
+def test_labels_follow_their_stimuli():
+    part = DistanceMatrix(pdist(Y), NAMES)[[7, 2, 30]][1:]
+    for frame in (part.to_frame(), DistanceMatrix(part).to_frame()):
+        assert frame.index.tolist() == frame.columns.tolist() == ["s3", "s31"]
+        assert frame.loc["s3", "s31"] == pytest.approx(np.linalg.norm(Y[2] - Y[30]))
 
 
 def test_rsatoolbox_brings_its_labels():
@@ -93,7 +102,7 @@ def test_train_test_split_and_predict():
     X_train, X_test, y_train, y_test = ms.train_test_split(labelled, y, random_state=0)
     model = MLEMRegressor().fit(X_train, y_train)
     predicted = model.predict(X_test)
-    assert predicted.labels.equals(y_test.labels)
+    assert list(predicted.labels) == list(y_test.labels) == list(X_test.index)
     assert_array_equal(predicted.to_numpy(), model.predict_distances(X_test))
 
 

@@ -1,19 +1,18 @@
 """Figures of the analyses' tables, as scikit-learn's Display objects."""
 
 from ._accuracy import PairAccuracyDisplay
-from ._clusters import LayerClusterDisplay, UnitClusterDisplay
-from ._correlations import FeatureCorrelationDisplay
-from ._depth import DepthDisplay
-from ._distances import DistanceDisplay
-from ._heatmap import HeatmapDisplay
-from ._mds import MDSDisplay
-from ._nesting import NestingDisplay
-from ._profile import ProfileDisplay
+from ._geometry import MDSDisplay, NestingDisplay
+from ._heatmap import HeatmapDisplay, SimilarityDisplay
+from ._matrices import DistanceDisplay, FeatureCorrelationDisplay
+from ._profile import DepthDisplay, ProfileDisplay
 from ._reading import feature_colors
-from ._regions import RegionDisplay
-from ._similarity import SimilarityDisplay
-from ._time_course import TimeCourseDisplay
-from ._units import TopUnitsDisplay, UnitScoreDisplay
+from ._subjects import RegionDisplay, TimeCourseDisplay
+from ._units import (
+    LayerClusterDisplay,
+    TopUnitsDisplay,
+    UnitClusterDisplay,
+    UnitScoreDisplay,
+)
 
 __all__ = [
     "DepthDisplay",

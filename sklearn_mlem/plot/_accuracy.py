@@ -8,14 +8,14 @@ from matplotlib.lines import Line2D
 
 from ..analysis._tables import check_table
 from ..exceptions import InputError
-from ._canvas import Canvas, Panels, count_lines, set_labels, text_width
+from ._canvas import Canvas, Display, Panels, count_lines, set_labels, text_width
 from ._looks import GREY, OTHER_COLORS, Entry, Look, styles, symbol
 
 _COLUMNS = ["accuracy", "ci_low", "ci_high", "n_pairs", "n_ties", "n_left_out"]
 _MAX_ROWS = 500
 
 
-class PairAccuracyDisplay:
+class PairAccuracyDisplay(Display):
     """Forced-choice accuracy on minimal pairs, with its interval.
 
     Beside each condition stands the number of pairs that were scored, and of those
@@ -117,8 +117,7 @@ class PairAccuracyDisplay:
         set_labels(ax.yaxis, range(len(conditions)), conditions)
         ax.set(xlim=(-0.02, 1.02), xlabel="Accuracy")
         ax.set_ylim(len(conditions) - 0.5, -0.5)
-        canvas.title(title)
-        self.legend_, self.ax_, self.figure_ = canvas.legend(), ax, canvas.figure
+        self._finish(canvas, title)
         if self.legend_ and not canvas.owned:  # the counts stand where it would
             self.legend_.set_loc("best")
             self.legend_.set_bbox_to_anchor(None)

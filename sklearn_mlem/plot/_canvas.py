@@ -1,12 +1,13 @@
-"""The panels, legends and labels that all Displays share."""
+"""The panels, axes, legends and labels that all Displays share."""
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Self, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
@@ -14,11 +15,12 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D, ScaledTranslation, blended_transform_factory
 from numpy.typing import ArrayLike
 
 from ..exceptions import InputError
-from ._looks import CENTRED, GREY, PLAIN, Entry, Look
+from ._looks import BLANK, CENTRED, GREY, PLAIN, Entry, Look
 
 Panels = Axes | Sequence[Axes] | np.ndarray | None
 _MAX_PANELS = 100
@@ -64,6 +66,8 @@ class Canvas:
         n_rows = math.ceil(n_panels / n_columns)
         self.n_columns = math.ceil(n_panels / n_rows)
         self.axes: list[Axes]
+        self._strips: dict[Axes, tuple[Axes, float]] = {}  # the top one, and its top
+        self._named = False
         if ax is not None:
             self.axes = list(np.array(ax, object).flat)
             if len(self.axes) != n_panels or not isinstance(self.axes[0], Axes):
@@ -88,27 +92,41 @@ class Canvas:
         for panel in self.axes:
             panel.spines[["top", "right"]].set_visible(False)
 
-    @property
-    def ax(self) -> Axes | np.ndarray:
-        """The only panel, or an array of them."""
-        return self.axes[0] if len(self.axes) == 1 else np.array(self.axes)
-
     def label_y(self, label: str) -> None:
         """Label the y axis of each row's first panel."""
         for panel in self.axes[:: self.n_columns if self.owned else 1]:
             panel.set_ylabel(label, **PLAIN)
 
-    def title(
-        self, title: str | None, top: Axes | None = None, *, above: bool = False
-    ) -> None:
-        """Put a title over all panels, and `above` the title of a lone one.
+    def add_strip(self, panel: Axes, label: str, height: float = 0.7) -> Axes:
+        """A low panel on top of `panel`, and of the strips that it already has."""
+        # Its height is in inches: one that grew would defeat the layout engine.
+        top = ScaledTranslation(0, 1, cast(Affine2D, panel.transAxes))
+        inches = panel.figure.dpi_scale_trans + top
+        transform = blended_transform_factory(panel.transAxes, inches)
+        bottom = self._strips.get(panel, (panel, 0))[1] + 0.18
+        strip = panel.inset_axes(
+            (0, bottom, 1, height), transform=transform, sharex=panel, ylabel=label
+        )
+        strip.tick_params(bottom=False, labelbottom=False)
+        strip.spines[["top", "right", "bottom"]].set_visible(False)
+        self._strips[panel] = strip, bottom + height
+        return strip
 
-        `top` stands for a lone panel's upper part.
-        """
+    def _top(self, panel: Axes) -> Axes:
+        return self._strips[panel][0] if panel in self._strips else panel
+
+    def name(self, panel: Axes, name: object) -> None:
+        """Name one panel, above its strips."""
+        width = max(int(11 * panel.bbox.width / panel.figure.dpi), 24)
+        self._top(panel).set_title(wrap(name, width), fontsize="medium", **PLAIN)
+        self._named = True
+
+    def title(self, title: object) -> None:
+        """Put a title over all panels, and over their names."""
         if title is None:
             return
         width = int(8 * self.figure.bbox.width / self.figure.dpi)
-        over_all = len(self.axes) > 1 or above
+        over_all = len(self.axes) > 1 or self._named
         text = wrap(title, width if over_all else width * 3 // 4)
         if self.owned:
             height = self.figure.get_figheight()
@@ -116,7 +134,7 @@ class Canvas:
         if over_all:
             self.figure.suptitle(text, **PLAIN)
         else:
-            (top or self.axes[0]).set_title(text, **PLAIN)
+            self._top(self.axes[0]).set_title(text, **PLAIN)
 
     def colorbar(self, image: ScalarMappable, label: str, **options: Any) -> Colorbar:
         """One colour bar, to the right of all the panels."""
@@ -148,28 +166,97 @@ class Canvas:
         return legend
 
 
-def panel_title(ax: Axes, title: object) -> None:
-    """Name one panel among several."""
-    width = int(11 * ax.bbox.width / ax.figure.dpi)
-    ax.set_title(wrap(title, max(width, 24)), fontsize="medium", **PLAIN)
+class Display:
+    """What every Display holds once it is drawn."""
+
+    def _finish(self, canvas: Canvas, title: object) -> Self:
+        canvas.title(title)
+        self.legend_, self.figure_ = canvas.legend(), canvas.figure
+        self.ax_: Any = one_or_all(canvas.axes)
+        return self
+
+
+class LayerAxis:
+    """Where layers stand: numbers at their value, and names in the order given.
+
+    As the `cells` of a matrix, numbers that are not evenly spaced stand like names.
+    """
+
+    def __init__(self, layers: pd.Series, *, cells: bool = False) -> None:
+        self.layers = pd.Index(list(layers.unique()), tupleize_cols=False)
+        self.numeric = self.layers.dtype.kind in "iuf"
+        self.x = np.arange(len(self.layers), dtype=float)
+        if self.numeric:
+            self.layers = self.layers.sort_values()
+            gaps = np.diff(self.layers.to_numpy(float))
+            self.numeric = not cells or np.allclose(gaps, gaps[:1], rtol=0.01, atol=0)
+        if self.numeric:
+            self.x = self.layers.to_numpy(float)
+        self.step = np.diff(self.x).min() if len(self.x) > 1 else 1.0
+        self.ends = self.x[0] - self.step / 2, self.x[-1] + self.step / 2
+        # The inches that slanted names take below a panel.
+        self.margin = 0 if self.numeric else 0.7 * text_width(self.layers, 40)
+
+    def locate(self, layers: Iterable[Hashable], name: str) -> np.ndarray:
+        """The positions of another table's layers."""
+        wanted = pd.Index(list(layers), tupleize_cols=False)
+        if self.layers.dtype.kind == wanted.dtype.kind == "f":
+            # A time that went through a CSV may have lost its last digit.
+            found = self.layers.get_indexer(wanted, "nearest", None, 1e-9 * self.step)
+        else:
+            found = self.layers.get_indexer(wanted)
+        if (found < 0).any():
+            raise InputError(
+                f"{name} has the layer {wanted.tolist()[found.argmin()]!r}, which is "
+                f"not among {self.layers.tolist()}. Give both analyses the same "
+                "labels.",
+                parameter=name,
+            )
+        return self.x[found]
+
+    def align(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
+        """A table's row for each layer, in the axis's order; NaN if it has none."""
+        return table.set_axis(self.locate(table["layer"], name)).reindex(self.x)
+
+    def series(self, rows: pd.DataFrame, feature: Hashable) -> pd.DataFrame:
+        """One feature's row for each layer."""
+        return self.align(rows[rows["feature"].isin([feature])], "profile")
+
+    def runs(self, chosen: np.ndarray) -> np.ndarray:
+        """The left and right end of each run of chosen layers, of shape (n_runs, 2)."""
+        first, after = np.flatnonzero(np.diff(np.pad(chosen, 1))).reshape(-1, 2).T
+        return np.c_[self.x[first] - self.step / 2, self.x[after - 1] + self.step / 2]
+
+    def hatch_blanks(self, ax: Axes, rows: pd.DataFrame) -> None:
+        """Mark the layers at which no row has a value."""
+        scored = self.locate(rows.dropna(subset="value")["layer"], "profile")
+        for left, right in self.runs(~np.isin(self.x, scored)):
+            ax.axvspan(left, right, **BLANK)
+
+    def draw(self, ax: Axes, label: str) -> None:
+        """Tick and label the x axis."""
+        ax.set_xlim(self.x[0] - 0.6 * self.step, self.x[-1] + 0.6 * self.step)
+        self.tick(ax.xaxis, label)
+
+    def tick(self, axis: Axis, label: str, most: int = 16) -> None:
+        """Tick and label either axis, with at `most` so many names."""
+        axis.set_label_text(label, **PLAIN)
+        whole = self.layers.dtype.kind in "iu"
+        if not self.numeric:
+            kept = slice(None, None, math.ceil(len(self.x) / most))
+            names = [f"{k:g}" if isinstance(k, float) else k for k in self.layers[kept]]
+            set_labels(axis, self.x[kept], names)
+        elif len(self.x) == 1 or (whole and np.ptp(self.x) < most - 2):
+            axis.set_ticks(self.x)
+        else:
+            axis.set_major_locator(
+                MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole)
+            )
 
 
 def write_centred(ax: Axes, text: str) -> None:
     """Say why a panel is empty."""
     ax.text(0.5, 0.5, text, c=GREY, size="small", transform=ax.transAxes, **CENTRED)
-
-
-def add_strip(ax: Axes, label: str, height: float = 0.7, above: float = 0) -> Axes:
-    """A low panel on top of `ax`, `above` so many inches of other strips."""
-    # Its height is in inches: one that grew with `ax` would defeat the layout engine.
-    top = ScaledTranslation(0, 1, cast(Affine2D, ax.transAxes))
-    transform = blended_transform_factory(ax.transAxes, ax.figure.dpi_scale_trans + top)
-    strip = ax.inset_axes(
-        (0, above + 0.18, 1, height), transform=transform, sharex=ax, ylabel=label
-    )
-    strip.tick_params(bottom=False, labelbottom=False)
-    strip.spines[["top", "right", "bottom"]].set_visible(False)
-    return strip
 
 
 def set_labels(axis: Axis, positions: ArrayLike, labels: Sequence[object]) -> None:
@@ -198,6 +285,11 @@ def draw_boxes(
     boxes = PolyCollection(list(np.dstack(corners)), **look)
     ax.add_collection(boxes)
     return boxes
+
+
+def add_baseline(ax: Axes, y: float = 0) -> None:
+    """A line at the value that shows no effect."""
+    ax.axhline(y, color=GREY, linewidth=0.8, zorder=1)
 
 
 def add_grid(ax: Axes) -> None:

@@ -1,4 +1,4 @@
-"""Many features at once, or every attention head, as the colours of a grid."""
+"""Grids of coloured cells: features or heads by layers, and layers by layers."""
 
 import math
 import re
@@ -7,38 +7,77 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm, LogNorm, Normalize
+from matplotlib.colors import CenteredNorm, Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 
+from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
-from ._canvas import Canvas, Panels, count_lines, panel_title, set_labels, text_width
-from ._cells import DIVERGING, SEQUENTIAL, draw_cells, to_grid
-from ._layer_axis import LayerAxis
-from ._looks import BLANK, Entry, Look, sections, symbol
-from ._reading import NOT_SIGNIFICANT, SIGNIFICANT, THESE_ITEMS, UNTESTED, Reading
-from ._series import MAX_MARKED
+from ._canvas import (
+    Canvas,
+    Display,
+    LayerAxis,
+    Panels,
+    add_baseline,
+    add_grid,
+    count_lines,
+    set_labels,
+    text_width,
+)
+from ._curves import MAX_MARKED, draw_band
+from ._looks import (
+    BAND,
+    BLANK,
+    GREY,
+    Colors,
+    Entry,
+    Look,
+    count_entries,
+    sections,
+    styles,
+    symbol,
+)
+from ._reading import (
+    SIGNIFICANT,
+    THESE_ITEMS,
+    UNTESTED,
+    Reading,
+    check_values,
+    choose_features,
+    interval_words,
+)
 
 _DECADES = 4
 _MAX_ROWS = 200
 # A (layer, head) pair as text, in which NumPy's integers show their type.
 _HEAD = re.compile(r"\((?:np\.\w+\()?(\d+)\)?, *(?:np\.\w+\()?(\d+)\)?\)")
 # Each mark is both black and white, to show on any colour.
+_DOT: Look = {"color": "black", "marker": "o", "ls": ""}
 _MARKS: dict[int, Look] = {
-    SIGNIFICANT: {"marker": "o", "ms": 5, "mec": "white", "mew": 0.7},
-    THESE_ITEMS: {"marker": "o", "ms": 5.5, "fillstyle": "left", "mfcalt": "white"},
-    UNTESTED: {"marker": "X", "ms": 6, "mec": "white", "mew": 0.6},
+    SIGNIFICANT: _DOT | {"ms": 5, "mec": "white", "mew": 0.7},
+    THESE_ITEMS: _DOT | {"ms": 5.5, "fillstyle": "left", "mfcalt": "white"},
+    UNTESTED: _DOT | {"marker": "X", "ms": 6, "mec": "white", "mew": 0.6},
 }
 _STROKES: dict[int, Look] = {
-    SIGNIFICANT: {"lw": 1.6},
-    THESE_ITEMS: {"lw": 1.6, "linestyle": (0, (2, 2))},
-    UNTESTED: {"lw": 1.6, "linestyle": (0, (0.6, 2))},
+    SIGNIFICANT: {"color": "black", "lw": 1.6},
+    THESE_ITEMS: {"color": "black", "lw": 1.6, "linestyle": (0, (2, 2))},
+    UNTESTED: {"color": "black", "lw": 1.6, "linestyle": (0, (0.6, 2))},
 }
+# It stops short of black, on which a filled mark would look hollow.
+_SEQUENTIAL: Colormap = ListedColormap(colormaps["magma_r"](np.linspace(0, 0.78, 256)))
+_KEYS = ["layer_a", "layer_b"]
+_WHOLE = {"similarity": "Similarity", "explained": "Explained by all features"}
+_LINES: dict[str, Look] = {
+    "similarity": {"color": "black", "marker": "o"},
+    "explained": {"color": GREY, "marker": "o", "mfc": "white", "linestyle": "--"},
+}
+_DOUBT: Look = {"marker": "X", "color": "black", "ms": 5, "mec": "white", "mew": 0.5}
 
 
-class HeatmapDisplay:
+class HeatmapDisplay(Display):
     """A heat map of features by layers, or of each feature's layers by heads.
 
     It stays readable where the lines of :class:`ProfileDisplay` would tangle, from
@@ -154,10 +193,10 @@ class HeatmapDisplay:
         n_x = max(len(x.x) for _, _, x, _ in panels)
         n_y = max(len(y.x) for _, _, _, y in panels)
         dense = n_x > MAX_MARKED
-        blank = any(
-            own["value"].count() < len(x.x) * len(y.x) for _, own, x, y in panels
-        )
-        entries = sections(reading.count(names), _key(reading, rows, dense, blank))
+        key = reading.key(rows, _STROKES if dense else _MARKS)
+        if any(own["value"].count() < len(x.x) * len(y.x) for _, own, x, y in panels):
+            key.append((Patch(**BLANK), "no result"))
+        entries = sections(reading.count(names), key)
         if of_heads:
             size = np.clip(0.15 * np.array([n_x, n_y]), 2, 5) + 0.8
         else:
@@ -171,8 +210,9 @@ class HeatmapDisplay:
         self.images_ = []
         for k, (words, own, x, y) in enumerate(panels):
             panel = canvas.axes[k]
-            self.images_.append(_draw_panel(panel, own, x, y, norm))
-            if reading.pvalue is not None:
+            values = _to_grid(own["value"], x, own["layer"], y, own["row"])
+            self.images_.append(_draw_cells(panel, values, x, y, norm))
+            if reading.tested:
                 _draw_marks(panel, own, x, y, dense)
             x.tick(panel.xaxis, xlabel, most=10 if of_heads else 16)
             if of_heads:
@@ -182,12 +222,199 @@ class HeatmapDisplay:
             else:
                 set_labels(panel.yaxis, y.x, labels)
             if words != "":
-                panel_title(panel, words)
+                canvas.name(panel, words)
         options: Look = {"extend": extend, "format": "%g" if log else None}
         self.colorbar_ = canvas.colorbar(self.images_[0], reading.kind.label, **options)
-        canvas.title(title, above=panels[0][0] != "")
-        self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
-        return self
+        return self._finish(canvas, title)
+
+
+class SimilarityDisplay(Display):
+    """The similarity of each two layers of two systems, and the features' shares of it.
+
+    The first matrix is the similarity, with a cross where its interval includes 0.
+    If the table has features, the next is what they explain together, on the same
+    scale. Then come the shares of single features, which have one scale between them.
+    If either system has a single layer, all these are lines in one panel, and the
+    interval is a band.
+
+    Parameters
+    ----------
+    similarity : DataFrame
+        From :func:`~sklearn_mlem.analysis.layer_similarity`.
+    confidence : float, default=None
+        The level of the table's intervals, for the legend. A table knows its own
+        until it is saved as a CSV.
+
+    Attributes
+    ----------
+    features_ : list
+        The features whose shares are drawn, in order.
+    images_ : list of AxesImage
+        The matrices, with the layers of a as rows. Empty if lines are drawn.
+    lines_ : list of Line2D
+        The lines, in the same order. Empty if matrices are drawn.
+    ax_ : Axes, or ndarray of shape (n_panels,)
+        The panels.
+    legend_ : Legend or None
+        The legend, if there is anything to explain.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.plot import SimilarityDisplay
+    >>> table = pd.DataFrame({"layer_a": [1, 1, 2, 2], "layer_b": [1, 2, 1, 2]})
+    >>> table["similarity"] = [0.9, 0.5, 0.4, 0.8]
+    >>> SimilarityDisplay(table).plot().images_[0].get_array().tolist()
+    [[0.9, 0.5], [0.4, 0.8]]
+    """
+
+    def __init__(
+        self, similarity: pd.DataFrame, *, confidence: float | None = None
+    ) -> None:
+        self.similarity = similarity
+        self.confidence = confidence
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        features: Sequence[Hashable] | None = None,
+        top: int | None = 4,
+        names: tuple[str, str] = ("a", "b"),
+        colors: Colors = None,
+        title: str | None = None,
+    ) -> Self:
+        """Draw the similarity and the shares.
+
+        Parameters
+        ----------
+        ax : Axes or array-like of shape (n_panels,), default=None
+            Where to draw. By default, in a new figure.
+        features : list, default=None
+            The features to draw, in order. By default, the `top` ones.
+        top : int or None, default=4
+            How many features to draw, ranked by their peak. None is all of them.
+        names : pair of str, default=("a", "b")
+            What to call the two systems.
+        colors : dict, default=None
+            The colour of each feature's line, as from :func:`feature_colors`.
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : SimilarityDisplay
+            The display, with its artists.
+        """
+        table = self.similarity
+        check_table(table, "similarity", [*_KEYS, "similarity"], "layer_similarity")
+        if isinstance(names, str) or len(names) != 2:
+            message = f"names must be a name for each of two systems; got {names!r}."
+            raise InputError(message, parameter="names")
+        check_values(table, "similarity", "similarity")
+        has_shares = {"feature", "share"} <= set(table)
+        check_unique(table, "similarity", _KEYS + ["feature"] * has_shares)
+        self.features_: list[Hashable] = []
+        count = []
+        if has_shares or features is not None:
+            source = "layer_similarity with features"
+            check_table(table, "similarity", ["feature", "share"], source)
+            peaks = table.groupby("feature", sort=False, observed=True)["share"].max()
+            self.features_ = choose_features(peaks, features, top)
+            count = count_entries(len(self.features_), len(peaks))
+
+        self.images_: list[AxesImage] = []
+        self.lines_: list[Line2D] = []
+        if min(table[_KEYS].nunique()) == 1:
+            canvas = self._plot_lines(ax, names, colors, count)
+        else:
+            canvas = self._plot_matrices(ax, names, count)
+        return self._finish(canvas, title)
+
+    def _grids(
+        self, a: LayerAxis, b: LayerAxis
+    ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+        """The columns that all features share, and each one's share, as matrices."""
+
+        def grid(rows: pd.DataFrame, column: str) -> np.ndarray:
+            return _to_grid(rows[column], b, rows["layer_b"], a, rows["layer_a"])
+
+        table = self.similarity
+        whole = {
+            k: grid(table, k) for k in (*_WHOLE, "ci_low", "ci_high") if k in table
+        }
+        rows = (table[table["feature"].isin([name])] for name in self.features_)
+        return whole, [grid(own, "share") for own in rows]
+
+    def _plot_matrices(
+        self, ax: Panels, names: tuple[str, str], count: list[Entry]
+    ) -> Canvas:
+        a, b = (LayerAxis(self.similarity[key], cells=True) for key in _KEYS)
+        whole, shares = self._grids(a, b)
+        norm = Normalize(
+            0, np.nanmax([whole[k] for k in _WHOLE if k in whole]).clip(0.01)
+        )
+        panels = [(_WHOLE[k], whole[k], norm) for k in _WHOLE if k in whole]
+        centred = CenteredNorm(0, np.fmax.reduce(np.abs(shares), None, initial=1e-3))
+        for name, share in zip(self.features_, shares, strict=True):
+            panels.append((f"Share of {name}", share, centred))
+
+        key: list[Entry] = []
+        doubtful = np.zeros(whole["similarity"].shape, dtype=bool)
+        if {"ci_low", "ci_high"} <= set(whole):
+            doubtful = (whole["ci_low"] <= 0) & (whole["ci_high"] >= 0)
+        words = interval_words(self.similarity, self.confidence)
+        if doubtful.any():
+            key.append((symbol(**_DOUBT), f"{words}\nincludes 0"))
+        if np.isnan(whole["similarity"]).any():
+            key.append((Patch(**BLANK), "no result"))
+        side = 4.2 if len(panels) == 1 else 3.0
+        size = side + 0.8 + (not a.numeric) * text_width(a.layers, 40), side + b.margin
+        canvas = Canvas(ax, size, len(panels), legend=sections(count, key))
+        for panel, (words, values, scale) in zip(canvas.axes, panels, strict=True):
+            image = _draw_cells(panel, values, b, a, scale)
+            under = scale is norm and (values < 0).any()
+            extend = "min" if under else "neither"
+            canvas.figure.colorbar(image, ax=panel, pad=0.03, extend=extend)
+            b.tick(panel.xaxis, f"Layer of {names[1]}", most=12)
+            a.tick(panel.yaxis, f"Layer of {names[0]}", most=12)
+            canvas.name(panel, words)
+            self.images_.append(image)
+        i, j = np.nonzero(doubtful)
+        look = _DOUBT | {"ms": np.clip(110 / max(doubtful.shape), 1, 5)}
+        canvas.axes[0].plot(b.x[j], a.x[i], linestyle="", **look)
+        return canvas
+
+    def _plot_lines(
+        self, ax: Panels, names: tuple[str, str], colors: Colors, count: list[Entry]
+    ) -> Canvas:
+        a, b = (LayerAxis(self.similarity[key]) for key in _KEYS)
+        whole, shares = self._grids(a, b)
+        layers, (name, other) = (a, names) if len(b.x) == 1 else (b, names[::-1])
+        lines = [(_WHOLE[k].lower(), whole[k], _LINES[k]) for k in _WHOLE if k in whole]
+        looks = styles(self.features_, colors)
+        for (feature, look), share in zip(looks.items(), shares, strict=True):
+            lines.append((f"share of {feature}", share, look))
+        size = 4 * (len(layers.x) <= MAX_MARKED)
+        entries = count + [(Line2D([], [], ms=size, **k), n) for n, _, k in lines]
+        if banded := {"ci_low", "ci_high"} <= set(whole):
+            words = interval_words(self.similarity, self.confidence)
+            entries.append((Patch(**BAND), words))
+
+        canvas = Canvas(ax, (5.6, 3.7 + layers.margin), legend=entries)
+        (panel,) = canvas.axes
+        if banded:
+            low, high = whole["ci_low"].ravel(), whole["ci_high"].ravel()
+            draw_band(panel, layers.x, low, high, "black")
+        for _, values, look in lines:
+            self.lines_ += panel.plot(layers.x, values.ravel(), ms=size, lw=1.4, **look)
+        add_baseline(panel)
+        add_grid(panel)
+        layers.draw(panel, f"Layer of {name}")
+        canvas.label_y(f"Similarity to {other}")
+        return canvas
 
 
 def _split_heads(rows: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
@@ -215,19 +442,37 @@ def _scale(reading: Reading, values: pd.Series, log: bool) -> Normalize:
     return CenteredNorm(0, np.fmax(values.abs().max(), 0) or 1)
 
 
-def _draw_panel(
-    ax: Axes, rows: pd.DataFrame, x: LayerAxis, y: LayerAxis, norm: Normalize
+def _to_grid(
+    values: pd.Series, x: LayerAxis, at_x: pd.Series, y: LayerAxis, at_y: pd.Series
+) -> np.ndarray:
+    """The values as an array of shape (len(y), len(x)), NaN where there is none."""
+    grid = np.full((len(y.x), len(x.x)), np.nan)
+    rows, columns = y.layers.get_indexer(at_y), x.layers.get_indexer(at_x)
+    grid[rows, columns] = values.to_numpy(float)
+    return grid
+
+
+def _draw_cells(
+    ax: Axes, values: np.ndarray, x: LayerAxis, y: LayerAxis, norm: Normalize
 ) -> AxesImage:
-    values = to_grid(rows["value"], x, rows["layer"], y, rows["row"])
-    colormap = DIVERGING if isinstance(norm, CenteredNorm) else SEQUENTIAL
-    return draw_cells(ax, values, x, y, norm, colormap)
+    """Draw a grid with its first row on top, and hatch the cells that are NaN."""
+    if np.isnan(values).any():
+        ax.add_artist(
+            Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=-1, **BLANK)
+        )
+    ax.spines[:].set_visible(False)
+    colormap = "RdBu_r" if isinstance(norm, CenteredNorm) else _SEQUENTIAL
+    place: Look = {"extent": (*x.ends, *y.ends[::-1]), "origin": "upper"}
+    return ax.imshow(
+        values, colormap, norm, aspect="auto", interpolation="nearest", **place
+    )
 
 
 def _draw_marks(
     ax: Axes, rows: pd.DataFrame, x: LayerAxis, y: LayerAxis, dense: bool
 ) -> None:
     rows = rows.dropna(subset="value")
-    verdicts = to_grid(rows["verdict"], x, rows["layer"], y, rows["row"])
+    verdicts = _to_grid(rows["verdict"], x, rows["layer"], y, rows["row"])
     for verdict in _MARKS:
         if not (own := verdicts == verdict).any():
             continue
@@ -237,19 +482,7 @@ def _draw_marks(
             ]
             at, left, right = np.transpose(runs)
             ax.hlines(at, left, right, color="white", linewidth=3)
-            ax.hlines(at, left, right, color="black", **_STROKES[verdict])
+            ax.hlines(at, left, right, **_STROKES[verdict])
         else:
             i, j = np.nonzero(own)
-            ax.plot(x.x[j], y.x[i], color="black", linestyle="", **_MARKS[verdict])
-
-
-def _key(reading: Reading, rows: pd.DataFrame, dense: bool, blank: bool) -> list[Entry]:
-    entries: list[Entry] = []
-    for verdict, words in reading.verdicts(rows).items():
-        if verdict == NOT_SIGNIFICANT:
-            entries.append((Line2D([], [], linestyle=""), f"no mark: {words}"))
-        elif dense:
-            entries.append((Line2D([], [], color="black", **_STROKES[verdict]), words))
-        else:
-            entries.append((symbol(color="black", **_MARKS[verdict]), words))
-    return [*entries, (Patch(**BLANK), "no result")] if blank else entries
+            ax.plot(x.x[j], y.x[i], **_MARKS[verdict])

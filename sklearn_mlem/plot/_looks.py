@@ -32,6 +32,7 @@ Entry = tuple[Artist, object]  # a line of a legend
 PLAIN: Look = {"parse_math": False, "usetex": False}
 CENTRED: Look = {"ha": "center", "va": "center"}
 BLANK: Look = {"facecolor": "none", "edgecolor": "0.8", "hatch": "///", "lw": 0}
+BAND: Look = {"color": GREY, "alpha": 0.25, "linewidth": 0}
 
 
 def styles(
@@ -58,14 +59,14 @@ def styles(
     return {name: looks[name] for name in names}
 
 
-def with_marker(look: Look, marker: str) -> Look:
-    """The same look with another marker, or with none for ""."""
-    return look | {"marker": marker}
-
-
 def symbol(marker: str, color: ColorType = GREY, **properties: Any) -> Line2D:
     """A lone marker, for a legend."""
     return Line2D([], [], marker=marker, linestyle="", c=color, **properties)
+
+
+def line_entry(label: object, look: Look) -> Entry:
+    """A line of a legend, with the sample of a line."""
+    return Line2D([], [], **look), label
 
 
 def heading(text: object) -> Entry:

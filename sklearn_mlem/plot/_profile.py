@@ -1,4 +1,4 @@
-"""How much each feature matters, layer by layer."""
+"""How much each feature matters, layer by layer, in one model or in several."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
@@ -6,8 +6,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from ..analysis import layer_profile
@@ -15,25 +13,22 @@ from ..analysis._tables import check_table
 from ..exceptions import InputError
 from ._canvas import (
     Canvas,
+    Display,
+    LayerAxis,
     Panels,
-    add_grid,
-    add_strip,
+    add_baseline,
     one_or_all,
-    panel_title,
     set_labels,
     text_width,
 )
-from ._kinds import DECODING, NESTING
-from ._layer_axis import LayerAxis
-from ._looks import COLORS, GREY, OTHER_COLORS, PLAIN, Colors, Looks, sections, styles
-from ._reading import Reading
-from ._scale import LogScale
-from ._series import MAX_MARKED, blank_entries, draw_series, key_entries
+from ._curves import MAX_MARKED, Curves, add_score_strip
+from ._looks import COLORS, OTHER_COLORS, PLAIN, Colors, Looks, sections, styles
+from ._reading import DECODING, NESTING, Reading
 
 _STRIP = 0.9  # inches
 
 
-class ProfileDisplay:
+class ProfileDisplay(Display):
     """Features across layers, as in Figures 3A and 3C of Jalouzot et al. (2024).
 
     Nothing is dropped in silence. A result that is not significant is hollow, or a
@@ -86,8 +81,6 @@ class ProfileDisplay:
     >>> ProfileDisplay(profile).plot(top=2).features_
     ['feature_2', 'feature_1']
     """
-
-    confidence: float | None = None  # a pickle from version 0.1 has none
 
     def __init__(
         self,
@@ -191,67 +184,183 @@ class ProfileDisplay:
         looks = styles(
             names, colors, COLORS if kind.series == "feature" else OTHER_COLORS
         )
-        shown = reading.of(names)
         decoding = None if self.decoding is None else _match(self.decoding, models)
         scores = {model: reading.scores(model) for model in models if score}
-        scale = None
-        if kind.measure == "importance" if log is None else log:
-            scale = LogScale(shown["value"], shown["high"], len(names))
+        log = kind.measure == "importance" if log is None else log
+        curves = Curves(reading, names, n_lanes=len(names) * bool(log))
 
-        n_layers = table["layer"].nunique()
-        dense = n_layers > MAX_MARKED
-        series = reading.count(names)
-        labels = [reading.label(name) for name in names]
+        series, labels = reading.count(names), [reading.label(name) for name in names]
         width, height = (5.6, 3.7) if len(models) == 1 else (4.2, 3.3)
         height += _STRIP * ((decoding is not None) + bool(score))
-        if n_layers > 1:
+        if table["layer"].nunique() > 1:
             height += LayerAxis(table["layer"]).margin
-            handles = (Line2D([], [], ms=5 * (not dense), **k) for k in looks.values())
-            series += zip(handles, labels, strict=True)
+            series += curves.names(looks, labels)
         else:
             width = max(width, 0.3 * len(names))
             height += 0.7 * text_width(labels)
-        key = key_entries(reading, shown, scale, dense=dense) + blank_entries(shown)
-        entries = sections(series, key)
+        entries = sections(series, curves.key())
         canvas = Canvas(ax, (width, height), len(models), legend=entries, sharey=True)
 
         lines, of_scores, of_decoding = [], [], []
         for model, panel in zip(models, canvas.axes, strict=True):
             layers = LayerAxis(table.loc[table["model"] == model, "layer"])
-            rows = shown[shown["model"] == model]
-            lines.append(_draw_lines(panel, rows, looks, layers, scale, dense))
+            rows = curves.rows[curves.rows["model"] == model]
             if len(layers.x) > 1:
+                places = [layers.x] * len(names)
                 layers.draw(panel, xlabel)
                 layers.hatch_blanks(panel, rows)
-            else:
+            else:  # the features stand side by side
+                places = list(np.arange(len(names))[:, None])
                 set_labels(panel.xaxis, range(len(names)), labels)
                 panel.set_xlim(-0.6, len(names) - 0.4)
                 panel.set_xlabel(f"{xlabel} {layers.layers[0]}", **PLAIN)
-            if scale is None:
-                panel.axhline(kind.chance, color=GREY, linewidth=0.8, zorder=1)
-            else:
-                scale.draw(panel)
-            upper = panel
+            own = (layers.series(rows, name) for name in names)
+            lines.append(
+                curves.draw(panel, zip(places, own, looks.values(), strict=True))
+            )
             if score:
-                upper = _draw_score(panel, scores[model], layers, self.profile["score"])
-                of_scores.append(upper)
+                strip = add_score_strip(canvas, panel, "Held-out\nR²", 0.7)
+                _draw_score(strip, scores[model], layers, self.profile["score"])
+                of_scores.append(strip)
             if decoding is not None:
-                upper = add_strip(panel, "Decoding\nAUC", above=_STRIP * score)
+                strip = canvas.add_strip(panel, "Decoding\nAUC")
                 _draw_decoding(
-                    upper, decoding[decoding["model"] == model], looks, layers
+                    strip, decoding[decoding["model"] == model], looks, layers
                 )
-                of_decoding.append(upper)
+                of_decoding.append(strip)
             if len(models) > 1:
-                panel_title(upper, model)
+                canvas.name(panel, model)
         canvas.label_y(kind.label if ylabel is None else ylabel)
         if title is None and len(models) == 1 and "model" in self.profile:
             title = models[0]
-        canvas.title(title, upper)
-
         self.lines_ = np.array(lines if len(models) > 1 else lines[0])
         self.score_ax_, self.decoding_ax_ = map(one_or_all, (of_scores, of_decoding))
-        self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
-        return self
+        return self._finish(canvas, title)
+
+
+class DepthDisplay(Display):
+    """A feature in several models, against the relative depth of their layers.
+
+    Each feature has a panel, and each model a line, marked as in
+    :class:`ProfileDisplay`. Layer k of a model whose last layer is n stands at k / n,
+    so that the embeddings are at 0 and the last layer at 1. Named layers are spread
+    evenly, in the table's order.
+
+    Parameters
+    ----------
+    profile : DataFrame
+        From :func:`~sklearn_mlem.analysis.model_profile`, or any profiles stacked
+        with a ``model`` column.
+    depths : dict, default=None
+        The number of each model's last layer. By default it is the last one in the
+        table, so give it for any model that was not analysed to its end.
+    confidence : float, default=None
+        The level of the table's intervals, for the legend. A table knows its own
+        until it is saved as a CSV.
+
+    Attributes
+    ----------
+    features_ : list
+        The feature of each panel.
+    lines_ : ndarray of Line2D, of shape (n_features, n_models)
+        The lines.
+    ax_ : Axes, or ndarray of shape (n_features,)
+        The panels.
+    legend_ : Legend or None
+        The legend, if there is anything to explain.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.plot import DepthDisplay
+    >>> profile = pd.DataFrame({"model": list("aabbbb"), "layer": [1, 2, 1, 2, 3, 4]})
+    >>> profile = profile.assign(feature="tense", importance=[2, 3, 1, 2, 4, 3])
+    >>> [line.get_xdata() for line in DepthDisplay(profile).plot().lines_[0]]
+    [array([0.5, 1. ]), array([0.25, 0.5 , 0.75, 1.  ])]
+    """
+
+    def __init__(
+        self,
+        profile: pd.DataFrame,
+        *,
+        depths: Mapping[Hashable, int] | None = None,
+        confidence: float | None = None,
+    ) -> None:
+        self.profile = profile
+        self.depths = depths
+        self.confidence = confidence
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        features: Sequence[Hashable] | None = None,
+        top: int | None = 1,
+        log: bool = False,
+        significance: float = 0.05,
+        pvalue: str | None = None,
+        colors: Colors = None,
+        title: str | None = None,
+    ) -> Self:
+        """Draw a panel for each feature, with a scale of its own.
+
+        Parameters
+        ----------
+        ax : Axes or array-like of shape (n_panels,), default=None
+            Where to draw. By default, in a new figure.
+        features : list, default=None
+            The features to draw, in order. By default, the `top` ones.
+        top : int or None, default=1
+            How many features to draw, ranked by their peak. None is all of them.
+        log : bool, default=False
+            Whether the y axes are logarithmic.
+        significance : float, default=0.05
+            The level under which a p-value is significant.
+        pvalue : str, default=None
+            The column of p-values, as in :meth:`ProfileDisplay.plot`.
+        colors : dict, default=None
+            The colour of each model.
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : DepthDisplay
+            The display, with its artists.
+        """
+        check_table(self.profile, "profile", ["model"], "model_profile")
+        reading = Reading(
+            self.profile,
+            significance=significance,
+            pvalue=pvalue,
+            confidence=self.confidence,
+        )
+        self.features_ = names = reading.choose(features, top)
+        looks = styles(reading.models, colors, OTHER_COLORS)
+        depths = dict(self.depths or {})
+        if unknown := [model for model in depths if model not in looks]:
+            message = f"depths names {unknown[0]!r}, but the models are {list(looks)}."
+            raise InputError(message, parameter="depths")
+        models = []  # the rows of each, its layers, their relative depths, and its look
+        for model, rows in reading.rows.groupby("model", sort=False, observed=True):
+            layers = LayerAxis(rows["layer"])
+            x = _relative(layers, model, depths.get(model))
+            models.append((rows, layers, x, looks[model]))
+        curves = Curves(reading, names, n_lanes=len(looks) * bool(log))
+
+        entries = sections(curves.names(looks, looks), curves.key(blanks=False))
+        size = (5.6, 3.9) if len(names) == 1 else (3.8, 3.2)
+        canvas = Canvas(ax, size, len(names), legend=entries)
+        self.lines_ = np.empty((len(names), len(looks)), dtype=object)
+        for i, (name, panel) in enumerate(zip(names, canvas.axes, strict=True)):
+            own = ((x, axis.series(rows, name), look) for rows, axis, x, look in models)
+            self.lines_[i] = curves.draw(panel, own)
+            panel.set(xlim=(-0.04, 1.04), xlabel="Relative depth")
+            canvas.name(panel, reading.label(name))
+        canvas.label_y(reading.kind.label)
+        return self._finish(canvas, title)
 
 
 def _name_mixed_levels(reading: Reading) -> None:
@@ -278,38 +387,17 @@ def _match(decoding: pd.DataFrame, models: list[Hashable]) -> pd.DataFrame:
     return reading.rows
 
 
-def _draw_lines(
-    ax: Axes,
-    rows: pd.DataFrame,
-    looks: Looks,
-    layers: LayerAxis,
-    scale: LogScale | None,
-    dense: bool,
-) -> list[Line2D]:
-    add_grid(ax)
-    lines = []
-    for k, (name, look) in enumerate(looks.items()):
-        x = layers.x if len(layers.x) > 1 else np.array([k])
-        own = layers.series(rows, name)
-        lines.append(draw_series(ax, x, own, look, scale, k, dense=dense))
-    return lines
-
-
 def _draw_score(
-    ax: Axes, scores: pd.DataFrame, layers: LayerAxis, of_all_models: pd.Series
-) -> Axes:
-    strip = add_strip(ax, "Held-out\nR²")
+    strip: Axes, scores: pd.DataFrame, layers: LayerAxis, of_all_models: pd.Series
+) -> None:
     y = layers.align(scores, "profile")["score"].to_numpy(float)
     if len(y) > 1:
         strip.plot(layers.x, y, "k.-" if len(y) <= MAX_MARKED else "k-", lw=1)
     else:
         strip.axhline(y[0], color="black", linewidth=1)
-    strip.axhline(0, color=GREY, linewidth=0.6)
+    add_baseline(strip)
     strip.update_datalim([(0, end) for end in of_all_models.dropna()], updatex=False)
     strip.margins(y=0.12)
-    strip.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 4, 5, 10]))
-    add_grid(strip)
-    return strip
 
 
 def _draw_decoding(
@@ -321,6 +409,17 @@ def _draw_decoding(
         x = layers.x + 0.6 * layers.step * ((k + 0.5) / len(looks) - 0.5)
         size = 3.5 * (len(x) <= MAX_MARKED)
         strip.plot(x if len(x) > 1 else [k], auc, lw=0.8, markersize=size, **look)
-    strip.axhline(0.5, color=GREY, linewidth=0.6)
+    add_baseline(strip, 0.5)
     lowest = np.fmin(0.5, rows.loc[rows["feature"].isin(looks), "value"].min())
     strip.set(ylim=(lowest - 0.06, 1.08), yticks=[0.5, 0.75, 1])
+
+
+def _relative(layers: LayerAxis, model: Hashable, depth: int | None) -> np.ndarray:
+    last = layers.x[-1] if depth is None else depth
+    if layers.x[0] < 0 or last < layers.x[-1]:
+        raise InputError(
+            f"The layers of {model!r} must lie between 0 and its depth, {last:g}; got "
+            f"{layers.x[0]:g} to {layers.x[-1]:g}.",
+            parameter="profile" if depth is None else "depths",
+        )
+    return layers.x / (last or 1)

@@ -1,17 +1,16 @@
-"""Any table of layers and features, in the one set of columns that Displays draw."""
+"""What a table measures, which of its rows are drawn, and which are significant."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.typing import ColorType
 
-from .._checks import check_fraction, check_option
+from .._checks import check_count, check_fraction, check_option
 from ..analysis._tables import check_table
 from ..exceptions import InputError
-from ._choices import choose_features
-from ._kinds import Kind, kind_of
-from ._looks import Entry, count_entries, styles
+from ._looks import GREY, Entry, Look, count_entries, line_entry, styles
 
 # The verdicts of a table's test.
 SIGNIFICANT, THESE_ITEMS, NOT_SIGNIFICANT, UNTESTED = range(4)
@@ -21,6 +20,47 @@ _CORRECTIONS = {
     "pvalue_fwer": "FWER",
     "pvalue_cluster": "cluster",
 }
+
+
+class Kind(NamedTuple):
+    """How to read a table. The defaults are `layer_profile`'s."""
+
+    measure: str = "importance"
+    label: str = "Importance (drop in held-out R²)"
+    chance: float = 0.0
+    series: str = "feature"
+    spread: str = "folds"  # what the band is taken over
+    pvalues: tuple[str, ...] = ("pvalue_fdr", "pvalue_fwer", "pvalue")
+    two_sided: bool = False
+
+
+_GROUP = Kind(spread="subjects", pvalues=("pvalue_fwer", "pvalue_fdr", "pvalue"))
+_WEIGHTS = _GROUP._replace(measure="weight", label="Weight")
+_RSA = Kind("correlation", "Correlation with neural distances")
+_CONTRAST = Kind("difference", "Difference in importance (a − b)", two_sided=True)
+DECODING = Kind("auc", "Decoding AUC", 0.5)
+NESTING = Kind("nesting", "Nesting", 0.5)
+# A CSV keeps only columns, so a table is of the first kind whose columns it has.
+_KINDS = {
+    ("importance", "weight"): Kind(),
+    ("importance", "sign_flips"): Kind(),
+    ("importance", "n_models"): Kind(spread="models"),
+    ("importance", "n_subjects"): _GROUP,
+    ("importance", "pvalue_fwer"): _GROUP,  # as version 0.1 wrote it
+    ("importance",): Kind(),
+    ("weight", "n_subjects"): _WEIGHTS,
+    ("weight", "subject"): _WEIGHTS,
+    ("difference",): _CONTRAST,
+    ("auc",): DECODING,
+    ("correlation", "method"): _RSA._replace(series="method"),
+    ("correlation",): _RSA,
+    ("nesting",): NESTING,
+}
+
+
+def kind_of(table: pd.DataFrame) -> Kind:
+    """The kind of a table, whole or cut down to some of its columns."""
+    return next((_KINDS[key] for key in _KINDS if set(key) <= set(table)), Kind())
 
 
 class Reading:
@@ -38,23 +78,22 @@ class Reading:
         significance: float = 0.05,
         pvalue: str | None = None,
         confidence: float | None = None,
-        standard_error: bool = False,
+        over_time: bool = False,
     ) -> None:
         check_fraction("significance", significance)
         check_table(table, name, ["layer"], "layer_profile")
         self.kind = kind = kind or kind_of(table)
         check_table(table, name, [kind.series, kind.measure], "layer_profile")
-        self.name, self.level = name, significance
+        self.name = name
         self.table = table = table.reset_index(drop=True)
-        value = table[kind.measure].astype(float)
-        if value.isna().all():
-            message = f"{name} has nothing to draw: every {kind.measure} is NaN."
-            raise InputError(message, parameter=name)
+        check_values(table, name, kind.measure)
         rows = table[["layer"]].assign(feature=table[kind.series].astype(object))
-        rows["model"], rows["value"] = table.get("model", ""), value
-        rows["low"], rows["high"], self.band = self._band(confidence, standard_error)
-        self.pvalue = self._choose_test(pvalue)
-        rows["verdict"], rows["n_items"] = self._judge(), table.get("n_items", np.nan)
+        rows["model"] = table.get("model", "")
+        rows["value"] = table[kind.measure].astype(float)
+        rows["low"], rows["high"], self.band = self._band(confidence, over_time)
+        preferred = ["pvalue_cluster"] * over_time + [table.attrs.get("pvalue", "")]
+        rows["verdict"], self._words = self._judge(pvalue, significance, preferred)
+        rows["n_items"], self.tested = table.get("n_items", np.nan), bool(self._words)
         self.rows = rows = rows.dropna(subset="feature")
         if (repeated := rows.duplicated(["model", "layer", "feature"])).any():
             row = rows[repeated].iloc[0]
@@ -79,29 +118,34 @@ class Reading:
         low, high = (value - half).astype(float), (value + half).astype(float)
         return low, high, f"± 1 {words} over {spread}"
 
-    def _choose_test(self, pvalue: str | None) -> str | None:
+    def _judge(
+        self, pvalue: str | None, level: float, preferred: list[str]
+    ) -> tuple[np.ndarray, dict[int, str]]:
+        """Each row's verdict, and the words for each. No other code decides this."""
+        table = self.table
         if pvalue is None:
-            preferred = self.table.attrs.get("pvalue"), *self.kind.pvalues
-            return next((p for p in preferred if p in self.table), None)
+            known = (p for p in (*preferred, *self.kind.pvalues) if p in table)
+            if (pvalue := next(known, None)) is None:
+                return np.full(len(table), SIGNIFICANT), {}
         check_option("pvalue", pvalue, list(_CORRECTIONS))
-        if pvalue not in self.table:
+        if pvalue not in table:
             message = f"pvalue is {pvalue!r}, but {self.name} has no such column."
             raise InputError(message, parameter="pvalue")
-        return pvalue
-
-    def _judge(self) -> np.ndarray:
-        table = self.table
-        if self.pvalue is None:
-            return np.full(len(table), SIGNIFICANT)
-        p = table[self.pvalue].astype(float)
+        p = table[pvalue].astype(float)
         limited = np.zeros(len(table), dtype=bool)
-        column = "pvalue_items" if self.pvalue == "pvalue" else "pvalue_items_fdr"
+        column = "pvalue_items" if pvalue == "pvalue" else "pvalue_items_fdr"
         if column in table:
             # Items that are too few for any test have not shown the effect either.
             has_items = table.get("n_items", table[column]).notna()
-            limited = has_items & ~(table[column].astype(float) < self.level)
-        cases = [p.isna(), p >= self.level, limited]
-        return np.select(cases, [UNTESTED, NOT_SIGNIFICANT, THESE_ITEMS], SIGNIFICANT)
+            limited = has_items & ~(table[column].astype(float) < level)
+        cases = [p.isna(), p >= level, limited]
+        found = np.select(cases, [UNTESTED, NOT_SIGNIFICANT, THESE_ITEMS], SIGNIFICANT)
+        return found, {
+            SIGNIFICANT: f"significant\n({_CORRECTIONS[pvalue]} p < {level:g})",
+            THESE_ITEMS: "significant, but not\nshown for new items",
+            NOT_SIGNIFICANT: f"not significant\n({_CORRECTIONS[pvalue]} p ≥ {level:g})",
+            UNTESTED: "no p-value",
+        }
 
     def choose(self, features: object, top: int | None) -> list[Hashable]:
         """The features asked for, or else the `top` ones by their peak."""
@@ -129,8 +173,7 @@ class Reading:
 
     def count(self, features: list[Hashable]) -> list[Entry]:
         """A heading that says so if some features are left out."""
-        total = self.rows["feature"].nunique()
-        return count_entries(len(features), total)
+        return count_entries(len(features), self.rows["feature"].nunique())
 
     def label(self, feature: Hashable) -> str:
         """A feature's name, with its number of items if it has any."""
@@ -139,23 +182,57 @@ class Reading:
             return str(feature)
         return f"{feature} ({counts[0]:,.0f} items)"
 
-    def verdicts(self, rows: pd.DataFrame) -> dict[int, str]:
-        """The words for each verdict that occurs in these rows."""
-        if self.pvalue is None:
-            return {}
-        test, level = _CORRECTIONS[self.pvalue], f"{self.level:g}"
-        words = {
-            SIGNIFICANT: f"significant\n({test} p < {level})",
-            THESE_ITEMS: "significant, but not\nshown for new items",
-            NOT_SIGNIFICANT: f"not significant\n({test} p ≥ {level})",
-            UNTESTED: "no p-value",
-        }
-        has_items = rows["n_items"].notna()
-        if has_items.any():
+    def key(
+        self, rows: pd.DataFrame, marks: dict[int, Look], lacking: str = "no mark"
+    ) -> list[Entry]:
+        """The legend's line for each verdict in these rows, with its mark if any."""
+        words, has_items = dict(self._words), rows["n_items"].notna()
+        if self.tested and has_items.any():
             which = "" if has_items.all() else ",\nif the feature has items"
             words[SIGNIFICANT] += f"\nand for new items too{which}"
         found = set(rows.dropna(subset="value")["verdict"])
-        return {verdict: text for verdict, text in words.items() if verdict in found}
+        return [
+            line_entry(text, {"color": GREY} | marks[verdict])
+            if verdict in marks
+            else line_entry(f"{lacking}: {text}", {"ls": ""})
+            for verdict, text in words.items()
+            if verdict in found
+        ]
+
+
+def check_values(table: pd.DataFrame, name: str, column: str) -> None:
+    """Refuse a table that would give an empty figure."""
+    if table[column].isna().all():
+        message = f"{name} has nothing to draw: every {column} is NaN."
+        raise InputError(message, parameter=name)
+
+
+def choose(name: str, wanted: object, known: list[Hashable]) -> list[Hashable]:
+    """What the user asked for, which must be among the `known`. None is all."""
+    if wanted is None:
+        return known
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        wanted = [wanted]
+    items = list(dict.fromkeys(wanted))
+    if not items or any(item not in known for item in items):
+        raise InputError(f"{name} must be among {known}; got {items}.", parameter=name)
+    return items
+
+
+def choose_features(
+    peaks: pd.Series, features: object, top: int | None
+) -> list[Hashable]:
+    """The features asked for, or else the `top` ones by their peak."""
+    if features is not None:
+        return choose("features", features, peaks.index.tolist())
+    if top is not None:
+        check_count("top", top)
+    return peaks.sort_values(ascending=False, kind="stable").index[:top].tolist()
+
+
+def by_layer(table: pd.DataFrame) -> dict[Hashable, pd.DataFrame]:
+    """The rows of each layer, in order of appearance."""
+    return dict(iter(table.groupby("layer", sort=False, observed=True)))
 
 
 def interval_words(table: pd.DataFrame, confidence: float | None) -> str:

@@ -1,20 +1,40 @@
-"""Single units, and the best few, against the whole layer."""
+"""Single units, the best few, and clusters of them."""
 
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import Self
 
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, StepPatch
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from ..analysis._clusters import LEFT_OUT, cluster_means, importances_of
 from ..analysis._tables import check_table, check_unique
-from ..exceptions import InputError
-from ._canvas import Canvas, Panels, add_strip, draw_boxes
-from ._choices import by_layer
-from ._layer_axis import LayerAxis
-from ._looks import GREY, OTHER_COLORS, Entry, Look, heading, symbol
+from ._canvas import (
+    Canvas,
+    Display,
+    LayerAxis,
+    Panels,
+    add_baseline,
+    draw_boxes,
+    write_centred,
+)
+from ._looks import (
+    GREY,
+    OTHER_COLORS,
+    PALE,
+    Colors,
+    Entry,
+    Look,
+    heading,
+    note,
+    styles,
+    symbol,
+)
+from ._reading import by_layer, check_values, choose
 
 _UNIT, _LAYER, _BOX = GREY, OTHER_COLORS[0], "0.88"
 _WHOLE: Look = {"color": _LAYER, "marker": "o", "markersize": 4}
@@ -22,9 +42,10 @@ _BEST: Look = {"color": "black", "marker": "s", "markersize": 4, "ls": "--"}
 _ROTATED: Look = {"facecolor": "#EAD9A8", "edgecolor": OTHER_COLORS[1], "lw": 0.6}
 _STATISTICS = ["median_score", "best_score", "n_outliers"]
 _MAX_LISTED = 13  # layers in a legend
+_HATCHES = {"-": "", "--": "///", ":": "...", "-.": "xxx"}
 
 
-class UnitScoreDisplay:
+class UnitScoreDisplay(Display):
     """The R² of single units beside that of the whole layer.
 
     This is Figure 4 of Jalouzot et al. (2024). A box spans the middle half of a
@@ -73,8 +94,6 @@ class UnitScoreDisplay:
     >>> len(UnitScoreDisplay(units).plot().boxes_["boxes"])
     1
     """
-
-    rotations: pd.DataFrame | None = None  # a pickle from version 0.1 has none
 
     def __init__(
         self,
@@ -148,11 +167,11 @@ class UnitScoreDisplay:
             flierprops={"marker": "x", "markersize": 3.5, "mec": _UNIT, "mew": 0.6},
         )
         self.lines_ = [ax.plot(layers.x, t["score"], **k)[0] for t, k, _ in series]
-        ax.axhline(0, color=GREY, linewidth=0.6, zorder=1)
+        add_baseline(ax)
         ax.set_ylabel("Held-out R²")
         layers.draw(ax, xlabel)
 
-        strip = add_strip(ax, "Outlier\nunits")
+        strip = canvas.add_strip(ax, "Outlier\nunits")
         counts = [len(box["fliers"]) for box in boxes.values()]
         self.bars_ = strip.bar(x, counts, 0.4 * layers.step, color=_UNIT)
         self.bands_ = {}
@@ -164,13 +183,11 @@ class UnitScoreDisplay:
         ax.autoscale_view(scalex=False)
         strip.set_ylim(0, 1.05 * max(1, strip.dataLim.y1))
         strip.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-        canvas.title(title, strip)
-        self.ax_, self.outlier_ax_ = ax, strip
-        self.legend_, self.figure_ = canvas.legend(), canvas.figure
-        return self
+        self.outlier_ax_ = strip
+        return self._finish(canvas, title)
 
 
-class TopUnitsDisplay:
+class TopUnitsDisplay(Display):
     """R² against the number of best units, and its peak in each layer.
 
     This is Figure D.1 of Jalouzot et al. (2024).
@@ -262,16 +279,219 @@ class TopUnitsDisplay:
             axis.set_minor_formatter(NullFormatter())
         layers.draw(middle, xlabel)
         layers.draw(right, xlabel)
-        canvas.title(title)
-        self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
-        return self
+        return self._finish(canvas, title)
+
+
+class UnitClusterDisplay(Display):
+    """The importances of every unit in one layer's clusters.
+
+    This is Figure 5 of Jalouzot et al. (2024). Each cluster has a panel with a scale
+    of its own, under the name of the feature that leads it. Each unit is a stack of
+    its positive importances, not divided by its R². Units stand in order of falling R².
+
+    Parameters
+    ----------
+    clusters : DataFrame
+        From :func:`~sklearn_mlem.analysis.cluster_units`.
+
+    Attributes
+    ----------
+    layer_ : object
+        The layer that is drawn.
+    features_ : list
+        The features that have a colour of their own, in the legend's order.
+    lines_ : list of Line2D
+        The R² of each cluster's units.
+    ax_ : Axes, or ndarray of shape (n_clusters,)
+        The panels.
+    legend_ : Legend
+        The legend.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_mlem.analysis import cluster_units, unit_profile
+    >>> from sklearn_mlem.plot import UnitClusterDisplay
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.integers(2, size=(200, 2))
+    >>> y = 5 * X[:, [0, 0, 1, 1]] + rng.normal(size=(200, 4))
+    >>> clusters = cluster_units(unit_profile(X, y, random_state=0), random_state=0)
+    >>> UnitClusterDisplay(clusters).plot().ax_.shape
+    (2,)
+    """
+
+    def __init__(self, clusters: pd.DataFrame) -> None:
+        self.clusters = clusters
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        layer: Hashable = None,
+        features: Sequence[Hashable] | None = None,
+        colors: Colors = None,
+        title: str | None = None,
+    ) -> Self:
+        """Draw a panel for each cluster.
+
+        Parameters
+        ----------
+        ax : array-like of Axes, of shape (n_clusters,), default=None
+            Where to draw. By default, in a new figure.
+        layer : object, default=None
+            The layer. By default, the first of those whose clusters are led by the
+            most different features.
+        features : list, default=None
+            The features to colour, in order. By default, those that lead a cluster in
+            any layer. The others are summed, in grey.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
+        title : str, default=None
+            The title. By default, the layer.
+
+        Returns
+        -------
+        display : UnitClusterDisplay
+            The display, with its artists.
+        """
+        summary, means = cluster_means(self.clusters)
+        self.features_ = names = _coloured(summary, means, features)
+        leaders = means.idxmax(axis=1).groupby(summary["layer"], sort=False).nunique()
+        if layer is None:
+            layer = leaders.index.tolist()[leaders.argmax()]
+        (self.layer_,) = choose("layer", [layer], leaders.index.tolist())
+        units = by_layer(self.clusters)[layer].sort_values("score", ascending=False)
+        kept = units["cluster"] != LEFT_OUT
+        groups = units[kept].groupby("cluster")
+
+        looks, entries = _fills(names, colors, means.shape[1])
+        entries += [heading(""), (Line2D([], [], color="black"), "held-out R²")]
+        if not kept.all():
+            count = f"{(~kept).sum():,} of {len(units):,}"
+            entries.append(note(f"{count} units are left out for a low R²"))
+        if len(groups) > 1:
+            entries.append(note("Each panel has its own scale"))
+        canvas = Canvas(ax, (2.9, 2.5), len(groups), n_columns=4, legend=entries)
+        self.lines_ = []
+        for (cluster, rows), panel in zip(groups, canvas.axes, strict=True):
+            importances = importances_of(rows, "clusters").mul(rows["score"], axis=0)
+            edges = np.arange(len(rows) + 1) + 0.5
+            stack = _stack(importances, names)
+            for (low, high), look in zip(stack, looks, strict=False):
+                # `Axes.stairs` would walk each step of the outline to find its limits.
+                panel.add_artist(StepPatch(high, edges, baseline=low, **look))
+            line = "k.-" if len(rows) < 20 else "k-"
+            self.lines_ += panel.plot(edges[1:] - 0.5, rows["score"], line, lw=1.2)
+            size = f"{len(rows):,} unit" + "s" * (len(rows) > 1)
+            leader = importances_of(rows, "clusters").mean().idxmax()
+            canvas.name(panel, f"Cluster {cluster}: {size}\n{leader}")
+            top = 1.05 * max(stack[-1][1].max(), rows["score"].max())
+            panel.set(xlim=edges[[0, -1]], ylim=(0, top), xlabel="Units, by falling R²")
+            panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        canvas.label_y("Importance")
+        return self._finish(canvas, f"Layer {layer}" if title is None else title)
+
+
+class LayerClusterDisplay(Display):
+    """The mean profile of each cluster of units, layer by layer.
+
+    This is Figure E.1 of Jalouzot et al. (2024). Each cluster is a stack of its
+    positive mean normalised importances, as shares of their sum, with its number of
+    units underneath.
+
+    Parameters
+    ----------
+    clusters : DataFrame
+        From :func:`~sklearn_mlem.analysis.cluster_units`.
+
+    Attributes
+    ----------
+    features_ : list
+        The features that have a colour of their own, in the legend's order.
+    ax_ : Axes, or ndarray of shape (n_layers,)
+        The panels.
+    legend_ : Legend
+        The legend.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_mlem.analysis import cluster_units, unit_profile
+    >>> from sklearn_mlem.plot import LayerClusterDisplay
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.integers(2, size=(200, 2))
+    >>> y = 5 * X[:, None, [0, 0, 1, 1]] + rng.normal(size=(200, 3, 4))
+    >>> clusters = cluster_units(unit_profile(X, y, random_state=0), random_state=0)
+    >>> LayerClusterDisplay(clusters).plot().ax_.shape
+    (3,)
+    """
+
+    def __init__(self, clusters: pd.DataFrame) -> None:
+        self.clusters = clusters
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        layers: Sequence[Hashable] | None = None,
+        features: Sequence[Hashable] | None = None,
+        colors: Colors = None,
+        title: str | None = None,
+    ) -> Self:
+        """Draw a panel for each layer.
+
+        Parameters
+        ----------
+        ax : array-like of Axes, of shape (n_layers,), default=None
+            Where to draw. By default, in a new figure.
+        layers : list, default=None
+            The layers to draw, at most 100. By default, all.
+        features : list, default=None
+            The features to colour, in order. By default, those that lead a cluster in
+            any layer. The others are summed, in grey.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : LayerClusterDisplay
+            The display, with its artists.
+        """
+        summary, means = cluster_means(self.clusters)
+        self.features_ = names = _coloured(summary, means, features)
+        layers = choose("layers", layers, self.clusters["layer"].unique().tolist())
+        found = by_layer(summary)
+        shares = means.div(means.clip(lower=0).sum(axis=1), axis=0)
+        n_slots = max(len(found.get(layer, [0])) for layer in layers)
+        looks, entries = _fills(names, colors, means.shape[1])
+        size = max(2.0, 0.3 * n_slots), 1.9
+        canvas = Canvas(ax, size, len(layers), n_columns=4, legend=entries, sharey=True)
+        for layer, panel in zip(layers, canvas.axes, strict=True):
+            rows = found.get(layer, summary[:0])
+            x = np.arange(len(rows))
+            stack = _stack(shares.loc[rows.index], names)
+            for (low, high), look in zip(stack, looks, strict=False):
+                draw_boxes(panel, x, low, high, 0.8, look)
+            panel.set_xticks(x, [f"{n:,}" for n in rows["n_units"]], fontsize="x-small")
+            panel.set(xlim=(-0.6, n_slots - 0.4), ylim=(0, 1), yticks=[0, 0.5, 1])
+            canvas.name(panel, f"Layer {layer}")
+            if rows.empty:
+                write_centred(panel, "no unit was clustered")
+        for panel in canvas.axes[-canvas.n_columns :]:
+            panel.set_xlabel("Units in the cluster")
+        canvas.label_y("Share of importance")
+        return self._finish(canvas, title)
 
 
 def _scored(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    if table["score"].isna().all():
-        raise InputError(
-            f"{name} has nothing to draw: every score is NaN.", parameter=name
-        )
+    check_values(table, name, "score")
     return table.dropna(subset="score")
 
 
@@ -299,3 +519,37 @@ def _box(units: pd.DataFrame) -> Look:
     q1, median, q3 = scores.quantile([0.25, 0.5, 0.75])
     whiskers = {"whislo": scores.min(), "whishi": max(q3, scores[~outlier].max())}
     return {"q1": q1, "med": median, "q3": q3, "fliers": scores[outlier], **whiskers}
+
+
+def _coloured(
+    summary: pd.DataFrame, means: pd.DataFrame, features: object
+) -> list[Hashable]:
+    """The features asked for, or else the leading ones, by the units that they lead."""
+    if features is not None:
+        return choose("features", features, means.columns.tolist())
+    n_led = summary["n_units"].groupby(means.idxmax(axis=1), sort=False).sum()
+    return n_led.sort_values(ascending=False, kind="stable").index.tolist()
+
+
+def _fills(
+    names: list[Hashable], colors: Colors, n_features: int
+) -> tuple[list[Look], list[Entry]]:
+    """The look of each feature, then of the rest, and their lines in the legend."""
+    looks: list[Look] = [
+        {"facecolor": look["color"], "hatch": _HATCHES[look["linestyle"]]}
+        for look in styles(names, colors).values()
+    ]
+    labels = list(names)
+    if n_others := n_features - len(names):
+        looks.append({"facecolor": PALE})
+        labels.append(f"{n_others} other feature" + "s" * (n_others > 1))
+    looks = [look | {"edgecolor": "white", "linewidth": 0} for look in looks]
+    return looks, [(Patch(**k), name) for k, name in zip(looks, labels, strict=True)]
+
+
+def _stack(importances: pd.DataFrame, names: list[Hashable]) -> list[tuple]:
+    """The bottom and top of each named feature's share, then of the others' sum."""
+    positive = importances.clip(lower=0)
+    others = positive.drop(columns=names).sum(axis=1)
+    edges = np.c_[np.zeros(len(positive)), positive[names], others].cumsum(axis=1)
+    return list(pairwise(edges.T))

@@ -1,8 +1,8 @@
-"""Maps of the stimuli, marked by up to three features."""
+"""Maps of the stimuli, and how their clusters nest."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,26 @@ from numpy.typing import ArrayLike
 
 from .._checks import check_count
 from .._inputs.tables import as_table
+from ..analysis import hierarchy_profile
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
-from ._canvas import Canvas, Panels, panel_title, write_centred
-from ._choices import by_layer, choose, choose_features
-from ._looks import MARKERS, OTHER_COLORS, Entry, heading, note, symbol
-from ._reading import Reading
+from ._canvas import Canvas, Display, LayerAxis, Panels, write_centred
+from ._curves import Curve, Curves
+from ._looks import (
+    GREY,
+    MARKERS,
+    OTHER_COLORS,
+    Colors,
+    Entry,
+    Looks,
+    heading,
+    line_entry,
+    note,
+    sections,
+    styles,
+    symbol,
+)
+from ._reading import NESTING, Reading, by_layer, choose, choose_features
 
 _HUES = to_rgba_array(list(OTHER_COLORS))[:, :3]
 _NEUTRAL = np.full(3, 0.45)
@@ -25,9 +39,10 @@ _MAX_SHADES = 10
 _SHAPES = [
     m.get_path().transformed(m.get_transform()) for m in map(MarkerStyle, MARKERS)
 ]
+Orders = dict[Hashable, tuple[Hashable, ...]]  # each layer's features, outermost first
 
 
-class MDSDisplay:
+class MDSDisplay(Display):
     """The stimuli in a plane, marked by their features.
 
     These are Figures 3B, 3D and C.1 of Jalouzot et al. (2024). The legend says so if
@@ -73,8 +88,6 @@ class MDSDisplay:
     >>> [len(points.get_offsets()) for points in display.scatters_[0]]
     [100, 100]
     """
-
-    profile: pd.DataFrame | None = None  # a pickle from version 0.1 has none
 
     def __init__(
         self,
@@ -125,7 +138,12 @@ class MDSDisplay:
         table = _check_features(self.features, self.embedding["n_stimuli"].iloc[0])
         if self.profile is not None:
             table = table[_leading(self.profile, layers, table)]
-        _check_few(table)
+        if table.shape[1] > 3:
+            raise InputError(
+                f"A map can be marked by 3 features; got {table.shape[1]}. Pass "
+                "features[[first, second, third]], or a profile to choose them from.",
+                parameter="features",
+            )
         self.layers_, self.features_ = layers, table.columns.tolist()
         levels, markers, colors, entries = _marks(table)
         if (n_shown := max(len(maps[layer]) for layer in layers)) < len(table):
@@ -154,13 +172,159 @@ class MDSDisplay:
             if points.empty:
                 write_centred(panel, "no result")
             stress = f" (stress {points['stress'].mean():.2f})" * (not points.empty)
-            panel_title(panel, f"Layer {layer}{stress}")
+            canvas.name(panel, f"Layer {layer}{stress}")
             panel.set(xticks=[], yticks=[])
             panel.set_aspect("equal", adjustable="datalim")
             panel.spines[:].set(visible=True, color="0.8")
-        canvas.title(title, above=True)
-        self.legend_, self.ax_, self.figure_ = canvas.legend(), canvas.ax, canvas.figure
-        return self
+        return self._finish(canvas, title)
+
+
+class NestingDisplay(Display):
+    """How well each feature's clusters nest inside those of the features before it.
+
+    The colour gives the feature, and the marker its level. A line joins two layers only
+    if the feature is measured inside the same clusters at both. Clusters form a tree
+    if every level is high in one order, and some level is low in the reverse.
+
+    Parameters
+    ----------
+    nesting : DataFrame
+        From :func:`~sklearn_mlem.analysis.hierarchy_profile`.
+    reverse : DataFrame, default=None
+        The same with the ``order`` reversed, drawn in a second panel.
+
+    Attributes
+    ----------
+    features_ : list
+        The features, in the legend's order.
+    lines_ : list of list of Line2D
+        The lines of each panel.
+    ax_ : Axes, or ndarray of shape (2,)
+        The panels.
+    legend_ : Legend or None
+        The legend, if there is anything to explain.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn_mlem.datasets import make_mlem
+    >>> from sklearn_mlem.plot import NestingDisplay
+    >>> data = make_mlem(n_features=2, weights=[20, 200], random_state=0)
+    >>> X, y, order = data.features, data.responses, ["feature_1", "feature_0"]
+    >>> display = NestingDisplay.from_responses(X, y, order=order, random_state=0)
+    >>> display.reverse["feature"].tolist()
+    ['feature_0', 'feature_1']
+    """
+
+    def __init__(
+        self, nesting: pd.DataFrame, *, reverse: pd.DataFrame | None = None
+    ) -> None:
+        self.nesting = nesting
+        self.reverse = reverse
+
+    @classmethod
+    def from_responses(
+        cls,
+        features: ArrayLike,
+        responses: ArrayLike | Mapping,
+        *,
+        order: Sequence[str | int],
+        ax: Panels = None,
+        colors: Colors = None,
+        **params: Any,
+    ) -> Self:
+        """Compute the nesting in an order and in its reverse, and draw both.
+
+        Parameters
+        ----------
+        features : array-like of shape (n_stimuli, n_features)
+            The features.
+        responses : array-like of shape (n_stimuli, n_layers, n_units), or mapping
+            The responses of each layer.
+        order : list
+            Two or more features, outermost first.
+        ax : array-like of Axes, of shape (2,), default=None
+            Where to draw. By default, in a new figure.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
+        **params : dict
+            Passed to :func:`~sklearn_mlem.analysis.hierarchy_profile`.
+
+        Returns
+        -------
+        display : NestingDisplay
+            The display, whose ``nesting`` and ``reverse`` are the tables.
+        """
+        if isinstance(order, str) or len(order) < 2:
+            message = f"order must list two or more features; got {order!r}."
+            raise InputError(message, parameter="order")
+        nesting, reverse = (
+            hierarchy_profile(features, responses, order=levels, **params)
+            for levels in (list(order), list(order)[::-1])
+        )
+        return cls(nesting, reverse=reverse).plot(ax, colors=colors)
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        colors: Colors = None,
+        xlabel: str = "Layer",
+        title: str | None = None,
+    ) -> Self:
+        """Draw a panel for each order.
+
+        Parameters
+        ----------
+        ax : Axes or array-like of shape (n_panels,), default=None
+            Where to draw. By default, in a new figure.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
+        xlabel : str, default="Layer"
+            What the layers are.
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : NestingDisplay
+            The display, with its artists.
+        """
+        panels = {"Order": _read_nesting(self.nesting, "nesting")}
+        layers = LayerAxis(self.nesting["layer"])
+        if self.reverse is not None:
+            panels["Reversed"] = _read_nesting(self.reverse, "reverse")
+            layers.locate(self.reverse["layer"], "reverse")
+            _check_reversed(panels["Order"][1], panels["Reversed"][1])
+        ranked = self.nesting.sort_values("level", kind="stable")["feature"].dropna()
+        self.features_ = ranked.unique().tolist()
+        looks = styles(self.features_, colors)
+
+        series = [line_entry(k, look | {"marker": ""}) for k, look in looks.items()]
+        key: list[Entry] = [
+            (symbol(_marker(k), ms=5), f"level {k + 1}" + ", outermost" * (not k))
+            for k in range(self.nesting["level"].nunique())
+        ]
+        key.append(line_entry("no clusters", {"color": GREY, "lw": 0.8}))
+        size = 5.6 if len(panels) == 1 else 4.4, 3.9 + layers.margin
+        entries = sections(series, key)
+        canvas = Canvas(ax, size, len(panels), legend=entries, sharey=True)
+        lowest = min(0.5, *(k.rows["value"].min() for k, _ in panels.values()))
+        self.lines_ = []
+        for name, panel in zip(panels, canvas.axes, strict=True):
+            reading, orders = panels[name]
+            curves = Curves(reading, self.features_, marks="markers")
+            self.lines_.append(
+                curves.draw(panel, _nests(reading, orders, looks, layers))
+            )
+            layers.draw(panel, xlabel)
+            panel.set_ylim(lowest - 0.03, 1.03)
+            order, *others = set(orders.values())
+            words = "each layer's own order" if others else " > ".join(map(str, order))
+            canvas.name(panel, f"{name}: {words}")
+        canvas.label_y(NESTING.label)
+        return self._finish(canvas, title)
 
 
 def _check_features(features: ArrayLike, n_stimuli: int) -> pd.DataFrame:
@@ -188,15 +352,6 @@ def _leading(
         raise InputError(message, parameter="profile")
     means = rows.groupby("feature", sort=False)["value"].mean()
     return choose_features(means, None, 3)
-
-
-def _check_few(table: pd.DataFrame) -> None:
-    if table.shape[1] > 3:
-        raise InputError(
-            f"A map can be marked by 3 features; got {table.shape[1]}. Pass "
-            "features[[first, second, third]], or a profile to choose them from.",
-            parameter="features",
-        )
 
 
 def _levels(column: pd.Series, most: int) -> tuple[np.ndarray, list[Hashable]]:
@@ -249,10 +404,47 @@ def _marks(
         # Shades of many levels are hard to tell apart, so a free marker repeats them.
         markers = codes % len(MARKERS)
         for k, name in enumerate(names):
-            shape = "s" if titles[2:] else MARKERS[k % len(MARKERS)]
+            shape = "s" if titles[2:] else _marker(k)
             entries.append((symbol(shape, tuple(greys[k])), name))
     if titles[2:]:
         markers, names = _levels(table.iloc[:, 2], len(MARKERS))
         entries.append(heading(titles[2]))
         entries += [(symbol(MARKERS[k], mfc="white"), n) for k, n in enumerate(names)]
     return levels, markers, colors, entries
+
+
+def _marker(level: int) -> str:
+    return MARKERS[level % len(MARKERS)]
+
+
+def _read_nesting(table: pd.DataFrame, name: str) -> tuple[Reading, Orders]:
+    columns = ["layer", "level", "feature", "nesting"]
+    check_table(table, name, columns, "hierarchy_profile")
+    check_unique(table, name, columns[:2])
+    rows = table.dropna(subset="feature").sort_values("level", kind="stable")
+    orders = {layer: tuple(own["feature"]) for layer, own in by_layer(rows).items()}
+    return Reading(table[columns], name), orders
+
+
+def _check_reversed(forward: Orders, reverse: Orders) -> None:
+    for layer, order in reverse.items():
+        if order[::-1] != forward.get(layer, ()):
+            raise InputError(
+                f"At layer {layer}, reverse has the order {list(order)}, which is not "
+                f"the reverse of {list(forward.get(layer, ()))}. Give "
+                "hierarchy_profile an order for both tables.",
+                parameter="reverse",
+            )
+
+
+def _nests(
+    reading: Reading, orders: Orders, looks: Looks, layers: LayerAxis
+) -> Iterator[Curve]:
+    # A nesting depends on the feature and on those outside it, in whatever order.
+    found: dict[tuple[frozenset, Hashable], list[Hashable]] = {}
+    for layer, order in orders.items():
+        for k, name in enumerate(order):
+            found.setdefault((frozenset(order[:k]), name), []).append(layer)
+    for (outside, name), where in found.items():
+        rows = layers.series(reading.rows[reading.rows["layer"].isin(where)], name)
+        yield layers.x, rows, looks[name] | {"marker": _marker(len(outside))}

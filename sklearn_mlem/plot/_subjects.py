@@ -1,0 +1,360 @@
+"""A group of subjects, over time or region by region."""
+
+from collections.abc import Hashable, Sequence
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from ..analysis._tables import check_table, check_unique
+from ._canvas import Canvas, Display, LayerAxis, Panels, add_baseline, draw_boxes
+from ._curves import Curves, add_score_strip, draw_bars
+from ._looks import (
+    GREY,
+    Colors,
+    Entry,
+    Look,
+    count_entries,
+    line_entry,
+    sections,
+    styles,
+    symbol,
+)
+from ._reading import (
+    SIGNIFICANT,
+    UNTESTED,
+    Reading,
+    check_values,
+    choose_features,
+    kind_of,
+)
+
+_STRIP = 1.1  # inches
+_CEILING: Look = {"facecolor": "0.82", "edgecolor": "0.6", "linewidth": 0.5}
+_SIGN: Look = {"color": "black", "ls": "", "mew": 0.8}
+_SIGNS: dict[int, Look] = {
+    SIGNIFICANT: _SIGN | {"marker": (6, 2, 0)},  # an asterisk
+    UNTESTED: _SIGN | {"marker": "x"},
+}
+
+
+class TimeCourseDisplay(Display):
+    """A group's profile over time, on a linear axis.
+
+    The band is the standard error of the mean over subjects. Under the curves, a bar
+    in each feature's colour spans the times at which it is significant. A significant
+    cluster shows an effect somewhere in its span, and not when the effect begins. The
+    strip above has the R² and the noise ceiling.
+
+    Parameters
+    ----------
+    profile : DataFrame
+        From :func:`~sklearn_mlem.analysis.group_profile`, with times as layers. For
+        a table without ``n_subjects``, such as one subject's ``layer_profile``, the
+        band is that of :class:`ProfileDisplay`.
+    ceiling : DataFrame, default=None
+        From :func:`~sklearn_mlem.analysis.noise_ceiling`, drawn behind R².
+
+    Attributes
+    ----------
+    features_ : list
+        The features that are drawn, in the legend's order.
+    lines_ : list of Line2D
+        Their lines.
+    bars_ : list of LineCollection
+        The significant spans of each, or an empty list if there is no test.
+    ax_ : Axes
+        The panel.
+    score_ax_ : Axes or None
+        The strip above it, if there is a score or a ceiling.
+    legend_ : Legend or None
+        The legend, if there is anything to explain.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_mlem.analysis import group_profile
+    >>> from sklearn_mlem.plot import TimeCourseDisplay
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.integers(2, size=(60, 1))
+    >>> signal = X[:, :, None] * np.array([[0], [0], [3], [3]])
+    >>> subjects = [signal + rng.normal(size=(60, 4, 5)) for _ in range(8)]
+    >>> profile = group_profile(X, subjects, labels=[-10, 0, 10, 20], random_state=0)
+    >>> display = TimeCourseDisplay(profile).plot(xlabel="Time (ms)")
+    >>> display.bars_[0].get_segments()[0][:, 0]
+    array([ 5., 25.])
+    """
+
+    def __init__(
+        self, profile: pd.DataFrame, *, ceiling: pd.DataFrame | None = None
+    ) -> None:
+        self.profile = profile
+        self.ceiling = ceiling
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        features: Sequence[Hashable] | None = None,
+        top: int | None = 4,
+        significance: float = 0.05,
+        pvalue: str | None = None,
+        colors: Colors = None,
+        xlabel: str = "Time",
+        title: str | None = None,
+    ) -> Self:
+        """Draw the time course.
+
+        Parameters
+        ----------
+        ax : Axes, default=None
+            Where to draw. By default, in a new figure.
+        features : list, default=None
+            The features to draw, in order. By default, the `top` ones.
+        top : int or None, default=4
+            How many features to draw, ranked by their peak. None is all of them.
+        significance : float, default=0.05
+            The level under which a p-value is significant.
+        pvalue : str, default=None
+            The column of p-values. By default it is ``"pvalue_cluster"`` if the table
+            has it, and otherwise as in :meth:`ProfileDisplay.plot`.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
+        xlabel : str, default="Time"
+            What the layers are. Add their unit, as in "Time (ms)".
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : TimeCourseDisplay
+            The display, with its artists.
+        """
+        check_table(self.profile, "profile", ["layer"], "group_profile")
+        reading = Reading(
+            self.profile, significance=significance, pvalue=pvalue, over_time=True
+        )
+        reading.check_one_model()
+        self.features_ = names = reading.choose(features, top)
+        curves, looks = Curves(reading, names, marks="bars"), styles(names, colors)
+        rows, times = curves.rows, LayerAxis(reading.rows["layer"])
+        ceiling, above = _ceiling(self.ceiling, times)
+        if scored := _has_scores(self.profile):
+            above.insert(0, line_entry("R² of the MLEM", {"c": "black", "lw": 1.2}))
+        series = reading.count(names) + curves.names(looks, map(reading.label, names))
+        height = 3.7 + 0.08 * len(names) + times.margin + (_STRIP + 0.2) * bool(above)
+        canvas = Canvas(ax, (6.4, height), legend=sections(above, series, curves.key()))
+        (ax,) = canvas.axes
+
+        own = ((times.x, times.series(rows, name), looks[name]) for name in names)
+        self.lines_ = curves.draw(ax, own)
+        self.bars_ = draw_bars(ax, rows, looks, times) if reading.tested else []
+        times.hatch_blanks(ax, rows)
+        times.draw(ax, xlabel)
+        canvas.label_y(reading.kind.label)
+
+        self.score_ax_ = None
+        if above:
+            self.score_ax_ = strip = add_score_strip(canvas, ax, "R²", _STRIP)
+            if ceiling is not None:
+                strip.fill_between(times.x, ceiling[0], ceiling[1], **_CEILING)
+            if scored:
+                scores = times.align(reading.scores(reading.models[0]), "profile")
+                strip.plot(times.x, scores["score"], color="black", linewidth=1.2)
+            add_baseline(strip)
+        if times.x[0] < 0 < times.x[-1]:
+            for panel in filter(None, [ax, self.score_ax_]):
+                panel.axvline(0, color=GREY, linewidth=0.8, linestyle=":", zorder=1)
+        return self._finish(canvas, title)
+
+
+class RegionDisplay(Display):
+    """Each subject's result in each region, as a dot.
+
+    A black mark gives the mean and its standard error. A subject has the same place
+    from left to right in every cloud of dots. The strip above has each subject's
+    R² and the noise ceiling.
+
+    Parameters
+    ----------
+    subjects : DataFrame
+        The second table from :func:`~sklearn_mlem.analysis.group_profile` with
+        ``return_subjects=True``, with regions as layers.
+    profile : DataFrame, default=None
+        The first table. With it, what is significant gets an asterisk.
+    ceiling : DataFrame, default=None
+        From :func:`~sklearn_mlem.analysis.noise_ceiling`, drawn behind R².
+
+    Attributes
+    ----------
+    features_ : list
+        The features that are drawn, in the legend's order.
+    lines_ : list of Line2D
+        The dots of each.
+    means_ : list of ErrorbarContainer
+        The means of each, with their standard errors.
+    ax_ : Axes
+        The panel.
+    score_ax_ : Axes or None
+        The strip above it, if there is a score or a ceiling.
+    legend_ : Legend or None
+        The legend, if there is anything to explain.
+    figure_ : Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.plot import RegionDisplay
+    >>> subjects = pd.DataFrame({"subject": [1, 2, 1, 2], "feature": "animacy"})
+    >>> subjects["layer"], subjects["weight"] = ["V1", "V1", "IT", "IT"], [0, 1, 4, 6]
+    >>> RegionDisplay(subjects).plot().means_[0].lines[0].get_ydata().tolist()
+    [0.5, 5.0]
+    """
+
+    def __init__(
+        self,
+        subjects: pd.DataFrame,
+        *,
+        profile: pd.DataFrame | None = None,
+        ceiling: pd.DataFrame | None = None,
+    ) -> None:
+        self.subjects = subjects
+        self.profile = profile
+        self.ceiling = ceiling
+
+    def plot(
+        self,
+        ax: Panels = None,
+        *,
+        features: Sequence[Hashable] | None = None,
+        top: int | None = 4,
+        significance: float = 0.05,
+        pvalue: str | None = None,
+        colors: Colors = None,
+        xlabel: str = "Region",
+        title: str | None = None,
+    ) -> Self:
+        """Draw the regions side by side.
+
+        Parameters
+        ----------
+        ax : Axes, default=None
+            Where to draw. By default, in a new figure.
+        features : list, default=None
+            The features to draw, in order. By default, the `top` ones.
+        top : int or None, default=4
+            How many features to draw, ranked by their peak. None is all of them.
+        significance : float, default=0.05
+            The level under which a p-value is significant.
+        pvalue : str, default=None
+            The column of p-values, as in :meth:`ProfileDisplay.plot`.
+        colors : dict, default=None
+            The colour of each feature, as from :func:`feature_colors`.
+        xlabel : str, default="Region"
+            What the layers are.
+        title : str, default=None
+            The title.
+
+        Returns
+        -------
+        display : RegionDisplay
+            The display, with its artists.
+        """
+        table, keys = self.subjects, ["subject", "layer", "feature"]
+        source = "group_profile with return_subjects=True"
+        check_table(table, "subjects", keys, source)
+        kind = kind_of(table)
+        check_table(table, "subjects", [kind.measure], source)
+        check_unique(table, "subjects", keys)
+        regions = LayerAxis(table["layer"], cells=True)
+        place, people = pd.factorize(table["subject"])
+        table = table.assign(
+            value=table[kind.measure].astype(float),
+            x=regions.locate(table["layer"], "subjects"),
+            shift=((place + 0.5) / len(people) - 0.5) * regions.step,
+        )
+        check_values(table, "subjects", kind.measure)
+        cells = table.groupby(["feature", "x"], sort=False, observed=True)["value"]
+        peaks = cells.mean().groupby("feature", sort=False, observed=True).max()
+        self.features_ = names = choose_features(peaks, features, top)
+        looks, (ceiling, above) = styles(names, colors), _ceiling(self.ceiling, regions)
+        if scored := _has_scores(table):
+            above.insert(0, (symbol(".", "black"), "a subject's R²"))
+
+        series = count_entries(len(names), len(peaks))
+        series += [(symbol(k["marker"], k["color"], ms=5), n) for n, k in looks.items()]
+        key: list[Entry] = [(symbol("+", "black", ms=9), "mean ± 1 SE over subjects")]
+        tests = None
+        if self.profile is not None:
+            reading = Reading(self.profile, significance=significance, pvalue=pvalue)
+            reading.check_one_model()
+            tests = reading.of(names) if reading.tested else None
+            key += reading.key(reading.of(names), _SIGNS)
+        width = np.clip(1 + len(regions.x) * (0.3 + 0.3 * len(names)), 4, 24)
+        size = width, 3.7 + regions.margin + (_STRIP + 0.2) * bool(above)
+        canvas = Canvas(ax, size, legend=sections(above, series, key))
+        (ax,) = canvas.axes
+
+        self.lines_, self.means_, lane = [], [], 0.8 / len(names)
+        for k, (name, look) in enumerate(looks.items()):
+            offset = lane * (k + 0.5 - len(names) / 2) * regions.step
+            own = table[table["feature"].isin([name])]
+            x = own["x"] + offset + 0.6 * lane * own["shift"]
+            dots: Look = look | {"linestyle": "", "ms": 4, "mew": 0, "alpha": 0.7}
+            self.lines_ += ax.plot(x, own["value"], **dots)
+            stats = own.groupby("x")["value"].agg(["mean", "sem"])
+            x, y, error = stats.index + offset, stats["mean"], stats["sem"]
+            self.means_.append(
+                ax.errorbar(x, y, error, fmt="k_", ms=10, lw=1.2, zorder=3)
+            )
+            if tests is not None:
+                _draw_signs(ax, regions.series(tests, name), offset)
+        add_baseline(ax)
+        ax.margins(y=0.1)
+        for x in regions.x[1::2]:
+            ax.axvspan(x - regions.step / 2, x + regions.step / 2, fc="0.96", zorder=0)
+        ax.set_xlim(regions.ends)
+        regions.tick(ax.xaxis, xlabel, most=100)
+        canvas.label_y(kind.label)
+
+        self.score_ax_ = None
+        if above:
+            self.score_ax_ = strip = add_score_strip(canvas, ax, "R²", _STRIP)
+            if ceiling is not None:
+                width = 0.8 * regions.step
+                draw_boxes(strip, regions.x, ceiling[0], ceiling[1], width, _CEILING)
+            if scored:
+                own = table.drop_duplicates(["subject", "layer"])
+                strip.plot(own["x"] + 0.5 * own["shift"], own["score"], "k.", ms=4)
+            add_baseline(strip)
+            strip.autoscale_view(scalex=False)
+        return self._finish(canvas, title)
+
+
+def _ceiling(
+    ceiling: pd.DataFrame | None, layers: LayerAxis
+) -> tuple[np.ndarray | None, list[Entry]]:
+    """The noise ceiling's two bounds at each layer, and its line in the legend."""
+    if ceiling is None:
+        return None, []
+    check_table(ceiling, "ceiling", ["layer", "lower", "upper"], "noise_ceiling")
+    check_unique(ceiling, "ceiling", ["layer"])
+    bounds = layers.align(ceiling, "ceiling")[["lower", "upper"]].to_numpy(float).T
+    return bounds, [(Patch(**_CEILING), "noise ceiling")]
+
+
+def _has_scores(table: pd.DataFrame) -> bool:
+    return "score" in table and table["score"].notna().any()
+
+
+def _draw_signs(ax: Axes, rows: pd.DataFrame, offset: float) -> None:
+    """Mark a feature's verdicts along the top. The rows are indexed by position."""
+    for verdict, sign in _SIGNS.items():
+        x = rows.index[rows["verdict"].eq(verdict) & rows["value"].notna()] + offset
+        if len(x):
+            ax.plot(x, [0.97] * len(x), transform=ax.get_xaxis_transform(), **sign)

@@ -1,11 +1,10 @@
 """Tests of what a language model does, to set beside what it represents."""
 
-from ._agreement import masked_agreement
 from ._lexical import definition_modelling, exemplification, reverse_dictionary
 from ._ngram import NGramScorer
-from ._pairs import pair_accuracy, score_pairs
-from ._ratings import rating_summary
+from ._pairs import masked_agreement, score_pairs
 from ._scorer import SentenceScorer
+from ._summaries import pair_accuracy, rating_summary
 
 __all__ = [
     "NGramScorer",

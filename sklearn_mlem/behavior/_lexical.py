@@ -1,23 +1,23 @@
 """The three tasks of lexical proficiency (Ciaccio et al. 2025)."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from string import Formatter
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics.pairwise import paired_cosine_distances
 
 from .._checks import check_count
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor
-from ..hf._estimator import Device, DType, Model, Runtime, open_runtime
-from ..hf._inputs import read_texts
-from ..hf._install import require
-from ..hf._tokens import Tokens, tokenize
-from . import _text_metrics as metrics
-from ._tables import check_table
+from ..hf._estimator import Device, DType, Model, TextRuntime, open_runtime, require
+from ..hf._inputs import Tokens, letter, read_texts
+from ._summaries import check_table
 
+_ROUGE = ["rouge1", "rouge2", "rougeL"]
 _EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
@@ -77,29 +77,30 @@ def reverse_dictionary(
     prompts = _prompts(prompt, entries, "word")
     words = read_texts(entries["word"], "word")
     require("behavior", "jiwer", "rouge_score")
-    runtime = _open(model, revision, device, dtype, batch_size)
+    from jiwer import cer
+
+    runtime = open_runtime(model, revision, device, dtype, batch_size)
+    runtime.checkpoint.require_head("seq2seq", "A lexical task")
     embedder = _embedder(embedding_model, device, words, "word")
     beams = _generate(runtime, prompts, n_candidates, max_new_tokens, verbose)
 
     predictions = [answers[0] for answers in beams]
-    candidates = [list(dict.fromkeys(map(metrics.normalise, a))) for a in beams]
-    rank = np.array(
-        [
-            found.index(word) + 1 if word in found else np.nan
-            for word, found in zip(
-                map(metrics.normalise, words), candidates, strict=True
-            )
-        ],
-        dtype=float,
-    )
-    split = partial(metrics.subwords, runtime.checkpoint.tokenizer)
+    candidates = [list(dict.fromkeys(map(_normalise, answers))) for answers in beams]
+    sought = list(zip(map(_normalise, words), candidates, strict=True))
+    rank = np.array([c.index(w) + 1.0 if w in c else np.nan for w, c in sought])
+
+    def subwords(text: str) -> list[str]:
+        # The bare marks of a word's start are not tokens to be matched.
+        tokens = runtime.checkpoint.tokenizer.tokenize(text)
+        return [token for token in tokens if token not in ("▁", "Ġ")]
+
     return entries.assign(
         prediction=predictions,
         candidates=pd.Series(candidates).to_numpy(),
         rank=rank,
         **{f"accuracy_at_{k}": rank <= k for k in (1, 10, 100) if k <= n_candidates},
-        cer=list(map(metrics.character_error_rate, words, predictions)),
-        **metrics.rouge(words, predictions, split),
+        cer=[cer(word, found[0]) for word, found in sought],
+        **_rouge(words, predictions, subwords),
         **_similarity(words, predictions, embedder),
     )
 
@@ -149,14 +150,15 @@ def definition_modelling(
     prompts = _prompts(prompt, entries, "definition")
     references = _references(entries, "definition")
     require("behavior", "rouge_score")
-    runtime = _open(model, revision, device, dtype, batch_size)
+    runtime = open_runtime(model, revision, device, dtype, batch_size)
+    runtime.checkpoint.require_head("seq2seq", "A lexical task")
     embedder = _embedder(embedding_model, device, references, "definition")
-    predictions = [
-        a[0] for a in _generate(runtime, prompts, 1, max_new_tokens, verbose)
-    ]
+    beams = _generate(runtime, prompts, 1, max_new_tokens, verbose)
+    predictions = [answers[0] for answers in beams]
     return entries.assign(
         prediction=predictions,
-        **metrics.rouge(references, predictions, metrics.words),
+        # Split as ROUGE usually does, but keep the letters outside ASCII.
+        **_rouge(references, predictions, re.compile(f"{letter()}+").findall),
         **_similarity(references, predictions, embedder),
     )
 
@@ -212,15 +214,15 @@ def exemplification(
     """
     prompts = _prompts(prompt, entries, "example")
     references = _references(entries, "example")
-    runtime = _open(model, revision, device, dtype, batch_size)
+    runtime = open_runtime(model, revision, device, dtype, batch_size)
+    runtime.checkpoint.require_head("seq2seq", "A lexical task")
     judge = open_runtime(causal_model, device=device, batch_size=batch_size)
     judge.checkpoint.require_head("causal", "Perplexity", "causal_model")
     # A long example or no start token shows now, not after the long generation.
     judge.checkpoint.start_ids()
     _tokenize(judge, references, "example")
-    predictions = [
-        a[0] for a in _generate(runtime, prompts, 1, max_new_tokens, verbose)
-    ]
+    beams = _generate(runtime, prompts, 1, max_new_tokens, verbose)
+    predictions = [answers[0] for answers in beams]
     return entries.assign(
         prediction=predictions,
         perplexity_generated=_perplexity(judge, predictions, "prediction", verbose),
@@ -255,25 +257,13 @@ def _references(entries: pd.DataFrame, column: str) -> list[str | None]:
     ]
 
 
-def _open(
-    model: Model,
-    revision: str | None,
-    device: Device,
-    dtype: DType,
-    batch_size: int | str,
-) -> Runtime:
-    runtime = open_runtime(
-        model, revision=revision, device=device, dtype=dtype, batch_size=batch_size
-    )
-    runtime.checkpoint.require_head("seq2seq", "A lexical task")
-    return runtime
-
-
-def _tokenize(runtime: Runtime, texts: Sequence[str | None], name: str) -> list[Tokens]:
+def _tokenize(
+    runtime: TextRuntime, texts: Sequence[str | None], name: str
+) -> list[Tokens]:
     # A stand-in for each gap keeps the row numbers of any error right.
     filled = [text or "." for text in texts]
     causal = runtime.checkpoint.family == "decoder"
-    return tokenize(runtime.checkpoint, filled, name=name, special_tokens=not causal)
+    return runtime.checkpoint.tokenize(filled, name=name, special_tokens=not causal)
 
 
 def _embedder(
@@ -286,30 +276,61 @@ def _embedder(
     return HFActivationExtractor(model, pooling="mean", device=device)
 
 
+def _normalise(text: str) -> str:
+    """Drop the differences of case, spacing and encoding. Accents still count."""
+    return " ".join(unicodedata.normalize("NFC", text.lower()).split())
+
+
+def _rouge(
+    references: Sequence[str | None],
+    predictions: list[str],
+    split: Callable[[str], list[str]],
+) -> dict[str, np.ndarray]:
+    """The F-measures of ROUGE-1, -2 and -L; NaN where there is no reference."""
+    from rouge_score.rouge_scorer import RougeScorer
+
+    scorer = RougeScorer(_ROUGE, tokenizer=SimpleNamespace(tokenize=split))
+    columns = {name: np.full(len(references), np.nan) for name in _ROUGE}
+    for row, reference in enumerate(references):
+        if reference is not None:
+            scores = scorer.score(_normalise(reference), _normalise(predictions[row]))
+            for name in _ROUGE:
+                columns[name][row] = scores[name].fmeasure
+    return columns
+
+
 def _similarity(
     references: Sequence[str | None],
     predictions: list[str],
     embedder: HFActivationExtractor | None,
 ) -> dict[str, np.ndarray]:
+    """The cosine of the embeddings; 0 for no prediction, NaN for no reference."""
     if embedder is None:
         return {}
-    return {"similarity": metrics.similarity(references, predictions, embedder)}
+    values = np.array([np.nan if text is None else 0.0 for text in references])
+    rows = [i for i, text in enumerate(references) if text and predictions[i]]
+    if rows:
+        texts = [str(column[i]) for column in (references, predictions) for i in rows]
+        # scikit-learn may be set to give tables, of pandas or of polars.
+        embeddings = np.asarray(embedder.transform(texts), np.float64)
+        values[rows] = 1 - paired_cosine_distances(*np.split(embeddings, 2))
+    return {"similarity": values}
 
 
 def _generate(
-    runtime: Runtime, prompts: list[str], n_beams: int, n_tokens: int, verbose: bool
+    runtime: TextRuntime, prompts: list[str], n_beams: int, n_tokens: int, verbose: bool
 ) -> list[list[str]]:
     from ..hf._language import generate
 
     check_count("max_new_tokens", n_tokens)
-    tokens = tokenize(runtime.checkpoint, prompts, name="the prompts")
+    tokens = runtime.checkpoint.tokenize(prompts, name="the prompts")
     return generate(
         runtime, tokens, n_beams=n_beams, max_new_tokens=n_tokens, verbose=verbose
     )
 
 
 def _perplexity(
-    judge: Runtime, texts: Sequence[str | None], name: str, verbose: bool
+    judge: TextRuntime, texts: Sequence[str | None], name: str, verbose: bool
 ) -> np.ndarray:
     from ..hf._language import token_log_probabilities
 

@@ -8,16 +8,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_count, check_flag
-from ..hf._estimator import TextEstimator
+from ..hf._estimator import StimulusEstimator, require
 from ..hf._inputs import read_texts
-from ..hf._install import require
-from ._surprisal import ScoredText, SurprisalMixin, word_spans
+from ._scorer import ScoredText, SurprisalMixin, word_spans
 
 # No word can be spelled like this, since word_spans splits off the brackets.
 _START = "<s>"
 
 
-class NGramScorer(SurprisalMixin, TextEstimator):
+class NGramScorer(SurprisalMixin, StimulusEstimator):
     """Score texts with an n-gram model of your own corpus.
 
     The model is NLTK's, with interpolated Witten-Bell smoothing. Its tokens are words

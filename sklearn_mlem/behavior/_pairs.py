@@ -1,43 +1,25 @@
-"""Forced choice between the two sentences of minimal pairs."""
+"""Forced choice in minimal pairs: between whole sentences, or at a masked word."""
 
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
 
-from .._checks import check_fraction, check_option
-from ..hf._inputs import RowError, read_texts
-from ._tables import check_table, summarise
+from .._checks import check_flag
+from ..hf._estimator import Device, DType, Model, open_runtime
+from ..hf._inputs import RowError, Span, Tokens, n_shared, read_texts
+from ._scorer import word_spans
+from ._summaries import TIE, check_table
 
 _SENTENCES = ("sentence_good", "sentence_bad")
-# Equal probabilities that were reached by different routes differ by rounding.
-_TIE = 1e-9
-
-
-def read_pairs(pairs: pd.DataFrame) -> list[str]:
-    """Return the good sentences followed by the bad ones."""
-    check_table(pairs, "pairs", _SENTENCES)
-    return [text for name in _SENTENCES for text in read_texts(pairs[name], name)]
-
-
-@contextmanager
-def rows_of(pairs: pd.DataFrame) -> Iterator[None]:
-    """Make an error about `read_pairs`' list name the table's row and column."""
-    try:
-        yield
-    except RowError as error:
-        index, _, problem = error.args
-        column, row = divmod(index, len(pairs))
-        raise RowError(row, _SENTENCES[column], problem, "pairs") from None
-
-
-def with_scores(pairs: pd.DataFrame, good: np.ndarray, bad: np.ndarray) -> pd.DataFrame:
-    """Return `pairs` with both log-probabilities and the outcome."""
-    margin = good - bad
-    correct = pd.arrays.BooleanArray(margin > _TIE, mask=np.isnan(margin))
-    return pairs.assign(logp_good=good, logp_bad=bad, correct=correct)
+_FINISHED = re.compile(r"""[.!?…。！？؟।]["'”’»)\]\s]*$""")
+# Scripts without spaces between their words, as Unicode names their characters.
+_CHINESE_OR_JAPANESE = ("CJK", "HIRAGANA", "KATAKANA")
+_UNSPACED = (*_CHINESE_OR_JAPANESE, "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
 def score_pairs(scorer: object, pairs: pd.DataFrame) -> pd.DataFrame:
@@ -77,70 +59,162 @@ def score_pairs(scorer: object, pairs: pd.DataFrame) -> pd.DataFrame:
     return with_scores(pairs, good, bad)
 
 
-def pair_accuracy(
-    scored: pd.DataFrame,
-    by: str | Sequence[str] | None = None,
+def masked_agreement(
+    model: Model,
+    pairs: pd.DataFrame,
     *,
-    ties: str = "wrong",
-    confidence: float = 0.95,
+    full_stop: bool = True,
+    revision: str | None = None,
+    device: Device = "auto",
+    dtype: DType = "float32",
+    batch_size: int | str = "auto",
+    trust_remote_code: bool = False,
+    verbose: bool = False,
 ) -> pd.DataFrame:
-    """Return the share of pairs whose good sentence is preferred, with an interval.
+    """Mask the word on which a pair differs, and compare its forms (Goldberg 2019).
+
+    In a script without spaces, such as Chinese or Japanese, the word is the token
+    that holds the characters which differ.
 
     Parameters
     ----------
-    scored : DataFrame of shape (n_pairs, n_columns)
-        From :func:`score_pairs` or :func:`masked_agreement`. A pair is left out if
-        `logp_good` or `logp_bad` is NaN.
-    by : str or list of str, default=None
-        The columns to group by, such as BLiMP's "UID" (the paradigm) or
-        "linguistics_term" (the phenomenon). None gives one row for all pairs.
-    ties : {"wrong", "half"}, default="wrong"
-        The credit for a pair whose log-probabilities are within 1e-9 of each other:
-        none, or the half that guessing would earn.
-    confidence : float, default=0.95
-        The level of the Wilson interval, which takes the pairs to be independent.
+    model : str, path or tuple
+        A masked language model, as in :class:`SentenceScorer`.
+    pairs : DataFrame of shape (n_pairs, n_columns)
+        With `sentence_good` and `sentence_bad`.
+    full_stop : bool, default=True
+        Whether to end a sentence that has no final punctuation with a full stop.
+        Without one, the model expects a mask at the end to be punctuation.
+    revision, device, dtype, batch_size, trust_remote_code, verbose
+        As in :class:`SentenceScorer`.
 
     Returns
     -------
-    table : DataFrame of shape (n_groups, n_keys + 6)
-        The groups in order of appearance, with the `by` columns, `accuracy`,
-        `ci_low`, `ci_high`, `n_pairs` (those scored, ties included), `n_ties` and
-        `n_left_out`. A group with no scored pair has NaN.
+    scored : DataFrame of shape (n_pairs, n_columns + 4)
+        `pairs` with `logp_good` and `logp_bad`, the two forms' log-probabilities at
+        the mask, `correct` and `status`. Pairs that cannot be scored stay in the
+        table with missing values, and :func:`pair_accuracy` counts them. The status
+        is "kept", "not_single_token" (a form is split, or unknown to the tokenizer)
+        or "not_one_word" (the sentences do not differ in exactly one word).
 
     Examples
     --------
-    >>> import pandas as pd
-    >>> from sklearn_mlem.behavior import pair_accuracy
-    >>> scored = pd.DataFrame({"logp_good": [-1, -1, -2, None], "logp_bad": -2})
-    >>> pair_accuracy(scored).round(2)
-       accuracy  ci_low  ci_high  n_pairs  n_ties  n_left_out
-    0      0.67    0.21     0.94        3       1           1
+    >>> from sklearn_mlem.behavior import masked_agreement, pair_accuracy
+    >>> from sklearn_mlem.datasets import make_agreement_pairs
+    >>> scored = masked_agreement(
+    ...     "google-bert/bert-base-uncased", make_agreement_pairs()
+    ... )  # doctest: +SKIP
+    >>> table = pair_accuracy(scored, by="condition")  # doctest: +SKIP
     """
-    check_table(scored, "scored", ["logp_good", "logp_bad"])
-    check_option("ties", ties, ("wrong", "half"))
-    check_fraction("confidence", confidence)
+    texts = read_pairs(pairs)
+    check_flag("full_stop", full_stop)
+    if full_stop:
+        texts = list(map(_finish, texts))
+    runtime = open_runtime(
+        model, revision, device, dtype, batch_size, trust_remote_code
+    )
+    from ..hf._language import Query, answer
 
-    def summary(group: pd.DataFrame) -> dict:
-        margins = (group["logp_good"] - group["logp_bad"]).dropna()
-        n, n_ties = len(margins), int((margins.abs() <= _TIE).sum())
-        credit = (margins > _TIE).sum() + (n_ties / 2 if ties == "half" else 0)
-        accuracy = credit / n if n else np.nan
-        low, high = _wilson(accuracy, n, confidence) if n else (np.nan, np.nan)
-        return {
-            "accuracy": accuracy,
-            "ci_low": low,
-            "ci_high": high,
-            "n_pairs": n,
-            "n_ties": n_ties,
-            "n_left_out": len(group) - n,
-        }
+    checkpoint, tokenizer = runtime.checkpoint, runtime.checkpoint.tokenizer
+    checkpoint.require_head("masked", "masked_agreement")
+    checkpoint.require_offsets("masked_agreement")
+    with rows_of(pairs):
+        tokens = checkpoint.tokenize(texts)
 
-    return summarise(scored, "scored", by, summary)
+    n = len(pairs)
+    status = []
+    # Pairs that are the same but for the masked word share a forward pass.
+    frames: dict[tuple[tuple[int, ...], int], list[int]] = {}
+    for row in range(n):
+        good, bad = tokens[row], tokens[n + row]
+        spans = _differing_word(texts[row], texts[n + row])
+        if spans is None:
+            status.append("not_one_word")
+        elif (at := _single_token(good, bad, spans, tokenizer.unk_token_id)) is None:
+            status.append("not_single_token")
+        else:
+            status.append("kept")
+            masked = good.masked([at], tokenizer.mask_token_id)
+            frames.setdefault((masked.ids, at), []).extend([row, n + row])
+
+    logp = np.full(2 * n, np.nan)
+    queries = (
+        Query(
+            tokens[rows[0]]._replace(ids=ids),
+            [at] * len(rows),
+            [tokens[row].ids[at] for row in rows],
+        )
+        for (ids, at), rows in frames.items()
+    )
+    if kept := list(chain.from_iterable(frames.values())):
+        logp[kept] = answer(runtime, "masked", queries, len(kept), verbose)
+    return with_scores(pairs, logp[:n], logp[n:]).assign(status=status)
 
 
-def _wilson(share: float, n: int, confidence: float) -> tuple[float, float]:
-    # SciPy's takes whole counts only, and a tie may count for half.
-    k = norm.isf((1 - confidence) / 2) ** 2 / n
-    centre = (share + k / 2) / (1 + k)
-    radius = np.sqrt(k * share * (1 - share) + k**2 / 4) / (1 + k)
-    return np.clip(centre - radius, 0, share), np.clip(centre + radius, share, 1)
+def read_pairs(pairs: pd.DataFrame) -> list[str]:
+    """Return the good sentences followed by the bad ones."""
+    check_table(pairs, "pairs", _SENTENCES)
+    return [text for name in _SENTENCES for text in read_texts(pairs[name], name)]
+
+
+@contextmanager
+def rows_of(pairs: pd.DataFrame) -> Iterator[None]:
+    """Make an error about `read_pairs`' list name the table's row and column."""
+    try:
+        yield
+    except RowError as error:
+        index, _, problem = error.args
+        column, row = divmod(index, len(pairs))
+        raise RowError(row, _SENTENCES[column], problem, "pairs") from None
+
+
+def with_scores(pairs: pd.DataFrame, good: np.ndarray, bad: np.ndarray) -> pd.DataFrame:
+    """Return `pairs` with both log-probabilities and the outcome."""
+    margin = good - bad
+    correct = pd.arrays.BooleanArray(margin > TIE, mask=np.isnan(margin))
+    return pairs.assign(logp_good=good, logp_bad=bad, correct=correct)
+
+
+def _finish(text: str) -> str:
+    if _FINISHED.search(text):
+        return text
+    text = text.rstrip()
+    return text + ("。" if _in_script(text[-1], _CHINESE_OR_JAPANESE) else ".")
+
+
+def _in_script(text: str, scripts: tuple[str, ...]) -> bool:
+    return any(unicodedata.name(letter, "").startswith(scripts) for letter in text)
+
+
+def _differing_word(good: str, bad: str) -> tuple[Span, Span] | None:
+    """The word's span in each sentence, if they differ in that one alone."""
+    words_good, words_bad = word_spans(good), word_spans(bad)
+    if len(words_good) != len(words_bad):
+        return None
+    differing = [
+        (a, b)
+        for a, b in zip(words_good, words_bad, strict=True)
+        if good[slice(*a)] != bad[slice(*b)]
+    ]
+    if len(differing) != 1:
+        return None
+    ((a, b),) = differing
+    forms = [good[slice(*a)], bad[slice(*b)]]
+    head = n_shared(*forms)
+    tail = n_shared(*(form[head:][::-1] for form in forms))
+    if _in_script("".join(form[head : len(form) - tail] for form in forms), _UNSPACED):
+        return (a[0] + head, a[1] - tail), (b[0] + head, b[1] - tail)
+    return a, b
+
+
+def _single_token(
+    good: Tokens, bad: Tokens, spans: tuple[Span, Span], unknown: int | None
+) -> int | None:
+    """The word's position, if each form is one known token in the same context."""
+    # The forms are taken in their sentences, where a token may start with a space.
+    positions = good.overlapping(spans[0])
+    if len(positions) != 1 or bad.overlapping(spans[1]) != positions:
+        return None
+    at = positions[0]
+    same = good.ids[:at] == bad.ids[:at] and good.ids[at + 1 :] == bad.ids[at + 1 :]
+    return at if same and unknown not in (good.ids[at], bad.ids[at]) else None

@@ -1,17 +1,8 @@
 """The transformer from sounds to activations."""
 
 import os
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ._estimator import Device, DType, Model
-from ._install import require
-from ._media_extractor import MediaExtractor
-
-if TYPE_CHECKING:
-    from ._audio_reader import AudioReader
-    from ._media_model import AudioCheckpoint
+from ._estimator import Device, DType, MediaExtractor, Model, Reader, require
 
 
 class HFAudioExtractor(MediaExtractor):
@@ -120,16 +111,9 @@ class HFAudioExtractor(MediaExtractor):
         self.trust_remote_code = trust_remote_code
         self.verbose = verbose
 
-    def _kind(self) -> type["AudioCheckpoint"]:
-        require("media", "soundfile")
-        from ._media_model import AudioCheckpoint
+    def _reader(self) -> Reader:
+        require("media", "torch", "transformers", "soundfile")
+        from ._sounds import AudioCheckpoint, AudioReader
 
-        return AudioCheckpoint
-
-    def _reader(self, checkpoint: "AudioCheckpoint", stimuli: Any) -> "AudioReader":
-        from ._audio_reader import AudioReader
-
-        return AudioReader(checkpoint, stimuli, self.pooling, self.truncate)
-
-    def _blank(self, checkpoint: "AudioCheckpoint") -> object:
-        return np.zeros(checkpoint.shortest), checkpoint.rate
+        seed, runtime = self._seed(), self._runtime(AudioCheckpoint)
+        return AudioReader(runtime, seed, self.pooling, self.truncate)

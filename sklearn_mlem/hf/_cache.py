@@ -14,14 +14,20 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import accumulate
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+import torch
+from filelock import FileLock, Timeout
 
 from ..exceptions import InputError
+from ._checkpoint import Checkpoint, get_network, has_users_hooks, package, precisions
 
 VERSION = 1
+# What decides the output of a PEFT layer, beside its tensors.
+_ADAPTER_STATE = ("active_adapters", "disable_adapters", "merged_adapters", "scaling")
 
 # Whatever decides a stimulus's activations, in a form that JSON can write.
 Stimulus = TypeVar("Stimulus", bound=Hashable)
@@ -46,6 +52,64 @@ def cache_folder(cache: object) -> Path | None:
     return folder
 
 
+def fingerprint(
+    checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, seed: int | None
+) -> dict[str, object]:
+    """Everything about a model that decides its activations, given its input."""
+    key: dict[str, object] = {"dtype": str(dtype).removeprefix("torch.")}
+    if checkpoint.revision is not None and seed is None:
+        # A commit never changes, so a warm cache need not load any weights.
+        code = " with its code" * checkpoint.trust_remote_code
+        return key | {"weights": f"commit {checkpoint.revision}{code}"}
+    if checkpoint.loaded is None or seed is not None:
+        if (dtype, seed) not in checkpoint.fingerprints:
+            network = get_network(checkpoint, device, dtype, seed=seed)
+            checkpoint.fingerprints[dtype, seed] = _digest(network)
+        return key | {"weights": checkpoint.fingerprints[dtype, seed]}
+    if has_users_hooks(checkpoint.loaded):
+        raise InputError(
+            "The model has forward hooks, and the cache cannot know what they "
+            "change. Pass cache=False, or remove them.",
+            parameter="cache",
+        )
+    trunk = checkpoint.trunk(checkpoint.loaded)
+    if set(precisions(checkpoint.loaded, trunk, dtype).values()) - {dtype}:
+        key["mixed"] = True
+    # It may have been trained since the last call.
+    return key | {"weights": _digest(trunk)}
+
+
+def _digest(model: Any) -> str:
+    config = model.config.to_dict()
+    for bookkeeping in ("_name_or_path", "transformers_version"):
+        config.pop(bookkeeping, None)
+    described = [type(model).__module__, type(model).__name__, config]
+    described += [
+        [name, *(getattr(module, state, None) for state in _ADAPTER_STATE)]
+        for name, module in model.named_modules()
+        if package(module) == "peft"
+    ]
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
+    for name, value in model.state_dict().items():
+        # torch's own 8-bit layers save a type, and a tuple of tensors.
+        for tensor in value if isinstance(value, tuple) else [value]:
+            if isinstance(tensor, torch.Tensor):
+                digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+                values = _values(model, name, tensor)
+                digest.update(values.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return f"sha256 {digest.hexdigest()}"
+
+
+def _values(model: torch.nn.Module, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.is_meta:
+        return tensor.dequantize() if tensor.is_quantized else tensor
+    from accelerate.utils import align_module_device  # which offloaded it
+
+    path, _, leaf = name.rpartition(".")
+    with align_module_device(module := model.get_submodule(path), "cpu"):
+        return getattr(module, leaf).detach()
+
+
 def _key(value: object) -> str:
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
@@ -61,18 +125,12 @@ def _checksum(name: str, layer: int, data: bytes) -> bytes:
 class ActivationCache(Generic[Stimulus]):
     """One model's entries: a file for each stimulus, with every layer in it."""
 
-    def __init__(
-        self, root: Path, name: str, fingerprint: dict, n_units: int | Sequence[int]
-    ):
+    def __init__(self, root: Path, name: str, widths: list[int], key: dict):
         label = re.sub(r"[^A-Za-z0-9._-]", "_", Path(name).name)[:60]
-        self.folder = root / f"activations-v{VERSION}" / f"{label}-{_key(fingerprint)}"
-        self.n_units = n_units
-
-    def _place(self, layer: int) -> tuple[int, int]:
-        """Where a layer starts in a file, and its size without the checksum."""
-        if isinstance(self.n_units, Sequence):
-            return 4 * (sum(self.n_units[:layer]) + layer), 4 * self.n_units[layer]
-        return 4 * (self.n_units + 1) * layer, 4 * self.n_units
+        self.folder = root / f"activations-v{VERSION}" / f"{label}-{_key(key)}"
+        self.widths = widths
+        # Where each layer starts in a file, after the units and checksums before it.
+        self.starts = [0, *accumulate(4 * (width + 1) for width in widths)]
 
     def read(self, stimulus: Stimulus, layers: Sequence[int]) -> Values | None:
         """Return these layers, or None if the entry is absent or damaged."""
@@ -81,9 +139,8 @@ class ActivationCache(Generic[Stimulus]):
         try:
             with open(self.folder / f"{name}.bin", "rb") as file:
                 for layer in layers:
-                    start, size = self._place(layer)
-                    file.seek(start)
-                    data = file.read(size)
+                    file.seek(self.starts[layer])
+                    data = file.read(4 * self.widths[layer])
                     if file.read(4) != _checksum(name, layer, data):
                         return None
                     values.append(np.frombuffer(data, "<f4"))
@@ -110,7 +167,7 @@ class ActivationCache(Generic[Stimulus]):
         layers: Sequence[int],
         compute: Callable[[list[Stimulus]], Iterator[Entry[Stimulus]]],
         length: Callable[[Stimulus], int],
-        bundles: Callable[[], dict[Stimulus, int]] = dict,
+        bundles: Callable[[], dict[Stimulus, int]],
     ) -> Iterator[Entry[Stimulus]]:
         """Yield each stimulus with its `layers`, computing and storing the absent.
 
@@ -168,9 +225,6 @@ class ActivationCache(Generic[Stimulus]):
         Workers that want the same stimuli thus share the work: each passes over the
         groups that are taken, and finds them stored when it comes back.
         """
-        # It comes with torch, and this module is imported without.
-        from filelock import FileLock, Timeout
-
         groups = defaultdict(list)
         for stimulus in stimuli:
             # Lengths within 10% of each other, which batch well.

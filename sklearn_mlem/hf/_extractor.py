@@ -1,47 +1,29 @@
 """The transformer from texts to activations."""
 
 import os
-from collections.abc import Generator, Sequence, Sized
-from functools import cache, partial
-from itertools import product
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import TransformerMixin
-from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 
-from .._checks import check_flag, check_option, is_integer
 from ..exceptions import InputError
-from ._cache import ActivationCache, Entry, cache_folder
-from ._collect import collect
-from ._estimator import Device, DType, Model, ModelEstimator, Runtime, untrained_seed
+from ._estimator import Device, DType, Extractor, Model
 from ._inputs import read_stimuli
-from ._pooling import Stimulus, check_first_token, locate, resolve_pooling
 
 if TYPE_CHECKING:
-    from ._sites import Site
-
-_SITES = ("hidden", "attention", "mlp", "neurons", "heads")
+    from ._texts import TextReader
 
 
-class _Job(NamedTuple):
-    """What is to be extracted, once the settings and the texts have been checked."""
-
-    runtime: Runtime
-    site: "Site"
-    pooling: str
-    start_ids: tuple[int, ...]
-    stimuli: list[Stimulus]
-
-
-class HFActivationExtractor(TransformerMixin, ModelEstimator):
+class HFActivationExtractor(Extractor):
     """Turn texts, or words within them, into a Hugging Face model's activations.
 
-    A text's result is that of the model run on it alone, whatever its neighbours.
-    Nothing is learned, so `transform` works without `fit`. Read more in
-    :ref:`extraction`.
+    Each stimulus is a text, or a row that chooses part of one: ``(text, word)``,
+    ``(text, word, occurrence)`` counting from 0, or ``(text, start, end)`` in
+    characters. A DataFrame's columns are read in that order. A text's result is that
+    of the model run on it alone, whatever its neighbours. Nothing is learned, so
+    `transform` works without `fit`. Read more in :ref:`extraction`.
 
     Parameters
     ----------
@@ -123,6 +105,7 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
     (1, 13, 768)
     """
 
+    __metadata_request__fit: ClassVar = {"texts": UNUSED}
     __metadata_request__transform: ClassVar = {"texts": UNUSED}
     # For an extractor that was pickled before these parameters existed.
     site = "hidden"
@@ -181,16 +164,9 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         self : HFActivationExtractor
             The extractor, with the model's facts recorded.
         """
-        runtime, site, self.pooling_, start_ids, _ = self._prepare(texts)
-        _check_layer(self.layer, runtime, site)
-        self.start_token_ = runtime.checkpoint.spell(start_ids) or None
-        self.n_layers_ = runtime.checkpoint.n_layers
-        self.layers_ = list(site.layers)
-        self.n_units_ = site.n_units
-        self.n_heads_ = site.n_heads if site.name == "heads" else None
-        self.revision_ = runtime.checkpoint.revision
-        self.device_ = str(runtime.device)
-        self.cache_folder_ = cache_folder(self.cache)
+        self._record(reader := self._prepare(texts))
+        self.start_token_ = reader.checkpoint.spell(reader.start) or None
+        self.n_heads_ = reader.n_heads
         return self
 
     def transform(self, texts: ArrayLike, /) -> np.ndarray:
@@ -199,24 +175,21 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
         Parameters
         ----------
         texts : array-like of shape (n_stimuli,) or (n_stimuli, n_fields)
-            Texts, or rows that choose part of one: ``(text, word)``,
-            ``(text, word, occurrence)`` counting from 0, or ``(text, start, end)``
-            in characters. A DataFrame's columns are read in that order.
+            One row for each stimulus, in a form that the class describes.
 
         Returns
         -------
         responses : ndarray of shape (n_stimuli, n_units)
             In the order of `texts`.
         """
-        job = self._prepare(texts)
-        if self.site == "heads" and self.head is None:
+        reader = self._prepare(texts)
+        if reader.n_heads and self.head is None:
             raise InputError(
-                f"With site='heads', choose a head from 0 to {job.site.n_heads - 1}, "
+                f"With site='heads', choose a head from 0 to {reader.n_heads - 1}, "
                 "or get them all from transform_layers.",
                 parameter="head",
             )
-        rows = job.site.rows(_check_layer(self.layer, job.runtime, job.site))
-        return self._responses(job, [rows[self.head or 0]])[:, 0]
+        return self._responses(reader, [reader.rows(self.layer)[self.head or 0]])
 
     def transform_layers(
         self, texts: ArrayLike, layers: Sequence[int] | None = None
@@ -237,128 +210,20 @@ class HFActivationExtractor(TransformerMixin, ModelEstimator):
             site, and from block 1 for the others. For "heads", a dict from each
             ``(layer, head)`` to an array of shape (n_stimuli, n_units).
         """
-        job = self._prepare(texts)
-        site = job.site
-        if layers is None:
-            layers = site.layers
-        if not isinstance(layers, Sized) or len(layers) == 0:
-            message = f"layers must be a list of layers; got {layers!r}."
-            raise InputError(message, parameter="layers")
-        layers = [_check_layer(k, job.runtime, site, "layers") for k in layers]
-        responses = self._responses(job, [row for k in layers for row in site.rows(k)])
-        if site.name != "heads":
-            return responses
-        labels = product(layers, range(site.n_heads))
-        return dict(zip(labels, responses.swapaxes(0, 1), strict=True))
+        return super().transform_layers(texts, layers)
 
-    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        """Return the names of the units.
+    def _reader(self) -> "TextReader":
+        seed, runtime = self._seed(), self._runtime()
+        from ._texts import TextReader
 
-        Parameters
-        ----------
-        input_features : None
-            Ignored.
+        settings = self.pooling, self.prepend_bos, self.truncate
+        return TextReader(runtime, seed, self.site, self.head, *settings)
 
-        Returns
-        -------
-        names : ndarray of shape (n_units,)
-            "unit0", "unit1" and so on.
-        """
-        n_units = self._site(self._runtime()).n_units
-        return np.array([f"unit{i}" for i in range(n_units)], dtype=object)
+    def _prepare(self, stimuli: Any) -> "TextReader":
+        rows = read_stimuli(stimuli)  # before any download
+        return self._reader().admit(rows)
 
-    def _prepare(self, rows: ArrayLike) -> _Job:
-        texts, spans = read_stimuli(rows)
-        check_flag("truncate", self.truncate)
-        check_flag("prepend_bos", self.prepend_bos)
-        untrained_seed(self.untrained, self.random_state)
-        runtime = self._runtime()
-        checkpoint, site = runtime.checkpoint, self._site(runtime)
-        pooling = resolve_pooling(self.pooling, checkpoint, spans is not None)
-        prepends = self.prepend_bos and checkpoint.family == "decoder"
-        start = checkpoint.start_ids() if prepends else ()
-        stimuli = locate(checkpoint, texts, spans, pooling, bool(self.truncate), start)
-        return _Job(runtime, site, pooling, start, stimuli)
-
-    def _site(self, runtime: Runtime) -> "Site":
-        from ._sites import open_site
-
-        check_option("site", self.site, _SITES)
-        site, head = open_site(runtime.checkpoint, self.site), self.head
-        if head is not None and self.site != "heads":
-            message = f"head={head!r} needs site='heads'; got site={self.site!r}."
-            raise InputError(message, parameter="head")
-        if head is not None and not (is_integer(head) and 0 <= head < site.n_heads):
-            raise InputError(
-                f"head must be an integer from 0 to {site.n_heads - 1} for "
-                f"{runtime.checkpoint.name}; got {head!r}.",
-                parameter="head",
-            )
-        return site
-
-    def _responses(self, job: _Job, rows: list[int]) -> np.ndarray:
-        """These rows of the site for each stimulus, (n_stimuli, n_rows, n_units)."""
-        extract = partial(self._extract, job.runtime, job.site, rows)
-        shape = (len(rows), job.site.n_units)
-        responses = collect(job.stimuli, extract, shape, self.verbose)
-        if job.runtime.checkpoint.family == "decoder":
-            check_first_token(job.runtime.checkpoint.name, job.stimuli, responses)
+    def _responses(self, reader: Any, rows: Sequence[int]) -> np.ndarray:
+        responses = super()._responses(reader, rows)
+        reader.check_first_token(responses.reshape(len(responses), len(rows), -1))
         return responses
-
-    def _extract(
-        self, runtime: Runtime, site: "Site", rows: list[int], stimuli: list[Stimulus]
-    ) -> Generator[Entry[Stimulus], None, None]:
-        """Yield each stimulus with its rows, in whatever order is quickest."""
-        from ._fingerprint import fingerprint
-        from ._forward import Reader
-        from ._old_entries import trusted_cache
-
-        checkpoint, device, dtype, _ = runtime
-        seed = untrained_seed(self.untrained, self.random_state)
-        reader = cache(partial(Reader, runtime, site, seed))
-        folder = cache_folder(self.cache)
-        if folder is None:
-            yield from reader().read(stimuli, rows)
-            return
-
-        def open_cache(key: dict) -> ActivationCache[Stimulus]:
-            return ActivationCache(folder, checkpoint.name, key, site.n_units)
-
-        key = fingerprint(checkpoint, device, dtype, seed)
-        if site.name == "hidden":
-            store = trusted_cache(open_cache, key, runtime, seed)
-        else:
-            store = open_cache(key | {"site": site.name})
-        decoder = checkpoint.family == "decoder"
-        every_row = range(len(site.layers) * site.n_heads)
-        yield from store.fetch(
-            stimuli,
-            rows,
-            compute=lambda absent: reader().read(absent, every_row),
-            length=lambda stimulus: len(stimulus.ids),
-            bundles=lambda: reader().bundles(stimuli) if decoder else {},
-        )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = []
-        return tags
-
-
-def _check_layer(
-    layer: object, runtime: Runtime, site: "Site", parameter: str = "layer"
-) -> int:
-    """Return the layer's own number, for one that may count from the end."""
-    first, last = site.layers[0], site.layers[-1]
-    if not is_integer(layer) or not (
-        first <= layer <= last or first - last - 1 <= layer < 0
-    ):
-        lowest = (
-            f"1 (site={site.name!r} has no layer 0)" if first else "0 (the embeddings)"
-        )
-        raise InputError(
-            f"layer must be an integer from {lowest} to {last} for "
-            f"{runtime.checkpoint.name}, or negative to count back; got {layer!r}.",
-            parameter=parameter,
-        )
-    return int(layer) % (last + 1)

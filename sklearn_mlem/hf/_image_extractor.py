@@ -1,16 +1,8 @@
 """The transformer from images to activations."""
 
 import os
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ._estimator import Device, DType, Model
-from ._media_extractor import MediaExtractor
-
-if TYPE_CHECKING:
-    from ._image_reader import ImageReader
-    from ._media_model import ImageCheckpoint
+from ._estimator import Device, DType, MediaExtractor, Model, Reader, require
 
 
 class HFImageExtractor(MediaExtractor):
@@ -116,16 +108,9 @@ class HFImageExtractor(MediaExtractor):
         self.trust_remote_code = trust_remote_code
         self.verbose = verbose
 
-    def _kind(self) -> type["ImageCheckpoint"]:
-        from ._media_model import ImageCheckpoint
+    def _reader(self) -> Reader:
+        require("media", "torch", "transformers")
+        from ._images import ImageCheckpoint, ImageReader
 
-        return ImageCheckpoint
-
-    def _reader(self, checkpoint: "ImageCheckpoint", stimuli: Any) -> "ImageReader":
-        from ._image_reader import ImageReader
-
-        return ImageReader(checkpoint, stimuli, self.pooling, self.background)
-
-    def _blank(self, checkpoint: "ImageCheckpoint") -> object:
-        size = getattr(checkpoint.vision_config, "image_size", None) or 224
-        return np.zeros(np.broadcast_to(size, 2), np.uint8)
+        seed, runtime = self._seed(), self._runtime(ImageCheckpoint)
+        return ImageReader(runtime, seed, self.pooling, self.background)

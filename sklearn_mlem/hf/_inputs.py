@@ -1,19 +1,26 @@
-"""Reading texts, and the words or character spans chosen in them."""
+"""Reading rows of stimuli: texts, the words chosen in them, and what is not text."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Mapping, Set, Sized
+from collections.abc import Container, Mapping, Sequence, Set, Sized
 from functools import cache
 from numbers import Real
 from reprlib import repr as brief
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._inputs.media import kind_of_file
 from ..exceptions import InputError
-from ._kinds import refuse_media
 
 Span = tuple[int, int]
 
+EXTRACTORS = {
+    "text": "HFActivationExtractor",
+    "images": "HFImageExtractor",
+    "sounds": "HFAudioExtractor",
+}
 _FORMS = "a text, (text, word), (text, word, occurrence) or (text, start, end)"
 
 
@@ -27,12 +34,56 @@ class RowError(InputError):
         return "Row {} of {} {}".format(*self.args)
 
 
+class Tokens(NamedTuple):
+    """One tokenised text. Every tuple has an entry per token."""
+
+    ids: tuple[int, ...]
+    types: tuple[int, ...] = ()
+    # Whether the token stands for part of the text, or was added by the tokenizer.
+    in_text: tuple[bool, ...] = ()
+    # Both are empty when the tokenizer gives no offsets.
+    offsets: tuple[Span, ...] = ()
+    words: tuple[int | None, ...] = ()
+    truncated: bool = False
+
+    def after(self, start: tuple[int, ...]) -> "Tokens":
+        """The same text with the tokens `start` before it."""
+        n = len(start)
+        return Tokens(
+            start + self.ids,
+            (0,) * n + self.types,
+            (False,) * n + self.in_text,
+            self.offsets and ((0, 0),) * n + self.offsets,
+            self.words and (None,) * n + self.words,
+            self.truncated,
+        )
+
+    def masked(self, positions: Container[int], mask_id: int) -> "Tokens":
+        """The same text with these positions masked."""
+        ids = (mask_id if i in positions else own for i, own in enumerate(self.ids))
+        return self._replace(ids=tuple(ids))
+
+    def overlapping(self, span: Span) -> list[int]:
+        """The positions of the tokens that share a character with `span`."""
+        return [
+            position
+            for position, (start, end) in enumerate(self.offsets)
+            if self.in_text[position] and start < span[1] and end > span[0]
+        ]
+
+
 @cache
 def letter() -> str:
     """A pattern for one character of a word."""
     # Combining accents and vowel signs are part of words, but \w leaves them out.
     marks = (c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] == "M")
     return rf"[\w{''.join(marks)}]"
+
+
+def n_shared(a: Sequence, b: Sequence) -> int:
+    """The number of tokens or characters with which both begin."""
+    differences = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differences, min(len(a), len(b)))
 
 
 def read_texts(texts: object, name: str = "texts") -> list[str]:
@@ -49,7 +100,12 @@ def read_texts(texts: object, name: str = "texts") -> list[str]:
 
 def read_stimuli(stimuli: object) -> tuple[list[str], list[Span] | None]:
     """Return the texts, and each one's character span if the rows choose any."""
-    refuse_media(stimuli)
+    if kind := _kind_of_stimuli(stimuli):  # A model would read their files' names.
+        raise InputError(
+            f"These stimuli are {kind}, and {EXTRACTORS['text']} reads text. Use "
+            f"{EXTRACTORS[kind]}, with a model of {kind}.",
+            parameter="texts",
+        )
     rows = _rows(stimuli, "texts")
     if len(rows[0]) not in (1, 2, 3):
         raise InputError(
@@ -63,11 +119,13 @@ def read_stimuli(stimuli: object) -> tuple[list[str], list[Span] | None]:
     return texts, [_span(texts[i], row[1:], i) for i, row in enumerate(rows)]
 
 
-def _rows(table: object, name: str) -> list[tuple]:
-    if isinstance(table, str | bytes):
+def check_list(table: object, name: str) -> None:
+    """Refuse anything but a sequence of some stimuli."""
+    if isinstance(table, str | bytes | os.PathLike) or hasattr(table, "getbands"):
+        single = "stimulus" if name == "stimuli" else "string"
         raise TypeError(
-            f"{name} must be a list of texts; got the single string {brief(table)}. "
-            "Wrap it in a list."
+            f"{name} must be a list; got the single {single} {brief(table)}. Wrap it "
+            "in a list."
         )
     if not isinstance(table, Sized) or isinstance(table, Mapping | Set):
         raise TypeError(
@@ -75,7 +133,27 @@ def _rows(table: object, name: str) -> list[tuple]:
             f"got {type(table).__name__}."
         )
     if len(table) == 0:
-        raise InputError(f"{name} is empty. Pass at least one text.", parameter=name)
+        raise InputError(f"{name} is empty. Pass at least one.", parameter=name)
+
+
+def _kind_of_stimuli(value: Any, depth: int = 0) -> str | None:
+    """Judge a table by its first row, and that by its first field."""
+    value = np.asarray(value) if hasattr(value, "head") else value
+    if hasattr(value, "getbands"):
+        return "images"
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    if depth and is_array and value.dtype.kind in "fiu":
+        # Pixels are a row, and samples are a field, beside their rate.
+        return "sounds" if depth > 1 else "images" if value.ndim > 1 else None
+    if is_array or isinstance(value, list | tuple):
+        return _kind_of_stimuli(value[0], depth + 1) if len(value) else None
+    # A text may well end as a file's name does.
+    kind = kind_of_file(value)
+    return kind if not isinstance(value, str) or os.path.isfile(value) else None
+
+
+def _rows(table: object, name: str) -> list[tuple]:
+    check_list(table, name)
     items = table if isinstance(table, list | tuple) else np.asarray(table, object)
     rows = [
         tuple(item) if isinstance(item, list | tuple | np.ndarray) else (item,)

@@ -8,14 +8,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ._batches import batches
-from ._checkpoint import model_error
-from ._estimator import Runtime
-from ._network import check_finite, enough_memory, get_network
-from ._padding import pad
+from ._checkpoint import check_finite, enough_memory, model_error
+from ._estimator import TextRuntime
+from ._inputs import Tokens
+from ._packs import ForwardPass, passes
 from ._probe import conduct, probe
-from ._sharing import Batch, passes
-from ._tokens import Tokens
 
 # Queries are sorted by length this many at a time, which bounds their memory.
 _QUERIES_AT_ONCE = 20_000
@@ -29,16 +26,8 @@ class Query(NamedTuple):
     targets: Sequence[int]
 
 
-def mask(tokens: Tokens, positions: Iterable[int], mask_id: int) -> Tokens:
-    """Return a copy of `tokens` with these positions masked."""
-    ids = list(tokens.ids)
-    for position in positions:
-        ids[position] = mask_id
-    return tokens._replace(ids=tuple(ids))
-
-
 def token_log_probabilities(
-    runtime: Runtime,
+    runtime: TextRuntime,
     texts: Sequence[Tokens],
     method: str,
     verbose: bool,
@@ -66,12 +55,12 @@ def token_log_probabilities(
 
 
 def _queries(
-    runtime: Runtime, tokens: Tokens, method: str, start: tuple[int, ...]
+    runtime: TextRuntime, tokens: Tokens, method: str, start: tuple[int, ...]
 ) -> Iterator[Query]:
     if method == "causal":
         # The last token predicts nothing that is scored, so it is not fed in.
         ids = (*start, *tokens.ids[:-1])
-        yield Query(Tokens(ids, (), ()), range(len(start) - 1, len(ids)), tokens.ids)
+        yield Query(Tokens(ids), range(len(start) - 1, len(ids)), tokens.ids)
         return
     mask_id = runtime.checkpoint.tokenizer.mask_token_id
     own = [i for i, in_text in enumerate(tokens.in_text) if in_text]
@@ -79,20 +68,20 @@ def _queries(
         hidden = [i]
         if method == "pll_l2r":
             hidden = [j for j in own if j >= i and tokens.words[j] == tokens.words[i]]
-        yield Query(mask(tokens, hidden, mask_id), [i], [tokens.ids[i]])
+        yield Query(tokens.masked(hidden, mask_id), [i], [tokens.ids[i]])
 
 
 def answer(
-    runtime: Runtime, head: str, queries: Iterable[Query], total: int, verbose: bool
+    runtime: TextRuntime, head: str, queries: Iterable[Query], total: int, verbose: bool
 ) -> np.ndarray:
     """Return the log-probabilities of the queries' `total` targets, end to end."""
-    checkpoint, device, dtype, _ = runtime
+    checkpoint = runtime.checkpoint
     causal = probe(conduct, runtime, head).causal
     if causal != (head == "causal"):
         sees = "cannot see" if causal else "sees"
         problem = f"{sees} the tokens after the one it predicts, so it is not a {head}"
         raise model_error(checkpoint.name, f"{problem} language model.")
-    network = get_network(checkpoint, head, device, dtype)
+    network = runtime.network(head)
     # A causal model's logits, a vocabulary for every token, outweigh its states.
     cost = 1 + checkpoint.n_embeddings // 2**15 if head == "causal" else 1
     answers: list[np.ndarray] = []
@@ -114,14 +103,14 @@ def answer(
 @torch.no_grad()
 @enough_memory()
 def _read(
-    runtime: Runtime, network: Any, batch: Batch, queries: list[Query]
+    runtime: TextRuntime, network: Any, batch: ForwardPass, queries: list[Query]
 ) -> torch.Tensor:
-    _, inputs, places = batch
+    inputs = batch.inputs
     asked = [(i, at) for i, query in enumerate(queries) for at in query.positions]
     texts, tokens = torch.tensor(asked).T
     # Several targets may be read at one place, which is projected once.
     width = inputs["input_ids"].shape[1]
-    flat = places.rows[texts] * width + places.columns[texts, tokens]
+    flat = batch.rows[texts] * width + batch.columns[texts, tokens]
     distinct, place = flat.unique(return_inverse=True)
     rows, positions = distinct // width, distinct % width
     targets = [target for query in queries for target in query.targets]
@@ -150,7 +139,7 @@ def _read(
 
 @enough_memory()
 def generate(
-    runtime: Runtime,
+    runtime: TextRuntime,
     prompts: Sequence[Tokens],
     *,
     n_beams: int,
@@ -158,9 +147,9 @@ def generate(
     verbose: bool,
 ) -> list[list[str]]:
     """Return each prompt's `n_beams` answers from a beam search, best first."""
-    checkpoint, device, dtype, batch_size = runtime
+    checkpoint = runtime.checkpoint
     batching = probe(conduct, runtime, "seq2seq").batching
-    network = get_network(checkpoint, "seq2seq", device, dtype)
+    network = runtime.network("seq2seq")
     # Models are compared on one search, not each on the settings it was saved with.
     saved = network.generation_config
     network.generation_config = type(saved)(
@@ -173,8 +162,8 @@ def generate(
     answers: list[list[str]] = [[] for _ in prompts]
     lengths = [len(prompt.ids) + max_new_tokens for prompt in prompts]
     with tqdm(desc="Generating", total=len(prompts), disable=not verbose) as bar:
-        for batch in batches(lengths, batch_size, device.type, n_beams, batching):
-            inputs = pad([prompts[i] for i in batch], checkpoint, device)
+        for batch in runtime.batches(lengths, n_beams, batching):
+            inputs = checkpoint.pad([prompts[i] for i in batch], runtime.device)
             texts = checkpoint.tokenizer.batch_decode(
                 network.generate(**inputs),
                 skip_special_tokens=True,

@@ -1,28 +1,44 @@
-"""Finding out how a text model behaves, by running it on a few tokens."""
+"""Finding out how a text model behaves and where it can be read, on a few tokens.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+A block's attention and its MLP each end in a linear projection onto the stream. The
+input of the one is the heads side by side, and that of the other is the neurons.
+Names and shapes only suggest the modules: their outputs must add up to the block's.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
+from itertools import chain, product, starmap
 from typing import Any, Literal, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from ..exceptions import InputError
-from ._batches import Batching
-from ._checkpoint import first_sentence, loading, model_error
-from ._estimator import Runtime
-from ._network import OutOfMemory, check_finite, enough_memory, get_network
-from ._padding import pad
+from ._checkpoint import (
+    OutOfMemory,
+    check_finite,
+    enough_memory,
+    first_sentence,
+    loading,
+    model_error,
+)
+from ._estimator import Batching, TextRuntime
+from ._inputs import Tokens
 from ._text_model import TextCheckpoint
-from ._tokens import Tokens
 
 Finding = TypeVar("Finding")
-# The input and the output of one call of a module.
-Call = tuple[torch.Tensor | None, torch.Tensor | None]
+# The paths of the last projections of a block's attention and of its MLP.
+_Projections = tuple[str, str | None]
 
 _LENGTH = 8
 _findings: WeakKeyDictionary[object, dict] = WeakKeyDictionary()
+_ATTENTION = re.compile("att(n|ention)", re.IGNORECASE)
+_NO_NEURONS = "its MLP is not one layer of neurons"
+_N_HEADS = ("n_heads", "num_heads", "num_attention_heads", "num_v_heads")
 
 
 class Conduct(NamedTuple):
@@ -32,7 +48,7 @@ class Conduct(NamedTuple):
     batching: Batching
 
 
-class Layout(NamedTuple):
+class BlockMap(NamedTuple):
     """Where a model's layers can be read."""
 
     # The list whose block k has layer k as its input. Without one, the model must
@@ -44,14 +60,44 @@ class Layout(NamedTuple):
     shifted: bool = False
 
 
+class Branch(NamedTuple):
+    """The attention or the MLP of one block."""
+
+    # None where no single projection gives the addition, as in a mixture of experts.
+    projection: str | None
+    # The module whose output joins the stream: the projection, or a norm after it.
+    addition: str
+
+
+class Tap(NamedTuple):
+    """A place where states can be read: the input or the output of a module."""
+
+    path: str
+    is_input: bool
+
+    def watch(
+        self, network: torch.nn.Module, see: Callable[[Any], None]
+    ) -> RemovableHandle:
+        """Show `see` the states whenever they go by, without what comes with them."""
+
+        def before(module: object, args: tuple, kwargs: dict) -> None:
+            see(args[0] if args else kwargs.get("hidden_states"))
+
+        def after(module: object, args: tuple, output: object) -> None:
+            see(output[0] if isinstance(output, tuple | list) and output else output)
+
+        module = network.get_submodule(self.path)
+        if self.is_input:
+            return module.register_forward_pre_hook(before, with_kwargs=True)
+        return module.register_forward_hook(after)
+
+
 class Trial:
     """A copy of a model to experiment on, out of sight of the user's hooks."""
 
-    def __init__(self, runtime: Runtime, head: str, seed: int | None):
+    def __init__(self, runtime: TextRuntime, head: str, seed: int | None):
         self.checkpoint, self.device, dtype, _ = runtime
-        self.network = get_network(
-            self.checkpoint, head, self.device, dtype, seed, users_hooks=False
-        )
+        self.network = runtime.network(head, seed, users_hooks=False)
         if head == "seq2seq":
             self.network = self.checkpoint.trunk(self.network)
         self.has_logits = head in ("causal", "masked")
@@ -74,8 +120,7 @@ class Trial:
 
     def inputs(self, *texts: tuple[int, ...], width: int | None = None) -> dict:
         """The model's arguments for these token ids."""
-        tokens = [Tokens(ids, (), ()) for ids in texts]
-        return pad(tokens, self.checkpoint, self.device, width)
+        return self.checkpoint.pad([Tokens(ids) for ids in texts], self.device, width)
 
     @torch.no_grad()
     def run(self, inputs: dict) -> Any:
@@ -111,42 +156,32 @@ class Trial:
         check_finite(states, self.checkpoint)
         return states
 
-    @contextmanager
-    def recording(self, paths: Iterable[str]) -> Iterator[dict[str, Call]]:
-        """Collect the input and the output of each of these modules that runs.
+    def record(
+        self, paths: Iterable[str], inputs: dict
+    ) -> tuple[Any, dict[str, tuple]]:
+        """Run, and also give the input and output of each of these modules that runs.
 
         One that runs twice has neither, since a hook cannot tell its calls apart.
         """
-        calls: dict[str, Call] = {}
-        repeated = set()
+        seen: dict[str, list] = {}
 
-        def copy(value: object) -> torch.Tensor | None:
+        def see(path: str, value: object) -> None:
             # The model may go on to change it in place.
-            return value.clone() if isinstance(value, torch.Tensor) else None
+            copy = value.clone() if isinstance(value, torch.Tensor) else None
+            seen.setdefault(path, []).append(copy)
 
-        def before(path: str, module: object, args: tuple, kwargs: dict) -> None:
-            if path in calls:
-                repeated.add(path)
-            calls[path] = copy(first_input(args, kwargs)), None
-
-        def after(path: str, module: object, args: tuple, output: object) -> None:
-            calls[path] = calls[path][0], copy(first_output(output))
-
-        with ExitStack() as stack:
-            for path in paths:
-                module = self.network.get_submodule(path)
-                hook = partial(before, path)
-                stack.enter_context(
-                    module.register_forward_pre_hook(hook, with_kwargs=True)
-                )
-                stack.enter_context(module.register_forward_hook(partial(after, path)))
-            yield calls
-        calls.update(dict.fromkeys(repeated, (None, None)))
+        with ExitStack() as hooks:
+            for tap in starmap(Tap, product(paths, (True, False))):
+                hooks.enter_context(tap.watch(self.network, partial(see, tap.path)))
+            output = self.run(inputs)
+        return output, {
+            p: (*v,) if len(v) == 2 else (None, None) for p, v in seen.items()
+        }
 
 
 def probe(
     question: Callable[[Trial], Finding],
-    runtime: Runtime,
+    runtime: TextRuntime,
     head: str = "none",
     seed: int | None = None,
 ) -> Finding:
@@ -187,14 +222,13 @@ def conduct(trial: Trial) -> Conduct:
     return Conduct(causal, "padded" if tight else "equal")
 
 
-def layout(trial: Trial) -> Layout:
+def layout(trial: Trial) -> BlockMap:
     """Compare the hidden states that a model reports with what its blocks receive."""
     checkpoint, n = trial.checkpoint, trial.checkpoint.n_layers
     shape = (2, _LENGTH, checkpoint.n_units)
     blocks = find_blocks(trial.network, checkpoint)
     paths = [f"{blocks}.{k}" for k in range(n)] if blocks else []
-    with trial.recording(paths) as calls:
-        output = trial.run(trial.inputs(trial.text, trial.other))
+    output, calls = trial.record(paths, trial.inputs(trial.text, trial.other))
     states = list(getattr(output, "hidden_states", None) or ())
     final = getattr(output, "last_hidden_state", None)
 
@@ -212,16 +246,16 @@ def layout(trial: Trial) -> Layout:
         received, given = zip(*(calls[path] for path in paths), strict=True)
         if len(states) == n + 1 and match(states[:n], received):
             if match(states[n:], [final]):
-                return Layout(blocks)
+                return BlockMap(blocks)
             if not fits(states[n]) and fits(given[-1]):
-                return Layout(blocks, "block")
+                return BlockMap(blocks, "block")
         elif (
             fits(received[0])
             and fits(final)
             and match(states[: n - 1], received[1:])
             and not match(states[:1], received[:1])
         ):
-            return Layout(blocks, shifted=True)
+            return BlockMap(blocks, shifted=True)
     if len(states) != n + 1:
         problem = f"gives {len(states)} hidden states for its {n} layers"
     elif not all(map(fits, states)):
@@ -229,7 +263,7 @@ def layout(trial: Trial) -> Layout:
     elif not same(states[0][0, _LENGTH - 1], states[0][1, _LENGTH - 1], trial.rounding):
         problem = "has a first hidden state that already depends on other tokens"
     else:
-        return Layout(None)
+        return BlockMap(None)
     raise model_error(checkpoint.name, f"{problem}, so its layers cannot be read.")
 
 
@@ -244,17 +278,182 @@ def find_blocks(network: torch.nn.Module, checkpoint: TextCheckpoint) -> str | N
     return None
 
 
-def first_input(args: tuple, kwargs: dict) -> Any:
-    """The states that a module is given."""
-    return args[0] if args else kwargs.get("hidden_states")
-
-
-def first_output(output: object) -> Any:
-    """The states that a module gives, without what comes with them."""
-    return output[0] if isinstance(output, tuple | list) and output else output
-
-
 def same(a: torch.Tensor, b: torch.Tensor, tolerance: float) -> bool:
     """Whether each vector of `a` is that of `b`, relative to its length."""
     a, b = a.cpu().double(), b.cpu().double()
     return bool(((a - b).norm(dim=-1) <= tolerance * b.norm(dim=-1)).all())
+
+
+def site_shape(checkpoint: TextCheckpoint, name: str) -> tuple[int, int | None]:
+    """The units at a site and, if it is "heads", their number. No weights are read."""
+    projections = () if name == "hidden" else _projections(checkpoint).values()
+    if name not in ("neurons", "heads"):
+        return checkpoint.n_units, None
+    widths = set()
+    for pair in projections:
+        if (path := pair[name == "neurons"]) is None:
+            raise _no_site(checkpoint, _NO_NEURONS, "neurons")
+        widths.add(_shape(checkpoint.skeleton.get_submodule(path))[0])
+    if len(widths) > 1:
+        raise _no_site(checkpoint, f"its blocks differ in their number of {name}")
+    if name == "neurons":
+        return widths.pop(), None
+    n_heads = checkpoint.size("num_attention_heads")
+    # Hybrids and ConvBERT have blocks with other heads than the configuration's.
+    stated = {
+        getattr(module, attribute, n_heads)
+        for path, module in checkpoint.skeleton.named_modules()
+        for attribute in _N_HEADS
+        if _ATTENTION.search(path) and "cross" not in path
+    }
+    if widths.pop() % n_heads or stated - {n_heads}:
+        reason = f"its attention is not {n_heads} like heads in every block"
+        raise _no_site(checkpoint, reason, "heads")
+    return checkpoint.n_units, n_heads
+
+
+def find_taps(runtime: TextRuntime, site: str, seed: int | None) -> dict[int, Tap]:
+    """Where each layer of a site is read. Any others come from the model's output."""
+    checkpoint, n = runtime.checkpoint, runtime.checkpoint.n_layers
+    if site == "hidden":
+        blocks, last, _ = probe(layout, runtime, seed=seed)
+        taps = {k: Tap(f"{blocks}.{k}", True) for k in range(n) if blocks}
+        return taps | ({n: Tap(f"{blocks}.{n - 1}", False)} if last == "block" else {})
+    taps = {}
+    for k, block in enumerate(probe(branches, runtime, seed=seed), start=1):
+        projection, addition = block[site in ("mlp", "neurons")]
+        if site == "heads" and addition != projection:
+            why = "it normalises the sum of its heads, so that none adds its own part"
+            raise _no_site(checkpoint, why, "heads")
+        if site in ("attention", "mlp"):
+            taps[k] = Tap(addition, False)
+        elif projection is None:
+            raise _no_site(checkpoint, _NO_NEURONS, "neurons")
+        else:
+            taps[k] = Tap(projection, True)
+    return taps
+
+
+def branches(trial: Trial) -> list[tuple[Branch, Branch]]:
+    """Each block's attention and MLP, checked to be all that it adds to the stream."""
+    projections = _projections(trial.checkpoint)
+    modules = [path for path, _ in trial.network.named_modules()]
+    inside = {
+        b: [p for p in modules if f"{p}.".startswith(f"{b}.")] for b in projections
+    }
+    _, calls = trial.record(chain(*inside.values()), trial.inputs(trial.text))
+    shape = (1, len(trial.text), trial.checkpoint.n_units)
+    found = []
+    for block, pair in projections.items():
+        # OPT's MLP works on one long list of tokens.
+        states = {
+            path: tuple(
+                x.float().cpu().reshape(shape)
+                if x is not None and x.shape in (shape, shape[1:])
+                else None
+                for x in calls.get(path, (None, None))
+            )
+            for path in inside[block]
+        }
+        both = _additions(states, block, pair, trial.rounding)
+        if both is None:
+            reason = "its blocks do more than add an attention and an MLP to the stream"
+            raise _no_site(trial.checkpoint, reason)
+        found.append(both)
+    return found
+
+
+def split_heads(
+    projection: torch.nn.Module, heads: torch.Tensor, n_heads: int
+) -> torch.Tensor:
+    """Project each head alone: from (n, width) to (n, n_heads, n_units)."""
+    width = heads.shape[1]
+    owner = torch.arange(width, device=heads.device) // (width // n_heads)
+    # Running the module, and not its matrix, brings in adapters and offloaded
+    # weights. The last row keeps no head, and so gives the bias.
+    keeps = owner == torch.arange(n_heads + 1, device=heads.device)[:, None]
+    projected = projection.forward(heads[:, None] * keeps).float()
+    return projected[:, :-1] - projected[:, -1:]
+
+
+def _additions(
+    states: dict[str, tuple], block: str, pair: _Projections, tolerance: float
+) -> tuple[Branch, Branch] | None:
+    """The two modules whose outputs account for a block's change of the stream."""
+    before, after = states[block]
+    if before is None:
+        return None
+    outputs = {path: call[1] for path, call in states.items() if call[1] is not None}
+    fed = [call for call in states.values() if all(x is not None for x in call)]
+
+    def endings(path: str | None) -> list[Branch]:
+        if path is None or path not in outputs:
+            return []
+        # Gemma 2 and OLMo 2 normalise a branch before they add it.
+        norms = (
+            p
+            for p in outputs
+            if "norm" in p.lower()
+            and states[p][0] is not None
+            and torch.equal(states[p][0], outputs[path])
+        )
+        return [Branch(path, addition) for addition in (path, *norms)]
+
+    def error(both: tuple[Branch, Branch]) -> float:
+        attention, mlp = (outputs[branch.addition] for branch in both)
+        errors = [] if after is None else [_gap(after, before, attention, mlp)]
+        # BERT normalises the stream after each addition.
+        for given, middle in fed:
+            if _gap(given, before, attention) <= tolerance:
+                errors += [_gap(total, middle, mlp) for total, _ in fed]
+        return min(errors, default=math.inf)
+
+    children = [Branch(None, p) for p in outputs if p.rpartition(".")[0] == block]
+    # In 16 bits a wrong module can come within rounding, so the closest is taken.
+    options = product(endings(pair[0]), endings(pair[1]) + children)
+    best = min(options, key=error, default=None)
+    return best if best and error(best) <= tolerance else None
+
+
+def _gap(total: torch.Tensor, *terms: torch.Tensor) -> float:
+    """How far the terms are from adding up, relative to their lengths."""
+    stacked = torch.stack(terms)
+    gaps = (total - stacked.sum(0)).norm(dim=-1) / stacked.norm(dim=-1).sum(0)
+    return float(gaps.max())
+
+
+def _projections(checkpoint: TextCheckpoint) -> dict[str, _Projections]:
+    """Each block's last projections onto the stream, in its attention and outside."""
+    blocks = find_blocks(checkpoint.skeleton, checkpoint)
+    if blocks is None:
+        raise _no_site(checkpoint, "it has no block of its own for each layer")
+    found = {}
+    for k, block in enumerate(checkpoint.skeleton.get_submodule(blocks)):
+        last = {
+            bool(_ATTENTION.search(name)): f"{blocks}.{k}.{name}"
+            for name, module in block.named_modules()
+            if _shape(module)[1] == checkpoint.n_units and "cross" not in name
+        }
+        if True not in last:
+            reason = "its blocks have no attention that ends in a linear layer"
+            raise _no_site(checkpoint, reason)
+        found[f"{blocks}.{k}"] = last[True], last.get(False)
+    return found
+
+
+def _shape(module: torch.nn.Module) -> tuple[int, int]:
+    """The widths of a linear layer's input and output; zeros for another module."""
+    if isinstance(module, torch.nn.Linear):
+        return module.in_features, module.out_features
+    # GPT-2's is a class of its own.
+    return getattr(module, "nx", 0), getattr(module, "nf", 0)
+
+
+def _no_site(checkpoint: TextCheckpoint, reason: str, site: str = "") -> InputError:
+    what = f"site={site!r}" if site else "A site inside the block"
+    instead = {"heads": "attention", "neurons": "mlp"}.get(site, "hidden")
+    return InputError(
+        f"{what} cannot be read in {checkpoint.name} ({checkpoint.config.model_type}):"
+        f" {reason}. Use site={instead!r}.",
+        parameter="site",
+    )

@@ -1,23 +1,26 @@
-"""What the configuration and the tokenizer say about a text model.
+"""What the configuration and the tokenizer say about a text model, and its input.
 
 These are claims that cost no weights. `_probe` checks them when the model runs.
 """
 
 import json
 import re
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
+from reprlib import repr as brief
 from typing import Any
 
 import huggingface_hub
+import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 
 from ..exceptions import InputError
-from ._checkpoint import Checkpoint, model_error
-from ._kinds import kind_of_model, wrong_model
-from ._tokens import encode
+from ._checkpoint import Checkpoint, kind_of_model, model_error, wrong_model
+from ._inputs import RowError, Tokens
 
 _TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
 # The family that has each head, and an example.
@@ -33,6 +36,8 @@ _TASKS = {
     "seq2seq": {"Seq2SeqLM": "SEQ_TO_SEQ_CAUSAL_LM"},
 }
 _LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+# A tokenizer keeps its truncation as state, and clones in threads share a tokenizer.
+_tokenizer_lock = threading.Lock()
 
 
 class TextCheckpoint(Checkpoint):
@@ -40,11 +45,15 @@ class TextCheckpoint(Checkpoint):
 
     PREPROCESSOR = ("tokenizer", "PreTrainedTokenizerBase")
 
-    @staticmethod
-    def read_preprocessor(name: str, config: Any, options: dict) -> Any:
-        """Load the tokenizer."""
+    @classmethod
+    def check_kind(cls, name: str, config: Any) -> None:
+        """Refuse a model without a vocabulary."""
         if not hasattr(_text_config(config), "vocab_size"):
             raise wrong_model(name, config, "text")
+
+    @classmethod
+    def read_preprocessor(cls, name: str, config: Any, options: dict) -> Any:
+        """Load the tokenizer."""
         tokenizer = None
         if options["revision"] or any(
             _TOKENIZER_FILE.search(file.name) for file in Path(name).iterdir()
@@ -178,7 +187,7 @@ class TextCheckpoint(Checkpoint):
     @cached_property
     def prefix(self) -> tuple[int, ...]:
         """The tokens that the tokenizer itself puts before a text."""
-        encoded = encode(self.tokenizer, ["a"])
+        encoded = self._encode(["a"])
         added = encoded["special_tokens_mask"][0]
         return tuple(encoded["input_ids"][0][: added.index(0) if 0 in added else 0])
 
@@ -288,6 +297,102 @@ class TextCheckpoint(Checkpoint):
     def _task(self, head: str) -> str | None:
         tasks = _TASKS[head].items()
         return next((t for t, key in tasks if type(self.config) in _mapping(key)), None)
+
+    def tokenize(
+        self,
+        texts: Sequence[str],
+        *,
+        name: str = "texts",
+        special_tokens: bool = True,
+        truncate: bool = False,
+        remedy: str = "Shorten it.",
+        reserve: int = 0,
+    ) -> list[Tokens]:
+        """Tokenise each text, refusing one that is empty or too long.
+
+        `reserve` is the number of tokens that the caller will add.
+        """
+        fast = self.tokenizer.is_fast
+        encoded = self._encode(texts, special_tokens)
+        lengths = [len(ids) + reserve for ids in encoded["input_ids"]]
+        limit = self.limit(max(lengths))
+        if truncate and limit is not None:
+            encoded = self._encode(texts, special_tokens, limit - reserve)
+        n_embeddings = self.n_embeddings
+        result = []
+        for row, ids in enumerate(encoded["input_ids"]):
+            cut = limit is not None and lengths[row] > limit
+            if cut and not truncate:
+                raise RowError(
+                    row,
+                    name,
+                    f"has {lengths[row]} tokens, and the limit of {self.name} is "
+                    f"{limit}. {remedy}",
+                    "truncate" if "truncate" in remedy else None,
+                )
+            in_text = tuple(not added for added in encoded["special_tokens_mask"][row])
+            if not any(in_text):
+                raise RowError(
+                    row,
+                    name,
+                    f"is {brief(texts[row])}, which is empty to the tokenizer of "
+                    f"{self.name}. Remove it or fill it in.",
+                )
+            if max(ids) >= n_embeddings:
+                token = self.spell((max(ids),))
+                problem = f"has the token {token!r}, which has no embedding in"
+                raise RowError(row, name, f"{problem} {self.name}.", "model")
+            types = encoded.get("token_type_ids")
+            result.append(
+                Tokens(
+                    tuple(ids),
+                    tuple(types[row]) if types else (0,) * len(ids),
+                    in_text,
+                    tuple(encoded["offset_mapping"][row]) if fast else (),
+                    tuple(encoded.word_ids(row)) if fast else (),
+                    cut,
+                )
+            )
+        return result
+
+    def _encode(
+        self, texts: Sequence[str], special: bool = True, limit: int | None = None
+    ) -> Any:
+        with _tokenizer_lock:
+            return self.tokenizer(
+                list(texts),
+                add_special_tokens=special,
+                truncation=limit is not None,
+                max_length=limit,
+                return_attention_mask=False,
+                return_special_tokens_mask=True,
+                return_offsets_mapping=self.tokenizer.is_fast,
+                verbose=False,
+            )
+
+    def pad(
+        self, texts: Sequence[Tokens], device: torch.device, width: int | None = None
+    ) -> dict:
+        """The model's arguments, padded on the right so that no position shifts."""
+        size = width or max(len(text.ids) for text in texts)
+
+        def stack(rows: list[tuple[int, ...]], filler: int) -> torch.Tensor:
+            padded = [row + (filler,) * (size - len(row)) for row in rows]
+            return torch.tensor(padded, device=device)
+
+        # The mask comes from the lengths: the filler may also be a token of the text. A
+        # padding token that was added to the tokenizer may have no embedding.
+        filler = getattr(self.text_config, "pad_token_id", None) or 0
+        filler *= 0 <= filler < self.n_embeddings
+        inputs: dict = {
+            "input_ids": stack([text.ids for text in texts], filler),
+            "attention_mask": stack([(1,) * len(text.ids) for text in texts], 0),
+        }
+        if any(any(text.types) for text in texts):
+            inputs["token_type_ids"] = stack([text.types for text in texts], 0)
+        if self.family == "decoder":
+            inputs["use_cache"] = False
+        return inputs
 
 
 def _mapping(key: str) -> Any:

@@ -66,7 +66,7 @@ def test_what_the_release_cached_wrongly_is_not_read(model_type, tmp_path, monke
     with monkeypatch.context() as patch:
         # Entries under the release's key, which hold other numbers.
         patch.setattr("sklearn_mlem.hf._old_entries._TESTED", {model_type})
-        patch.setattr("sklearn_mlem.hf._forward._mean_over", zeros)
+        patch.setattr("sklearn_mlem.hf._texts._mean_over", zeros)
         assert not mean_layers(model, cache=tmp_path).any()
     for _ in range(2):
         assert_close(mean_layers(model, cache=tmp_path), mean_layers(model))
@@ -76,7 +76,7 @@ def test_what_the_release_cached_rightly_is_kept(tmp_path, monkeypatch):
     model = small_model("falcon")
     with monkeypatch.context() as patch:
         patch.setattr("sklearn_mlem.hf._old_entries._TESTED", {"falcon"})
-        patch.setattr("sklearn_mlem.hf._forward._mean_over", zeros)
+        patch.setattr("sklearn_mlem.hf._texts._mean_over", zeros)
         mean_layers(model, cache=tmp_path)
     assert not mean_layers(model, cache=tmp_path).any()
 

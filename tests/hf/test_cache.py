@@ -95,7 +95,7 @@ def test_the_key_covers_the_commit(tmp_path, monkeypatch):
     extractor.transform(["Hi."])
     # Another commit's entries are absent, so its weights are asked for.
     monkeypatch.setattr(extractor._runtime().checkpoint, "revision", "0" * 40)
-    monkeypatch.setattr("sklearn_mlem.hf._forward.Reader", lambda *_: 1 / 0)
+    monkeypatch.setattr("sklearn_mlem.hf._checkpoint.get_network", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         extractor.transform(["Hi."])
 

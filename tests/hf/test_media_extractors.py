@@ -22,7 +22,7 @@ from sklearn_mlem import (
 )
 from sklearn_mlem.analysis import layer_profile, model_profile
 from sklearn_mlem.exceptions import InputError, InputWarning
-from sklearn_mlem.hf._media_reader import MediaReader
+from sklearn_mlem.hf._media import MediaReader
 
 FEATURES = pd.DataFrame({"strong": [0, 1] * 12, "other": [0, 0, 1, 1] * 6})
 
@@ -66,9 +66,9 @@ def batches(monkeypatch):
     """The size of each batch that a model runs."""
     sizes, run = [], MediaReader._run
 
-    def counted(self, network, device, inputs, *rest):
+    def counted(self, inputs, *rest):
         sizes.append(len(inputs))
-        return run(self, network, device, inputs, *rest)
+        return run(self, inputs, *rest)
 
     monkeypatch.setattr(MediaReader, "_run", counted)
     return sizes

@@ -39,7 +39,7 @@ def test_a_node_sees_exactly_its_own_prefix(seed):
         prefixes = {text[: k + 1] for text in row for k in range(len(text))}
         assert pack.size == len(prefixes) <= 16
         assert len(row) <= 9
-    inputs, places = pack_inputs(rows, torch.device("cpu"))
+    inputs, *places = pack_inputs(rows, torch.device("cpu"))
     for text, row, columns in zip(chain(*rows), *places, strict=True):
         path = columns[: len(text)].tolist()
         assert inputs["input_ids"][row, path].tolist() == list(text)
@@ -154,7 +154,7 @@ def test_batch_size_bounds_the_texts_in_a_pass():
 
 
 def test_texts_that_share_too_little_are_neither_packed_nor_checked(monkeypatch):
-    monkeypatch.delattr("sklearn_mlem.hf._sharing.pack_inputs")
+    monkeypatch.delattr("sklearn_mlem.hf._packs.pack_inputs")
     rng = np.random.default_rng(0)
     unrelated = [" ".join(rng.choice(list("abcdefghij"), 12)) for _ in range(200)]
     model = decoder("gpt2")

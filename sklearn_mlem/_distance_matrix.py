@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import squareform
 
 from ._checks import check_flag
-from ._pairs.limits import check_square
+from ._pairs.blocks import check_square
 from .exceptions import InputError
 
 # Float32 rounding, relative to the largest distance.

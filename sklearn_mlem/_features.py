@@ -11,11 +11,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._checks import check_option
-from ._engine.shells import TransformerShell
+from ._engine.wrappers import TransformerShell
 from ._inputs.columns import SCALING, Columns, conform, learn_columns, scalings
 from ._inputs.tables import as_table, find_column
-from ._pairs.features import Categorical
-from ._pairs.limits import check_explicit
+from ._pairs.blocks import check_explicit
+from ._pairs.design import Categorical
 from .exceptions import InputError
 
 

@@ -11,16 +11,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._checks import warnings_once
 from ._distance_matrix import DistanceMatrix
-from ._engine.columns import verdict_columns
+from ._engine.evaluator import Evaluator, warn_of_score
 from ._engine.folds import CV, RandomState
 from ._engine.plan import Plan
-from ._engine.result import FeatureGroups, Measure, over_folds, warn_of_fragile
-from ._engine.shells import Shell
-from ._engine.significance import Items, Significance, Verdict
-from ._engine.storage import State
-from ._engine.wrappers import unwrap
+from ._engine.result import FeatureGroups
+from ._engine.significance import Items, Significance
+from ._engine.wrappers import Shell, unwrap
 from ._inputs.responses import as_responses
 from ._regressor import MLEMRegressor
+from ._stored import State, upgrade_importance
 
 
 class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell):
@@ -53,13 +52,11 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     imputer : regressor, default=None
         The model that predicts a feature's squared differences from the others',
         trained on at most 200,000 pairs. None is exact least squares.
-    test : {"auto", "signflip", "jackknife"}, default="auto"
-        ``"signflip"`` asks whether a feature shifts the responses, given the other
-        features. ``"jackknife"`` asks whether its weight is positive, which is right
-        only where the MLEM fits well. ``"auto"`` flips signs wherever that applies, and
-        else uses the jackknife on the model with stimulus effects: with masked pairs,
-        ``feature_distances`` or ``interactions``, and for a feature that the others
-        determine.
+    test : {"auto", "signflip"}, default="auto"
+        The sign-flip test asks whether a feature shifts the responses, given the other
+        features. Where it does not apply, ``"auto"`` tests the feature's weight with
+        the jackknife: with masked pairs, ``feature_distances`` or ``interactions``, and
+        for a feature that the others determine. ``"signflip"`` refuses to.
     n_flips : int, default=999
         The number of sign flips to draw.
     n_jobs : int, default=None
@@ -162,19 +159,27 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         estimator = MLEMRegressor() if self.estimator is None else self.estimator
         with warnings_once():
             plan = Plan(estimator, X, groups, self.cv, self.random_state, self.n_jobs)
-            how = self.conditional, self.feature_groups, self.n_permutations
-            test = Significance(self.test, self.n_flips, items)
-            measure = Measure(plan, *how, self.imputer, test, verbose=self.verbose)
+            evaluator = Evaluator(
+                plan,
+                self.conditional,
+                self.feature_groups,
+                Significance(self.test, self.n_flips, items),
+                n_permutations=self.n_permutations,
+                imputer=self.imputer,
+            )
             models = plan.models(as_responses(y))
-            warn_of_fragile([result := measure.of(models)])
+            result = evaluator(models, self.verbose)
+            warn_of_score(result.score[0])
         validate_data(self, plan.table, skip_check_array=True)
-        self.importances_ = result.importances
-        self.importances_mean_, self.importances_std_ = over_folds(result.importances)
-        self._tests = verdict_columns([result.verdict])
-        self.pvalues_ = self._tests["pvalue"]
-        self.cv_scores_ = result.scores
+        columns = {name: values[0] for name, values in result.columns().items()}
+        self.importances_ = result.values["importances"][0]
+        self.importances_mean_ = columns.pop("importance")
+        self.importances_std_ = columns.pop("std")
+        self.pvalues_ = columns["pvalue"]
+        self.cv_scores_ = result.values["scores"][0]
         self.estimator_ = models.estimator()
-        self._names, self._weights = result.names, result.weights
+        self._names, self._weights = result.names, columns.pop("weight")
+        self._tests = {name: columns[name] for name in columns if name != "score"}
         return self
 
     def summary(self) -> pd.DataFrame:
@@ -245,12 +250,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         return mlem.score(features, y, sample_weight, groups)
 
     def _restore(self, state: State, version: int) -> State:
-        if version == 1:  # which had only the jackknife
-            state |= {"test": "jackknife", "n_flips": 999}
-            if (pvalues := state.get("pvalues_")) is not None:
-                no_flips = np.full((len(pvalues), 1), np.nan)
-                state["_tests"] = verdict_columns([Verdict(pvalues, no_flips)])
-        return state
+        return upgrade_importance(state, version)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -12,13 +12,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from ._distance_matrix import DistanceMatrix
-from ._engine.fit import Fit
+from ._engine.encoding import ALPHAS, Settings, learn_stimuli
+from ._engine.fit import Fit, Problem
 from ._engine.folds import CV, RandomState
-from ._engine.problem import Problem
-from ._engine.settings import ALPHAS, Settings
-from ._engine.shells import MLEMShell, fit_of
-from ._engine.stimuli import learn_stimuli
-from ._engine.wrappers import scored_moments
+from ._engine.wrappers import MLEMShell, fit_of, scored_moments
 from ._inputs.repeats import check_repeats
 from ._inputs.responses import as_responses
 from ._pairs.design import list_terms

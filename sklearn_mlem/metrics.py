@@ -10,9 +10,9 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from ._distance_matrix import DistanceMatrix
 from ._engine.encoding import check_usable
 from ._engine.wrappers import scored_moments, scored_pairs
+from ._pairs.blocks import check_ranks
 from ._pairs.effects import centred_pairs
-from ._pairs.limits import check_ranks
-from ._pairs.spearman import spearman
+from ._pairs.pairs import spearman
 
 __all__ = ["pearson_scorer", "spearman_scorer"]
 

@@ -1,21 +1,38 @@
-"""A fitted MLEM, and what it says of other stimuli."""
+"""One X and one y under an MLEM's settings: the fit, and the folds that share sums."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from .._inputs.columns import Columns
 from .._inputs.responses import Responses
 from .._inputs.tables import MIN_STIMULI, check_enough
-from .._pairs.blocks import blocks
-from .._pairs.design import Design
-from .._pairs.limits import check_square
-from .._pairs.pairs import Pairs
-from .._pairs.predictor import ResponsePredictor
+from .._pairs.blocks import blocks, check_square
+from .._pairs.design import Design, digest
+from .._pairs.effects import centred_moments, centred_pairs
+from .._pairs.moments import Moments
+from .._pairs.pairs import Pairs, Split
+from .._pairs.predictor import ResponsePredictor, learn_predictor
 from .._pairs.routes import make_pairs
+from .._pairs.targets import Power, Rank
+from .._stored import State
 from ..exceptions import InputError
-from .encoding import ResponseEncoding, encode
-from .stimuli import FeatureEncoding
+from .encoding import (
+    Encoded,
+    FeatureEncoding,
+    ResponseEncoding,
+    Settings,
+    Stimuli,
+    check_usable,
+    encode,
+    learn_encoding,
+)
+from .folds import Splits, draw_seed, split_again
 
 
 @dataclass(frozen=True)
@@ -60,3 +77,185 @@ class Fit:
             distances[block] = self.responses.target.invert(t)
         np.fill_diagonal(distances, 0)
         return distances
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The pairs within some stimuli, and their moments."""
+
+    pairs: Pairs
+    rows: np.ndarray
+    moments: Moments  # as the model sees them
+
+    def listed(self) -> Pairs:
+        """The pairs as the model sees them, for what must visit each."""
+        return (
+            centred_pairs(self.pairs, self.rows) if self.moments.centred else self.pairs
+        )
+
+
+def make_samples(
+    pairs: Pairs, sets: Sequence[np.ndarray], moments: Sequence[Moments], effects: bool
+) -> list[Sample]:
+    """Samples from each set's plain `moments`, for a model that may have `effects`."""
+    moments = centred_moments(pairs, sets, moments) if effects else moments
+    return [Sample(pairs, *sample) for sample in zip(sets, moments, strict=True)]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A model, the moments that it was trained on, and those of held-out pairs.
+
+    All three may have a first axis, for targets that are solved together.
+    """
+
+    beta: np.ndarray
+    train: Moments
+    test: Moments
+    samples: tuple[Sample, ...] = ()  # both sides, if there is a single target
+
+
+def to_plain(fit: Fit) -> State:
+    """The fit as a pickle holds it, with a dict in place of each private class."""
+    features, responses = _fields(fit.features), _fields(fit.responses)
+    return _fields(fit) | {
+        "features": features | {"columns": _fields(fit.features.columns)},
+        "responses": responses | {"target": _fields(fit.responses.target)},
+        "predictor": fit.predictor and _fields(fit.predictor),
+    }
+
+
+def from_plain(state: State) -> Fit:
+    """Undo `to_plain`."""
+    features, responses = state["features"], state["responses"]
+    columns, target = Columns(**features["columns"]), responses["target"]
+    target = (Power if "exponent" in target else Rank)(**target)
+    rebuilt: State = {
+        "features": FeatureEncoding(**features | {"columns": columns}),
+        "responses": ResponseEncoding(**responses | {"target": target}),
+        "predictor": state["predictor"] and ResponsePredictor(**state["predictor"]),
+    }
+    return Fit(**state | rebuilt)
+
+
+def _fields(instance: Any) -> State:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def whole_moments(pairs: Pairs, effects: bool) -> Moments:
+    """What a fit on all stimuli needs."""
+    rows = pairs.design.stimuli
+    return make_samples(pairs, [rows], [pairs.fitting_moments(rows)], effects)[
+        0
+    ].moments
+
+
+def cross_validate(
+    splits: Splits,
+    folds: Iterable[Fold],
+    measure: Callable[[Fold, int], Iterable[np.ndarray]] = lambda fold, k: (),
+) -> np.ndarray:
+    """The held-out R², and then any other shares of variance, with the folds last.
+
+    This is the one place where folds become scores and importances.
+    """
+    ratios, totals = [], []
+    for k, fold in enumerate(folds):
+        if splits.pooled and not fold.test.centred:
+            fold = replace(fold, test=replace(fold.test, around=fold.train))
+        ratios.append([fold.test.r2(fold.beta), *measure(fold, k)])
+        totals.append(fold.test.total)
+    return splits.gather(ratios, totals)
+
+
+class Problem:
+    """Stimuli with their responses."""
+
+    def __init__(self, settings: Settings, stimuli: Stimuli, y: Responses) -> None:
+        y.check_rows(stimuli.table)
+        self.settings, self.stimuli, self.y = settings, stimuli, y
+        self.rows = stimuli.design.stimuli
+        self.encoded = learn_encoding(settings, y, mask=stimuli.design.mask)
+        self.pairs = self._pairs(self.encoded)
+        self._moments: dict[tuple, list[tuple[Moments, Moments]]] = {}
+
+    def _pairs(self, encoded: Encoded) -> Pairs:
+        design, target = self.stimuli.design, encoded.encoding.target
+        return make_pairs(design, encoded.distances, target, self.settings.n_jobs)
+
+    def _split(
+        self, rows: np.ndarray, splits: Sequence[Split]
+    ) -> Iterator[tuple[Pairs, Sequence[Split], list[tuple[Moments, Moments]]]]:
+        """The moments of the splits of one round, in batches that share their pairs."""
+        if self.settings.learns_from_y:
+            mask = self.stimuli.design.mask
+            for train, test in splits:
+                pairs = self._pairs(learn_encoding(self.settings, self.y, train, mask))
+                moments = pairs.fitting_moments(train), pairs.moments(test)
+                yield pairs, [(train, test)], [moments]
+            return
+        # A refitted MLEMRegressorCV mostly asks for the outer folds again.
+        key = tuple(digest(part) for split in splits for part in split)
+        if key not in self._moments:
+            self._moments[key] = self.pairs.split(rows, splits)
+        yield self.pairs, splits, self._moments[key]
+
+    def samples(
+        self, rows: np.ndarray, splits: Splits
+    ) -> Iterator[tuple[Sample, Sample]]:
+        """The two sides of each split of `rows`, with nothing learned from its test."""
+        effects, numbers = self.settings.stimulus_effects, count()
+        batches = (batch for one in splits.rounds() for batch in self._split(rows, one))
+        for pairs, sets, moments in batches:
+            for training, held_out in moments:
+                check_usable(training.n_pairs, f"Training fold {(k := next(numbers))}")
+                check_usable(held_out.n_pairs, f"Test fold {k}")
+            flat = [*chain(*sets)], [*chain(*moments)]
+            samples = make_samples(pairs, *flat, effects)
+            yield from zip(samples[::2], samples[1::2], strict=True)
+
+    def choose_alpha(self, rows: np.ndarray) -> tuple[float, np.ndarray | None]:
+        """The penalty of a model trained on `rows`, and any scores that chose it."""
+        settings, stimuli = self.settings, self.stimuli
+        if not settings.tunes:
+            return settings.alphas[0], None
+        seed = draw_seed(settings.random_state)
+        splits = split_again(
+            settings.cv,
+            stimuli.table,
+            stimuli.groups,
+            rows,
+            seed,
+            settings.stimulus_effects,
+        )
+        folds = []
+        for train, test in self.samples(rows, splits):
+            given = stimuli.design, train.moments, train.rows
+            betas = [settings.solve(*given, alpha) for alpha in settings.alphas]
+            folds.append(Fold(np.array(betas), train.moments, test.moments))
+        (scores,) = cross_validate(splits, folds)
+        # A fold that scores NaN does so for every alpha.
+        return settings.alphas[np.nansum(scores, axis=1).argmax()], scores
+
+    @cached_property
+    def solution(self) -> tuple[np.ndarray, float, np.ndarray | None]:
+        """The coefficients on all stimuli, then what `choose_alpha` gives there."""
+        alpha, scores = self.choose_alpha(self.rows)
+        self.stimuli.encoding.warn_of_penalty(self.whole, alpha)
+        beta = self.settings.solve(self.stimuli.design, self.whole, self.rows, alpha)
+        return beta, alpha, scores
+
+    @cached_property
+    def whole(self) -> Moments:
+        """The moments of all pairs, as the model sees them."""
+        return whole_moments(self.pairs, self.settings.stimulus_effects)
+
+    def fit(self) -> Fit:
+        """The model of all stimuli."""
+        beta, alpha, scores = self.solution
+        y, predictor = self.encoded.responses, None
+        effects = self.settings.stimulus_effects
+        if y.unit_shape is not None:
+            predictor = learn_predictor(self.pairs, y.units("predict"), alpha, effects)
+        encodings = self.stimuli.encoding, self.encoded.encoding
+        return Fit(*encodings, beta, alpha, scores, y.unit_shape, predictor, effects)

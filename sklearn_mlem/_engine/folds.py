@@ -11,8 +11,7 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check
 from sklearn.utils import check_random_state
 
 from .._checks import check_count, check_option, is_integer, warn
-from .._inputs.groups import Groups
-from .._inputs.tables import MIN_STIMULI
+from .._inputs.tables import MIN_STIMULI, Groups
 from .._pairs.pairs import Split
 from ..exceptions import InputError
 
@@ -192,3 +191,11 @@ def _shuffled(
         )
     splitter = KFold if groups is None else GroupKFold
     return splitter(int(cv), shuffle=True, random_state=seed)
+
+
+def over_folds(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation over the last axis, without the NaN folds."""
+    scored = ~np.isnan(values)
+    count = np.where(scored.any(axis=-1), scored.sum(axis=-1), np.nan)
+    mean = np.nansum(values, axis=-1) / count
+    return mean, np.sqrt(np.nansum((values - mean[..., None]) ** 2, axis=-1) / count)

@@ -2,42 +2,32 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._checks import check_count, check_option, warn
-from .._inputs.groups import as_groups
-from .._pairs.design import Design, digest
+from .._inputs.tables import as_groups
+from .._pairs.design import Design, Lookup, digest
 from .._pairs.effects import centred_pairs
-from .._pairs.features import Lookup
 from .._pairs.pairs import Pairs
 from .._pairs.routes import regroup
-from .._stats import coefficients
-from .._stats.flip_design import FlipDesign
+from .._stats import jackknife
+from .._stats.corrections import Tests
+from .._stats.flip_design import FlipDesign, values_of
 from .._stats.flips import flip_test, lowest_pvalue
-from .._stats.regressors import values_of
 from ..exceptions import InputError
-from .models import Models
-from .stimuli import Stimuli
+from .encoding import Stimuli
+from .plan import Models
 
 Items = ArrayLike | Mapping[str, ArrayLike] | None
 Columns = Mapping[Hashable, list[int]]  # the features of each row of a table
 
-TESTS = ("auto", "signflip", "jackknife")
+TESTS = ("auto", "signflip")
 # With fewer groups, even the rarest of their flips has a chance above 0.05.
 MIN_GROUPS = 6
-
-
-class Verdict(NamedTuple):
-    """The tests of one y, with an entry for each row of its table."""
-
-    pvalues: np.ndarray
-    statistics: np.ndarray  # of each flip, the observed one first; NaN without flips
-    item_pvalues: np.ndarray | None = None
-    n_items: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +37,7 @@ class Significance:
     method: str = "auto"
     n_flips: int = 999
     items: Items = None
+    clusters: bool = False  # whether to keep what a test of clusters needs
 
     def __post_init__(self) -> None:
         check_option("test", self.method, TESTS)
@@ -54,31 +45,31 @@ class Significance:
 
     def __call__(
         self, models: Models, columns: Columns, conditional: bool, seed: int
-    ) -> Verdict:
-        """Test each set of `columns`, over stimuli or groups, and then over items."""
-        groups = models.stimuli.groups.codes
-        if groups is not None and self.method != "jackknife":
+    ) -> tuple[dict[str, Tests], dict[str, np.ndarray]]:
+        """Test each set of `columns`, over stimuli or groups, and then over items.
+
+        With items, it also counts those of each set.
+        """
+        if (groups := models.stimuli.groups.codes) is not None:
             _warn_of_few_groups(len(np.unique(groups)))
-        verdict = self._judge(models, columns, None, conditional, seed)
-        if self.method == "signflip" and np.isnan(verdict.pvalues).any():
-            names = [k for k, p in zip(columns, verdict.pvalues, strict=True) if p != p]
+        pvalues, statistics = self._judge(models, columns, None, conditional, seed)
+        if names := [k for k, p in zip(columns, pvalues[0], strict=True) if p != p]:
             warn(
                 f"The features {names} leave nothing to flip, as when the others "
                 "determine them, so their p-values are NaN. test='auto' gives them the "
                 "jackknife's.",
                 "test",
             )
+        tests = {"stimuli": Tests.of(pvalues, statistics, self.clusters)}
         if self.items is None:
-            return verdict
-        pvalues, counts = np.full((2, len(columns)), np.nan)
-        position = {name: k for k, name in enumerate(columns)}
+            return tests, {}
+        pvalues, counts = np.full((2, *pvalues.shape), np.nan)
         for codes, own in self.partitions(models.stimuli, columns):
-            where = [position[name] for name in own]
-            pvalues[where] = self._judge(models, own, codes, conditional, seed).pvalues
-            counts[where] = [
-                _count(models.pairs.design, f, codes) for f in own.values()
-            ]
-        return verdict._replace(item_pvalues=pvalues, n_items=counts)
+            where = [list(columns).index(name) for name in own]
+            pvalues[:, where], _ = self._judge(models, own, codes, conditional, seed)
+            counts[:, where] = [_count(models.design, f, codes) for f in own.values()]
+        tests["items"] = Tests.of(pvalues, np.nan * pvalues[..., None], False)
+        return tests, {"n_items": counts}
 
     def partitions(
         self, stimuli: Stimuli, columns: Columns
@@ -119,56 +110,57 @@ class Significance:
         items: np.ndarray | None,
         conditional: bool,
         seed: int,
-    ) -> Verdict:
-        pairs, design, sets = models.pairs, models.pairs.design, list(columns.values())
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The p-values by layer and set, and the statistics of their flips."""
+        design, sets = models.design, list(columns.values())
         groups = design.mask.groups if items is None else items
-        pvalues, statistics = (
-            np.full(len(sets), np.nan),
-            np.full((len(sets), 1), np.nan),
-        )
-
-        def jackknife(chosen: Sequence[Sequence[int]], effects: bool) -> np.ndarray:
-            tested = pairs if items is None else regroup(pairs, items)
-            if groups is not None and len(np.unique(groups)) < 3:
-                return np.ones(len(chosen))
-            tested = centred_pairs(tested) if effects else tested
-            return coefficients.pvalues(tested, design.term_sets(chosen))
-
-        if self.method == "jackknife":
-            pvalues = jackknife(sets, models.settings.stimulus_effects)
-            if items is None:
-                pvalues[[not models.beta[s].any() for s in design.term_sets(sets)]] = 1
-            return Verdict(pvalues, statistics)
-
-        if (obstacle := _obstacle(pairs)) is None:
+        if (obstacle := _obstacle(design)) is None:
             how = conditional, self.n_flips, seed
             key = "flips", repr(sets), groups is not None and digest(groups), *how
             flips = design.remember(
                 key, lambda: FlipDesign(design.features, sets, groups, *how)
             )
-            pvalues, statistics = flip_test(flips, pairs.distances, pairs.target)
+            parts = [flip_test(flips, layers) for layers in models.flipped()]
+            pvalues, _, statistics = map(np.concatenate, zip(*parts, strict=True))
         elif self.method == "signflip":
             raise InputError(
                 f"Sign flips do not apply with {obstacle}. test='auto' then uses the "
                 "jackknife, on the model with stimulus effects.",
                 parameter="test",
             )
-        left = np.flatnonzero(np.isnan(pvalues))
-        pvalues[[k for k in left if not _varies(design, sets[k])]] = 1
-        if self.method == "auto" and (left := np.flatnonzero(np.isnan(pvalues))).size:
-            # No test of so few cases can be surer than their flips could be.
-            floors = [lowest_pvalue(_count(design, sets[k], groups)) for k in left]
-            pvalues[left] = np.maximum(jackknife([sets[k] for k in left], True), floors)
-        return Verdict(pvalues, statistics)
+        else:
+            pvalues = np.full((len(np.atleast_2d(models.beta)), len(sets)), np.nan)
+            statistics = pvalues[..., None].copy()
+        left = np.flatnonzero(np.isnan(pvalues[0]))
+        pvalues[:, [k for k in left if not _varies(design, sets[k])]] = 1
+        left = np.flatnonzero(np.isnan(pvalues[0]))
+        if self.method == "auto" and left.size:
+            chosen = [sets[k] for k in left]
+            pvalues[:, left] = [_jackknife(own, chosen, items) for own in models.each()]
+        return pvalues, statistics
 
 
-def _obstacle(pairs: Pairs) -> str | None:
+def _jackknife(
+    pairs: Pairs, sets: Sequence[Sequence[int]], items: np.ndarray | None
+) -> np.ndarray:
+    """The jackknife's p-values, on the model with stimulus effects."""
+    pairs = pairs if items is None else regroup(pairs, items)
+    design, groups = pairs.design, pairs.design.mask.groups
+    if groups is not None and len(np.unique(groups)) < 3:
+        return np.ones(len(sets))
+    # No test of so few cases can be surer than their flips could be.
+    floors = [lowest_pvalue(_count(design, members, groups)) for members in sets]
+    found = jackknife.pvalues(centred_pairs(pairs), design.term_sets(sets))
+    return np.maximum(found, floors)
+
+
+def _obstacle(design: Design) -> str | None:
     """What keeps the distances from being read as shifts of responses, if anything."""
-    if pairs.design.interactions:
+    if design.interactions:
         return "interactions=True"
-    if any(isinstance(feature, Lookup) for feature in pairs.design.features):
+    if any(isinstance(feature, Lookup) for feature in design.features):
         return "feature_distances"
-    return "masked pairs" if pairs.design.mask.tables else None
+    return "masked pairs" if design.mask.tables else None
 
 
 def _present(design: Design, members: Sequence[int]) -> np.ndarray:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from .._checks import warn
 from .._distance_matrix import DistanceMatrix, roots, sources
-from .._pairs.blocks import blocks
+from .._pairs.blocks import BLOCK_SIZE, blocks
 from .._pairs.distances import (
     Distances,
     Metric,
@@ -49,6 +49,17 @@ class Responses(ABC):
 
     def __len__(self) -> int:
         return self.data.shape[0] if hasattr(self.data, "shape") else len(self.data)
+
+    @property
+    def size(self) -> int:
+        """About how many numbers they hold."""
+        return int(np.prod(getattr(self.data, "shape", len(self))))
+
+    def in_memory(self) -> Self:
+        """A time point is scattered over its epochs, and is slow to read twice."""
+        if isinstance(self.data, np.ndarray) and self.size <= 8 * BLOCK_SIZE:
+            return replace(self, data=np.require(self.data, requirements="C"))
+        return self
 
     def take(self, rows: np.ndarray) -> Self:
         """The responses to these stimuli."""

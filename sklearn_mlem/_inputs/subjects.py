@@ -1,6 +1,7 @@
-"""Several subjects: their layers, and what is shared or is each one's own."""
+"""Several systems that answer to the same stimuli: subjects, or two sides."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from .tables import as_numpy, as_table
 SubjectsLike = ArrayLike | Sequence[LayersLike] | Mapping[Any, LayersLike]
 # One value for all subjects, or a list or mapping with one for each.
 BySubject = ArrayLike | Sequence[ArrayLike] | Mapping[Any, ArrayLike]
+Axes = int | tuple[int, int]
 
 
 class Subjects(Mapping[Hashable, dict[Hashable, Responses]]):
@@ -49,7 +51,7 @@ class Subjects(Mapping[Hashable, dict[Hashable, Responses]]):
         self._keys = dict(zip(name_layers(keys, labels), keys, strict=True))
 
     def __getitem__(self, label: Hashable) -> dict[Hashable, Responses]:
-        return {name: self.read(name, label) for name in self.names}
+        return {name: own[self._keys[label]] for name, own in self._layers.items()}
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._keys)
@@ -57,9 +59,9 @@ class Subjects(Mapping[Hashable, dict[Hashable, Responses]]):
     def __len__(self) -> int:
         return len(self._keys)
 
-    def read(self, name: Hashable, label: Hashable) -> Responses:
-        """One layer of one subject."""
-        return self._layers[name][self._keys[label]]
+    def of(self, name: Hashable) -> Layers:
+        """The layers of one subject."""
+        return self._layers[name].relabelled(self._keys)
 
     def own(
         self, given: Any, parameter: str, n_axes: int
@@ -158,3 +160,42 @@ def align_stimuli(subjects: Sequence[Responses]) -> list[np.ndarray] | None:
     if len(union) == sum(map(len, own)) or all(map(union.equals, own)):
         return None
     return [union.get_indexer(index) for index in own]
+
+
+def two_axes(axis: Axes) -> tuple[int, int]:
+    """The axis of the layers in a, and in b."""
+    if not isinstance(axis, tuple | list):
+        return axis, axis
+    if len(axis) != 2:
+        message = f"axis must be one axis, or one for a and one for b; got {axis!r}."
+        raise InputError(message, parameter="axis")
+    return axis[0], axis[1]
+
+
+def check_sides(a: Responses, b: Responses) -> None:
+    """Refuse two sides whose numbers of rows, or whose labels, disagree."""
+    if len(a) != len(b):
+        raise InputError(
+            f"a has {len(a)} stimuli and b has {len(b)}. A comparison needs the "
+            "responses to the same stimuli, in the same order. If the first axis of an "
+            "array is not the stimuli, set axis."
+        )
+    ours, theirs = ([labels.own for labels in y.labels()] for y in (a, b))
+    if any(i.equals(j) for i, j in product(_names(ours), _names(theirs))):
+        return
+    for i, j in product(ours, theirs):
+        check_order(i, j, j, "b", "a")
+    for i, j in product(_names(ours), _names(theirs)):
+        first, second = i.tolist(), j.tolist()
+        row = next((k for k, name in enumerate(first) if name != second[k]), None)
+        if row is not None:
+            raise InputError(
+                f"a and b are labelled as different stimuli: row {row} is "
+                f"{first[row]!r} in a and {second[row]!r} in b. Keep the stimuli that "
+                "both have or, to pair the rows by position, drop one side's labels."
+            )
+
+
+def _names(indexes: list[pd.Index]) -> list[pd.Index]:
+    """The indexes that do more than count the rows."""
+    return [index for index in indexes if not index.equals(pd.RangeIndex(len(index)))]

@@ -1,17 +1,132 @@
-"""The side of the pairs that depends on the features alone."""
+"""The side of the pairs that depends on the features alone.
+
+A feature's `differences(i, j)` takes arrays of stimuli that broadcast against each
+other. A mask says which pairs count, and a design sums their terms.
+"""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from .blocks import blocks, tiles
-from .features import Feature
-from .mask import Mask, members, sum_by
 
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Δ is 1 between two levels. A code of -1 is a missing value."""
+
+    codes: np.ndarray
+    n_levels: int
+
+    @property
+    def present(self) -> np.ndarray:
+        return self.codes >= 0
+
+    def differences(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        a, b = self.codes[i], self.codes[j]
+        return (a != b) & (a >= 0) & (b >= 0)
+
+    def span(self, rows: np.ndarray) -> float:
+        """What Δ is divided by in a model trained on `rows`."""
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Lookup(Categorical):
+    """Δ between two levels is read from a square table, where NaN is unknown."""
+
+    table: np.ndarray
+
+    def differences(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        entries = self.table[self.codes[i], self.codes[j]]
+        return np.where(super().differences(i, j), entries, 0.0)
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """Δ is the absolute difference. NaN is a missing value."""
+
+    values: np.ndarray
+
+    @property
+    def present(self) -> np.ndarray:
+        return ~np.isnan(self.values)
+
+    def differences(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return np.fmax(np.abs(self.values[i] - self.values[j]), 0.0)
+
+    def span(self, rows: np.ndarray) -> float:
+        """What Δ is divided by in a model trained on `rows`."""
+        values = self.values[rows]
+        span = np.fmax.reduce(values) - np.fmin.reduce(values)
+        return float(span) if span > 0 else 1.0
+
+
+Feature = Categorical | Continuous
+
+
+def members(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """The stimuli of each group that occurs in `rows`."""
+    ordered = rows[np.argsort(groups[rows], kind="stable")]
+    starts = np.flatnonzero(np.diff(groups[ordered], prepend=-1))
+    return np.split(ordered, starts)[1:]
+
+
+def sum_by(codes: np.ndarray, values: np.ndarray, n_codes: int = 0) -> np.ndarray:
+    """Add up the rows of `values` that have the same code."""
+    shape = max(n_codes, codes.max() + 1), len(codes)
+    entries = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
+    sums = sparse.csc_array(entries, shape) @ values.reshape(len(codes), -1)
+    return sums.reshape(shape[0], *values.shape[1:])
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Which pairs count. It is false if all do."""
+
+    groups: np.ndarray | None = None  # a code for each stimulus
+    # A code for each stimulus, and whether each two codes have a known distance.
+    tables: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.groups is not None or bool(self.tables)
+
+    def __call__(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """Whether each pair counts, for stimuli that broadcast against each other."""
+        if self.groups is None:
+            kept = np.ones(np.broadcast_shapes(i.shape, j.shape), dtype=bool)
+        else:
+            kept = self.groups[i] != self.groups[j]
+        for codes, known in self.tables:
+            kept &= known[codes[i], codes[j]]
+        return kept
+
+    def within(self, usable: np.ndarray | None) -> Self:
+        """This mask, less the pairs that are false in a square matrix of stimuli."""
+        if usable is None:
+            return self
+        return replace(self, tables=(*self.tables, (np.arange(len(usable)), usable)))
+
+    def times(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each of the `rows`, the sum of its partners' rows of `values`."""
+        if self.tables:
+            sums = np.empty_like(values)
+            for block in blocks(len(rows), len(rows)):
+                kept = self(rows[block, None], rows)
+                np.fill_diagonal(kept[:, block], False)
+                sums[block] = kept @ values
+            return sums
+        if self.groups is None:
+            return values.sum(axis=0) - values
+        codes = self.groups[rows]
+        return values.sum(axis=0) - sum_by(codes, values)[codes]
 
 
 def digest(array: np.ndarray) -> bytes:

@@ -10,8 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from .design import Design, digest
-from .mask import Mask
+from .design import Design, Mask, digest
 from .moments import Moments
 from .pairs import Pairs
 from .routes import make_design, on_design

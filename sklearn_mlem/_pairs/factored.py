@@ -19,8 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from .blocks import blocks
-from .design import Design
-from .features import Categorical, Continuous, Feature
+from .design import Categorical, Continuous, Design, Feature
 
 # BLAS beats a sparse product up to about this many levels per atom.
 MAX_DENSE_LEVELS = 16

@@ -6,9 +6,8 @@ import numpy as np
 
 from .blocks import blocks
 from .closed_form import ClosedFormPairs
-from .design import Design, digest
+from .design import Design, Mask, digest, members, sum_by
 from .factored import FactoredDesign
-from .mask import Mask, members, sum_by
 from .moments import Moments
 from .pairs import Pairs, Split
 

@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from .blocks import Result, thread_map, tiles
-from .design import Design
+from .design import Design, sum_by
 from .distances import Distances
-from .mask import sum_by
 from .moments import Moments
-from .targets import Target
+from .targets import Target, mid_ranks, usable_pairs
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -161,3 +160,24 @@ class Pairs:
             else:
                 result.append((Moments(self.design.gram(train), rest), held_out))
         return result
+
+
+def spearman(pairs: Pairs, betas: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Spearman's ρ of the distances within `rows` with each prediction βᵀz.
+
+    It is 0 for a constant prediction, and NaN if the distances are constant.
+    """
+
+    def standardise(pieces: list[np.ndarray]) -> np.ndarray:
+        ranks = mid_ranks(np.concatenate(pieces))
+        ranks -= ranks.mean()
+        return ranks / (np.linalg.norm(ranks) or 1.0)
+
+    design = pairs.design
+    pieces = list(usable_pairs(pairs.distances, rows, design.mask))
+    shifted = pairs.offsets is not None
+    true = standardise([pairs.t(d, i, j) if shifted else d for i, j, d in pieces])
+    if not true.any():
+        return np.full(len(betas), np.nan)
+    predictions = ([design.predict(b, i, j) for i, j, _ in pieces] for b in betas)
+    return np.array([true @ standardise(predicted) for predicted in predictions])

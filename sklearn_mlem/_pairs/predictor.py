@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from .closed_form import ClosedFormPairs
+from .design import Categorical, Continuous, Feature, Lookup
 from .distances import Euclidean
 from .effects import centred_moments
 from .factored import FactoredDesign, Matrix, centre
-from .features import Categorical, Continuous, Feature, Lookup
 from .pairs import Pairs
 from .routes import closed_form, make_pairs
 from .solvers import solve

@@ -16,9 +16,9 @@ from functools import partial
 import numpy as np
 
 from .blocks import BLOCK_SIZE, blocks, thread_map
+from .design import Mask, members
 from .distances import Euclidean, dual
 from .effects import solve_effects
-from .mask import Mask, members
 from .pairs import Pairs
 from .targets import Power
 

@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from .closed_form import ClosedFormPairs, ShiftedPairs
-from .design import Design, digest
+from .design import Continuous, Design, Feature, Lookup, Mask, digest
 from .distances import Distances, Euclidean
 from .factored import FactoredDesign
-from .features import Continuous, Feature, Lookup
 from .grouped import GroupedDesign, GroupedPairs
-from .mask import Mask
 from .pairs import Pairs
 from .targets import Power, Target
 

@@ -1,5 +1,9 @@
 """Corrections for many tests, and the test across subjects."""
 
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple, Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, stats
@@ -9,6 +13,8 @@ from .._pairs.blocks import blocks
 
 Edges = tuple[np.ndarray, np.ndarray]  # the two ends of each link between layers
 
+LEVEL = 0.05
+
 
 def false_discovery(pvalues: ArrayLike) -> np.ndarray:
     """Benjamini and Hochberg's adjustment, over the p-values that are not NaN."""
@@ -16,12 +22,6 @@ def false_discovery(pvalues: ArrayLike) -> np.ndarray:
     if (known := ~np.isnan(adjusted)).any():
         adjusted[known] = stats.false_discovery_control(adjusted[known])
     return adjusted
-
-
-def share_reaching(largest: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """The share of the flips whose `largest` statistic reaches each `observed` one."""
-    below = np.searchsorted(np.sort(largest), observed - 1e-7 * (1 + abs(observed)))
-    return (len(largest) - below) / len(largest)
 
 
 def cluster_masses(
@@ -46,84 +46,102 @@ def cluster_masses(
     return masses
 
 
-def over_table(
-    pvalues: np.ndarray,
-    statistics: np.ndarray,
-    edges: Edges | None = None,
-) -> np.ndarray:
-    """Correct p-values of shape (n_layers, n_features) for the whole table.
+class Tests(NamedTuple):
+    """The p-values of some layers, and all that a correction needs of their flips."""
 
-    `statistics` has a last axis for the flips that they share, the observed one first.
-    Each is compared with the largest of each flip or, with `edges` between layers, its
-    cluster's mass is. A test without flips is NaN there, and is corrected by
-    Bonferroni's rule, with its share of the level.
-    """
-    n_tests, flipped = (
-        np.count_nonzero(~np.isnan(pvalues)),
-        ~np.isnan(statistics[..., 0]),
-    )
-    corrected = n_tests * pvalues
-    if flipped.any():
-        statistics = np.nan_to_num(statistics, nan=-np.inf)
-        if edges is not None:
-            # An entry joins a cluster if it would be significant alone.
-            reaching = stats.rankdata(-statistics.round(7), "max", axis=-1)
-            above = reaching <= 0.05 * statistics.shape[-1]
-            for f in range(pvalues.shape[1]):
-                masses = cluster_masses(statistics[:, f].T, above[:, f].T, edges)
-                statistics[:, f] = masses.T
-        shares = share_reaching(statistics.max(axis=(0, 1)), statistics[flipped, 0])
-        corrected[flipped] = shares * n_tests / flipped.sum()
-    return np.minimum(
-        corrected if edges is not None else np.maximum(corrected, pvalues), 1
-    )
+    pvalues: np.ndarray  # (n_layers, n_features)
+    observed: np.ndarray  # their statistics; NaN for a test without flips
+    largest: np.ndarray  # (n_flips,), over those layers and features
+    # For each feature, the statistics that would be significant alone, by layer.
+    high: list[sparse.csr_array]
+
+    @classmethod
+    def of(
+        cls,
+        pvalues: np.ndarray,
+        statistics: np.ndarray,
+        clusters: bool,
+        threshold: float | None = None,
+    ) -> Self:
+        """Reduce statistics whose last axis has the flips, the observed one first.
+
+        For `clusters`, keep those above a `threshold`, or else each test's top 5%.
+        """
+        n_flips, high = statistics.shape[2], []
+        for own in statistics.swapaxes(0, 1) if clusters else ():
+            rounded, rank = own.round(7), n_flips - 1 - int(LEVEL * n_flips)
+            above = rounded > (threshold or np.partition(rounded, rank)[:, [rank]])
+            high.append(sparse.csr_array(np.where(above, own, 0)))
+        largest = np.fmax.reduce(statistics.reshape(-1, n_flips), initial=-np.inf)
+        return cls(pvalues, statistics[..., 0].copy(), largest, high)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], order: np.ndarray) -> Self:
+        """These parts' layers in an `order`, in which -1 is one without tests."""
+        pvalues, observed, maxima, high = zip(*parts, strict=True)
+        largest, stacked = reduce(np.maximum, maxima), []
+        for own in zip(*high, strict=True):
+            for part in own:  # a layer without flips has a single column
+                part.resize(part.shape[0], len(largest))
+            blank = sparse.csr_array((1, len(largest)))
+            stacked.append(sparse.vstack([*own, blank], "csr")[order])
+        return cls(arrange(pvalues, order), arrange(observed, order), largest, stacked)
+
+    def corrected(self, edges: Edges | None = None) -> np.ndarray:
+        """The p-values, corrected for any false positive in the whole table.
+
+        Each statistic is compared with the largest of each flip or, with `edges`
+        between layers, its cluster's mass is. A test without flips is corrected by
+        Bonferroni's rule, with its share of the level.
+        """
+        n_tests = np.count_nonzero(~np.isnan(self.pvalues))
+        corrected, flipped = n_tests * self.pvalues, ~np.isnan(self.observed)
+        if flipped.any():
+            own, largest = self._masses(edges) if edges else self[1:3]
+            own = own[flipped] - 1e-7 * (1 + abs(own[flipped]))  # a tie reaches
+            reaching = len(largest) - np.searchsorted(np.sort(largest), own)
+            corrected[flipped] = reaching / len(largest) * n_tests / flipped.sum()
+        return np.clip(corrected, 0 if edges else self.pvalues, 1)
+
+    def _masses(self, edges: Edges) -> tuple[np.ndarray, np.ndarray]:
+        """The mass of each entry's observed cluster, and the largest of each flip."""
+        observed, largest = np.zeros_like(self.observed), np.zeros_like(self.largest)
+        for f, high in enumerate(self.high):
+            by_flip = high.T.tocsr()
+            for flips in blocks(*by_flip.shape):
+                statistics = by_flip[flips].toarray()
+                masses = cluster_masses(statistics, statistics != 0, edges)
+                largest[flips] = np.maximum(largest[flips], masses.max(axis=1))
+                if flips.start == 0:
+                    observed[:, f] = masses[0]
+        return observed, largest
 
 
-def sign_flips(
-    values: np.ndarray,
-    n_permutations: int,
-    rng: np.random.Generator,
-    edges: Edges | None = None,
-) -> np.ndarray:
+def arrange(parts: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:
+    """The rows of these arrays in an `order`, in which -1 is a row of NaN."""
+    return np.concatenate([*parts, np.full((1, *parts[0].shape[1:]), np.nan)])[order]
+
+
+def across_subjects(
+    values: np.ndarray, n_flips: int, rng: np.random.Generator, clusters: bool
+) -> Tests:
     """Test for positive means of `values`, (n_subjects, n_layers, n_features).
 
-    The first axis of the result has the p-values alone, by the largest t of each flip
-    and, with `edges` between layers, by the largest mass of a cluster.
+    The statistic is Student's t, and each flip turns the signs of whole subjects.
     """
-    n_subjects, *shape = values.shape
-    if 2**n_subjects <= n_permutations:
+    n_subjects, n_layers, n_features = values.shape
+    if 2**n_subjects <= n_flips:
         bits = np.arange(2**n_subjects)[:, None] >> np.arange(n_subjects) & 1
     else:
-        bits = rng.integers(2, size=(1 + n_permutations, n_subjects))
+        bits = rng.integers(2, size=(1 + n_flips, n_subjects))
         bits[0] = 0  # what was observed counts as a flip
-    # No flip changes Σ x², so Σ x / |x| orders the flips as Student's t does.
-    values = values.reshape(n_subjects, -1)
+    # No flip changes Σ x², so t is a function of Σ x / |x|.
     norms = np.linalg.norm(values, axis=0)
-    known = ~np.isnan(norms)
-    scaled = np.nan_to_num(values / np.where(norms > 0, norms, np.inf)) * known
-    observed = scaled.sum(axis=0) - 1e-12
-    alone, largest, heaviest = np.zeros(len(norms)), [], []
-    for block in blocks(len(bits), len(norms)):
-        flipped = (1.0 - 2 * bits[block]) @ scaled
-        alone += (flipped >= observed).sum(axis=0)
-        largest.append(flipped.max(axis=1, where=known, initial=-np.inf))
-        if edges is not None:
-            masses = _t_masses(flipped.reshape(-1, *shape), n_subjects, edges)
-            heaviest.append(masses.max(axis=(1, 2)))
-            if not block.start:
-                own = masses[0].ravel()
-    below = np.searchsorted(np.sort(np.concatenate(largest)), observed)
-    pvalues = [alone / len(bits), (len(bits) - below) / len(bits)]
-    if edges is not None:
-        pvalues.append(share_reaching(np.concatenate(heaviest), own))
-    return np.where(known, pvalues, np.nan).reshape(-1, *shape)
-
-
-def _t_masses(sums: np.ndarray, n_subjects: int, edges: Edges) -> np.ndarray:
-    """The masses of clusters of t with p < 0.05, from each flip's Σ x / |x|."""
-    t = sums * np.sqrt((n_subjects - 1) / np.maximum(n_subjects - sums**2, 1e-12))
-    above = t > stats.t.isf(0.05, n_subjects - 1)
-    masses = [
-        cluster_masses(t[..., f], above[..., f], edges) for f in range(t.shape[2])
-    ]
-    return np.stack(masses, axis=-1)
+    scaled = np.moveaxis(values / np.where(norms > 0, norms, np.inf), 0, -1)
+    threshold, parts = stats.t.isf(LEVEL, n_subjects - 1), []
+    for layers in blocks(n_layers, n_features * len(bits)):
+        sums = scaled[layers] @ (1.0 - 2 * bits.T)
+        pvalues = (sums >= sums[..., :1] - 1e-12).mean(axis=-1) + 0 * sums[..., 0]
+        t = sums * np.sqrt((n_subjects - 1) / np.maximum(n_subjects - sums**2, 1e-12))
+        parts.append(Tests.of(pvalues, t, clusters, threshold))
+    return Tests.join(parts, np.arange(n_layers))

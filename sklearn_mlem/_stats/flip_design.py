@@ -9,28 +9,111 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special, stats
+from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
-from .._pairs.design import digest
-from .._pairs.features import Feature
-from .._pairs.mask import sum_by
-from .regressors import (
-    FLAG,
-    MAX_LEVELS,
-    N_CONTRASTS,
-    VALUE,
-    Regressors,
-    count_columns,
-    make_regressors,
-    values_of,
-)
+from .._pairs.design import Categorical, Feature, digest, sum_by
 
+# A feature of more levels is tested on `N_CONTRASTS` random contrasts of them.
+MAX_LEVELS = 128
+N_CONTRASTS = 64
+# The knots of a curve, and the degrees of freedom from which it has that many.
+KNOTS = ((8, 150), (6, 75), (4, 29))
+MAX_CURVE_COLUMNS = 160
+
+# What a column is. A flag marks missing values, and a curve bends a continuous feature.
+FLAG, VALUE, CURVE = range(3)
 MAX_CASES = 128
 MAX_COLUMNS = 512
 # A feature that varies inside fewer groups, or under a quarter, is tested both ways.
 FEW_GROUPS = 8
 # What is left of a column of length 1 is rounding error below this.
 TOLERANCE = 1e-7
+
+
+class Regressors(NamedTuple):
+    """Centred columns of length 1, with the feature and the role of each."""
+
+    matrix: np.ndarray
+    owners: np.ndarray
+    roles: np.ndarray
+
+
+def values_of(feature: Feature) -> np.ndarray:
+    """Numbers that are equal where the feature is, and where it is missing."""
+    if isinstance(feature, Categorical):
+        return feature.codes
+    return np.nan_to_num(feature.values, nan=np.inf)
+
+
+def count_columns(feature: Feature, rows: np.ndarray) -> int:
+    """How many columns the feature takes among these rows, without curves."""
+    if isinstance(feature, Categorical):
+        return int(np.count_nonzero(np.bincount(feature.codes[rows] + 1))) - 1
+    return 1 if feature.present[rows].all() else 2
+
+
+def _curve(values: np.ndarray, n_knots: int) -> np.ndarray:
+    """A cubic spline of the ranks' normal scores, without its first column.
+
+    Knots that are even in the ranks themselves miss the tails of a logarithm, and
+    with many units that is enough to flag a feature that tracks it.
+    """
+    scores = special.ndtri((stats.rankdata(values) - 0.5) / len(values))
+    scores = (scores - scores.min()) / (np.ptp(scores) or 1)
+    knots = np.arange(-3, n_knots + 3) / (n_knots - 1)
+    return BSpline.design_matrix(scores, knots, 3).toarray()[:, 1:]
+
+
+def make_regressors(
+    features: Mapping[int, Feature],
+    rows: np.ndarray,
+    sketched: set[int],
+    room: int,
+    rng: np.random.Generator,
+) -> Regressors:
+    """The columns of the `features`; of the `sketched` ones, only random contrasts.
+
+    Curves get as many knots as leave a third of the `room`, the degrees of freedom.
+    """
+    n_continuous = sum(not isinstance(f, Categorical) for f in features.values())
+    n_columns = sum(
+        N_CONTRASTS if f in sketched else count_columns(feature, rows)
+        for f, feature in features.items()
+    )
+    spare = min(2 * room / 3 - n_columns, MAX_CURVE_COLUMNS)
+    fitting = (
+        k for k, least in KNOTS if room >= least and (k + 1) * n_continuous <= spare
+    )
+    n_knots = next(fitting, 0)
+    parts = []
+    for f, feature in features.items():
+        present = feature.present[rows]
+        values = values_of(feature)[rows[present]]
+        own = {FLAG: np.ones((len(values), int(not present.all())))}
+        if isinstance(feature, Categorical):
+            levels, codes = np.unique_inverse(values)
+            if f in sketched:
+                own[VALUE] = rng.normal(size=(len(levels), N_CONTRASTS))[codes]
+            else:
+                own[VALUE] = codes[:, None] == np.arange(1, len(levels))
+        elif values.size:
+            own[VALUE] = values[:, None] - values[0]
+            if n_knots:
+                own[CURVE] = _curve(values, n_knots)
+        parts += [(f, role, present, columns) for role, columns in own.items()]
+
+    widths = [columns.shape[1] for *_, columns in parts]
+    matrix = np.zeros((len(rows), sum(widths)), order="F")
+    for (*_, present, columns), stop in zip(parts, np.cumsum(widths), strict=True):
+        matrix[present, stop - columns.shape[1] : stop] = columns
+    sizes = np.linalg.norm(matrix, axis=0)
+    matrix -= matrix.mean(axis=0)
+    lengths = np.linalg.norm(matrix, axis=0)
+    matrix /= np.where(lengths > 1e-10 * sizes, lengths, np.inf)
+    owners, roles = np.repeat([part[:2] for part in parts], widths, axis=0).T
+    return Regressors(matrix, owners, roles)
 
 
 class Contrast(NamedTuple):
@@ -41,7 +124,7 @@ class Contrast(NamedTuple):
     tested: np.ndarray
 
 
-class Layout(NamedTuple):
+class Way(NamedTuple):
     """The stimuli of a test, and how they hang together."""
 
     rows: np.ndarray
@@ -67,14 +150,14 @@ class Block:
 
     def __init__(
         self,
-        layout: Layout,
+        way: Way,
         features: Mapping[int, Feature],
         sets: Mapping[int, Sequence[int]],
         sketched: set[int],
         conditional: bool,
         rng: np.random.Generator,
     ) -> None:
-        rows, cells, cases, self.between = layout
+        rows, cells, cases, self.between = way
         # Cases of one size come together, so that one product serves them all.
         firsts = rows[np.unique(cells[rows], return_index=True)[1]]
         size = np.bincount(cases[firsts if self.between else rows])[cases[rows]]
@@ -106,6 +189,7 @@ class Block:
         self.basis = np.hstack([constant, basis])
         coordinates, first = values[:, None] * right, np.eye(constant.shape[1])
         self.contrasts = []
+        self.tables: list = []  # which the test of many spheres makes once
         for key, members in sets.items():
             nuisance, own = _bases(coordinates, columns, members, conditional, inner)
             # A contrast needs something left of the feature, and of the responses.
@@ -238,12 +322,12 @@ class FlipDesign:
         self.signs = 1.0 - 2 * bits
 
         self.n_sets = len(sets)
-        layouts: dict[Hashable, Layout] = {}
+        ways: dict[Hashable, Way] = {}
         shared: dict[Hashable, dict[int, Sequence[int]]] = defaultdict(dict)
         for key, members in enumerate(sets):
-            for name, layout in self._layouts(members):
-                layouts[name], shared[name][key] = layout, members
-        blocks = (self._block(layouts[name], shared[name]) for name in layouts)
+            for name, way in self._ways(members):
+                ways[name], shared[name][key] = way, members
+        blocks = (self._block(ways[name], shared[name]) for name in ways)
         self.blocks = [block for block in blocks if block and block.contrasts]
 
     def _count_columns(self, rows: np.ndarray) -> list[int]:
@@ -251,7 +335,7 @@ class FlipDesign:
             self._counts[key] = [count_columns(f, rows) for f in self._features]
         return self._counts[key]
 
-    def _layouts(self, members: Sequence[int]) -> Iterator[tuple[Hashable, Layout]]:
+    def _ways(self, members: Sequence[int]) -> Iterator[tuple[Hashable, Way]]:
         """Each way to test the `members`, under a name that those who share it have."""
         features, groups = self._features, self._groups
         rows = np.flatnonzero(np.any([features[f].present for f in members], axis=0))
@@ -263,36 +347,37 @@ class FlipDesign:
         if groups is None:
             others = [f for f in wide if f not in members and self._conditional]
             if not others:
-                yield name, Layout(rows, np.zeros_like(self._cases), self._cases, False)
+                yield (
+                    name,
+                    Way(rows, np.zeros_like(self._cases), self._cases, False),
+                )
                 return
             # Centring projects out the widest feature, whose levels become the cases.
             if (f := others[-1]) not in self._absorbing:
                 cells = values_of(features[f]) + 1
                 self._absorbing[f] = cells, _bundle(cells, self._rng)
-            yield (*name, "within", f), Layout(rows, *self._absorbing[f], False)
+            yield (*name, "within", f), Way(rows, *self._absorbing[f], False)
             return
         n_varying = max(_count_varying(features[f], groups, rows) for f in members)
         if n_varying:
-            yield (*name, "within"), Layout(rows, groups, self._cases, False)
+            yield (*name, "within"), Way(rows, groups, self._cases, False)
         n_groups = len(np.unique(groups[rows]))
         if n_varying < max(n_groups / 4, min(n_groups / 2, FEW_GROUPS)):
             own = members if n_varying else ()
-            yield (*name, "between", *own), Layout(rows, groups, self._cases, True)
+            yield (*name, "between", *own), Way(rows, groups, self._cases, True)
 
-    def _block(self, layout: Layout, sets: dict[int, Sequence[int]]) -> Block | None:
+    def _block(self, way: Way, sets: dict[int, Sequence[int]]) -> Block | None:
         """The block, or None if its features have too many levels."""
         tested = {f for members in sets.values() for f in members}
-        counts = self._count_columns(layout.rows)
-        has_cells = not layout.between and layout.cells.any()
+        counts = self._count_columns(way.rows)
+        has_cells = not way.between and way.cells.any()
         features = {
             f: feature
             for f, feature in enumerate(self._features)
             if f in tested
             or (
                 self._conditional
-                and (
-                    not has_cells or _count_varying(feature, layout.cells, layout.rows)
-                )
+                and (not has_cells or _count_varying(feature, way.cells, way.rows))
             )
         }
         sketched = {f for f in tested if counts[f] >= MAX_LEVELS}
@@ -301,4 +386,4 @@ class FlipDesign:
             > MAX_COLUMNS
         ):
             return None
-        return Block(layout, features, sets, sketched, self._conditional, self._rng)
+        return Block(way, features, sets, sketched, self._conditional, self._rng)

@@ -1,11 +1,14 @@
 """The sign-flip test: does a feature shift the responses, given the other features?
 
-With K the inner products of the responses, all that is needed is linear in K. It is
-summed over pieces K = Σ left rightᵀ, so nothing of stimuli by stimuli is formed.
+Its statistic is T(s) = sᵀAs / sᵀBs, where s holds a sign for each case. A is linear in
+K, the inner products of the responses, and B in the variances of their noise. There
+are two routes to those forms, and `_judge` is the one test on them. A large layer is
+summed over pieces K = Σ left rightᵀ, so nothing of stimuli by stimuli is formed. Many
+small ones share tables of what each unit and each variance adds to every flip.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
@@ -13,6 +16,8 @@ from scipy import special
 from .._pairs.blocks import BLOCK_SIZE, blocks, tile_side
 from .._pairs.distances import Distances, Euclidean
 from .._pairs.moments import NEGLIGIBLE
+from .._pairs.pairs import Pairs
+from .._pairs.stacks import Spheres
 from .._pairs.targets import Power, Target
 from .flip_design import Block, Contrast, FlipDesign
 
@@ -21,13 +26,144 @@ MAX_RARE_FLIPS = 3
 # The variances are refined until about this share of their bias is left.
 BIAS_LEFT = 3e-3
 MAX_REFINEMENTS = 8
+# Up to this many cases, a sphere's A is smaller than its units' scores of every flip.
+MAX_PAIRED_CASES = 32
 
 
 class Flipped(NamedTuple):
-    """The outcome for each set of features; NaN where there is nothing to flip."""
+    """The outcome by layer and set of features; NaN where there is nothing to flip."""
 
     pvalues: np.ndarray
-    statistics: np.ndarray  # (n_sets, n_flips), standardised; the observed one first
+    floors: np.ndarray  # the lowest p-values that any responses could have given
+    statistics: np.ndarray  # with a last axis for the flips, the observed one first
+
+
+def lowest_pvalue(n_cases: int | np.integer) -> float:
+    """The chance of the observed signs, or of their opposite, among all flips."""
+    return 2.0 ** (1 - int(n_cases))
+
+
+def flip_test(design: FlipDesign, layers: Pairs | Spheres) -> Flipped:
+    """Test each of the design's sets of features, in one layer or in many spheres."""
+    found: list[list[Flipped]] = [[] for _ in range(design.n_sets)]
+    if isinstance(layers, Spheres):
+        shape, answers = (len(layers), design.n_sets), _tabulated(design, layers)
+    else:
+        shape, answers = (1, design.n_sets), _summed(design, layers)
+    for evidence in answers:
+        found[evidence.question.key].append(_judge(evidence, design.exhaustive))
+    pvalues, floors = np.full((2, *shape), np.nan)
+    statistics = np.full((*shape, len(design.signs)), np.nan)
+    for key, ways in enumerate(found):
+        if ways:
+            best = ways[0] if len(ways) == 1 else _best_of(ways)
+            pvalues[:, key], floors[:, key], statistics[:, key] = best
+    return Flipped(pvalues, floors, statistics)
+
+
+def _best_of(ways: list[Flipped]) -> Flipped:
+    """Bonferroni's rule, for a feature that is tested in several ways."""
+    pvalues, floors, statistics = map(np.array, zip(*ways, strict=True))
+    # A way with too few cases would only divide the level.
+    kept = floors <= np.maximum(floors.min(axis=0), 0.025)
+    lowest = (p.min(axis=0, where=kept, initial=1) for p in (pvalues, floors))
+    pvalue, floor = (np.minimum(1, kept.sum(axis=0) * p) for p in lowest)
+    largest = statistics.max(axis=0, where=kept[..., None], initial=-np.inf)
+    return Flipped(pvalue, floor, largest)
+
+
+class Question:
+    """One contrast, in the coordinates of the observations."""
+
+    def __init__(self, design: FlipDesign, block: Block, contrast: Contrast) -> None:
+        self.key, self.block = contrast.key, block
+        self.signs = design.signs[:, block.cases]
+        self.nuisance = block.basis @ contrast.nuisance
+        self.tested = block.basis @ contrast.tested
+        self.shares = np.vecdot(self.tested, self.tested)
+        counted = np.add.reduceat(self.shares, block.starts) > 1e-12
+        self.floor = lowest_pvalue(np.count_nonzero(counted))
+
+
+class Evidence(Protocol):
+    """What some layers say to a question. Every array has a first axis for them."""
+
+    residuals: np.ndarray  # the diagonal of R K R, where R projects the nuisance out
+    rounding: np.ndarray  # the size of one that is mere rounding error
+
+    @property
+    def question(self) -> Question: ...
+
+    def implied(self, variances: np.ndarray) -> np.ndarray:
+        """The diagonal of R diag(v) R."""
+
+    def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
+        """sᵀAs and sᵀBs for every flip, and the trace of B."""
+
+    def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The matrices A and B of one layer."""
+
+
+def _judge(evidence: Evidence, exhaustive: bool) -> Flipped:
+    """Each layer's p-value, and the standardised T of every flip."""
+    question, variances = evidence.question, _variances(evidence)
+    above, below, traces = evidence.flipped(variances)
+    shares = question.shares / question.shares.sum()
+    left = abs(evidence.residuals) @ shares > evidence.rounding
+    # A flip can turn the feature into a nuisance, which leaves 0 / 0.
+    defined = below > 1e-9 * traces[:, None]
+    defined &= (left & defined[:, 0])[:, None]
+
+    ratios = np.divide(above, below, out=np.zeros_like(above), where=defined)
+    observed, largest = ratios[:, 0].copy(), abs(ratios).max(axis=1)
+    counts = np.maximum(defined.sum(axis=1), 1)
+    ratios -= (ratios.sum(axis=1) / counts)[:, None]
+    ratios *= defined
+    spread = np.sqrt(np.vecdot(ratios, ratios) / counts)
+    varies = spread > 1e-9 * largest
+    ratios *= (1 / np.where(varies, spread, np.inf))[:, None]
+    reaching = ((ratios >= ratios[:, :1] - 1e-7) & defined).sum(axis=1)
+    pvalues = np.where(varies, reaching / counts, 1)
+    for k in np.flatnonzero(varies & (reaching <= MAX_RARE_FLIPS) & (not exhaustive)):
+        a, b = evidence.forms(int(k), variances[k])
+        pvalues[k] = pearson_tail(a - observed[k] * b)
+    floors = np.where(left, question.floor, 1)
+    return Flipped(np.maximum(pvalues, floors), floors, ratios)
+
+
+def _variances(evidence: Evidence) -> np.ndarray:
+    """The v for which R diag(v) R has the diagonal of R K R.
+
+    The first guess lends each observation some of the others' noise, and with many
+    units that small bias is significant. Each step multiplies it by the leverage.
+    """
+    question, rounding = evidence.question, evidence.rounding[:, None]
+    leverages = np.vecdot(question.nuisance, question.nuisance)
+    slack = 1 - question.block.centring - leverages
+    free = slack > 1e-9
+    residuals = np.maximum(evidence.residuals, rounding) * free
+    variances, bias = residuals / np.where(free, slack, 1), 1.0
+    for _ in range(MAX_REFINEMENTS):
+        if (bias := bias * leverages[free].max()) < BIAS_LEFT:
+            break
+        implied = evidence.implied(variances)
+        variances *= residuals / np.where(implied > 0, implied, np.inf)
+    # Distances that are not Euclidean can give a negative square, and so no variance.
+    variances[(evidence.residuals[:, free] < -rounding).any(axis=1)] = 1
+    return variances
+
+
+def pearson_tail(c: np.ndarray) -> float:
+    """The chance that sᵀCs ≥ 0, from its first three moments (Winkler et al. 2016)."""
+    mean, c = c.trace(), c - np.diag(c.diagonal())
+    spread = np.sqrt(2 * (c**2).sum())
+    c /= spread
+    # A tail that is lighter than the normal one is not trusted.
+    shape = 4 / max(8 * (c @ c * c).sum(), 1e-2) ** 2
+    return special.gammaincc(shape, max(shape - np.sqrt(shape) * mean / spread, 0))
+
+
+# The route of one large layer.
 
 
 class Sums:
@@ -57,33 +193,6 @@ class Sums:
         others = scores if right is None else self._scores(other)
         for raw, a, b in zip(self.raw, scores, others, strict=True):
             raw += a @ b.T
-
-
-def lowest_pvalue(n_cases: int | np.integer) -> float:
-    """The chance of the observed signs, or of their opposite, among all flips."""
-    return 2.0 ** (1 - int(n_cases))
-
-
-def flip_test(design: FlipDesign, distances: Distances, target: Target) -> Flipped:
-    """Test each of the design's sets of features."""
-    found: list[list[tuple[float, float, np.ndarray]]]
-    found = [[] for _ in range(design.n_sets)]
-    for sums in _sum(design.blocks, distances, target):
-        signs = design.signs[:, sums.block.cases]
-        for contrast, raw in zip(sums.block.contrasts, sums.raw, strict=True):
-            a, b, floor = quadratic_forms(sums, contrast, raw)
-            pvalue, statistics = _judge(a, b, signs, design.exhaustive)
-            found[contrast.key].append((floor, max(pvalue, floor), statistics))
-    pvalues = np.full(design.n_sets, np.nan)
-    statistics = np.full((design.n_sets, len(design.signs)), np.nan)
-    for key, ways in enumerate(found):
-        if ways:
-            # A second way with too few cases would only halve the level.
-            lowest = min(floor for floor, *_ in ways)
-            ways = [way for way in ways if way[0] <= max(lowest, 0.025)]
-            pvalues[key] = min(1, len(ways) * min(way[1] for way in ways))
-            statistics[key] = np.max([way[2] for way in ways], axis=0)
-    return Flipped(pvalues, statistics)
 
 
 def _sum(parts: list[Block], distances: Distances, target: Target) -> Iterator[Sums]:
@@ -119,31 +228,51 @@ def _pieces(n_columns: int, height: int, most: int = BLOCK_SIZE) -> list[slice]:
     return blocks(n_columns, min(max(height, BLOCK_SIZE // most), BLOCK_SIZE // 16))
 
 
-def quadratic_forms(
-    sums: Sums, contrast: Contrast, raw: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The matrices A and B of the cases, and the lowest p that they can give."""
-    block = sums.block
-    nuisance, tested = block.basis @ contrast.nuisance, block.basis @ contrast.tested
-    times, shares = sums.times @ contrast.nuisance, np.vecdot(tested, tested)
-    residuals = _diagonal(nuisance, sums.diagonal, times)
-    rounding = NEGLIGIBLE * abs(sums.diagonal).mean()
-    if abs(residuals) @ shares <= rounding * shares.sum():
-        return np.zeros_like(raw), np.eye(len(raw)), 1.0
-    variances = _variances(block, nuisance, residuals, rounding)
+def _summed(design: FlipDesign, pairs: Pairs) -> Iterator[Evidence]:
+    for sums in _sum(design.blocks, pairs.distances, pairs.target):
+        for contrast, raw in zip(sums.block.contrasts, sums.raw, strict=True):
+            question = Question(design, sums.block, contrast)
+            yield _Summed(question, sums.diagonal, sums.times @ contrast.nuisance, raw)
 
-    def projected(raw: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """H ∘ (R K R) by cases, from H ∘ K and from K times the nuisance."""
-        inner = block.by_case(tested, times)
-        inner -= outer @ (nuisance.T @ times / 2)
+
+class _Summed:
+    """The evidence of one layer, from K's `diagonal`, K `times` the nuisance, H ∘ K."""
+
+    def __init__(
+        self,
+        question: Question,
+        diagonal: np.ndarray,
+        times: np.ndarray,
+        raw: np.ndarray,
+    ) -> None:
+        self.question = question
+        self.residuals = _diagonal(question.nuisance, diagonal, times)[None]
+        self.rounding = NEGLIGIBLE * abs(diagonal).mean(keepdims=True)
+        self._outer = question.block.by_case(question.tested, question.nuisance)
+        self._a = self._projected(raw, times)
+
+    def _projected(self, raw: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """H ∘ (R K R) by cases. With R = I − NNᵀ, it needs only H ∘ K and K N."""
+        question, outer = self.question, self._outer
+        inner = question.block.by_case(question.tested, times)
+        inner -= outer @ (question.nuisance.T @ times / 2)
         half = inner.reshape(len(raw), -1) @ outer.reshape(len(raw), -1).T
         return (raw + raw.T) / 2 - half - half.T
 
-    outer = block.by_case(tested, nuisance)
-    own = np.diag(np.add.reduceat(variances * shares, block.starts))
-    n_cases = np.count_nonzero(np.add.reduceat(shares, block.starts) > 1e-12)
-    a, b = projected(raw, times), projected(own, variances[:, None] * nuisance)
-    return a, b, lowest_pvalue(n_cases)
+    def implied(self, variances: np.ndarray) -> np.ndarray:
+        block, nuisance = self.question.block, self.question.nuisance
+        return _diagonal(nuisance, *block.noise(variances[0], nuisance))[None]
+
+    def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
+        (a, b), signs = self.forms(0, variances[0]), self.question.signs
+        found = np.vecdot(signs @ a, signs), np.vecdot(signs @ b, signs), b.trace()
+        return tuple(values[None] for values in found)
+
+    def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        question = self.question
+        own = np.add.reduceat(variances * question.shares, question.block.starts)
+        times = variances[:, None] * question.nuisance
+        return self._a, self._projected(np.diag(own), times)
 
 
 def _diagonal(basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -153,55 +282,80 @@ def _diagonal(basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray) -> np.
     return diagonal + 2 * np.einsum("ij,ij->i", halves, basis)
 
 
-def _variances(
-    block: Block, nuisance: np.ndarray, residuals: np.ndarray, rounding: float
-) -> np.ndarray:
-    """The v for which R diag(v) R has the diagonal of R K R, the `residuals`.
-
-    The first guess lends each observation some of the others' noise, and with many
-    units that small bias is significant. Each step multiplies it by the leverage.
-    """
-    leverages = np.vecdot(nuisance, nuisance)
-    slack = 1 - block.centring - leverages
-    free = slack > 1e-9
-    if (residuals[free] < -rounding).any():  # the distances are not Euclidean
-        return np.ones(len(residuals))
-    residuals = np.maximum(residuals, rounding) * free
-    variances, bias = residuals / np.where(free, slack, 1), 1.0
-    for _ in range(MAX_REFINEMENTS):
-        if (bias := bias * leverages[free].max()) < BIAS_LEFT:
-            break
-        implied = _diagonal(nuisance, *block.noise(variances, nuisance))
-        variances *= residuals / np.where(implied > 0, implied, np.inf)
-    return variances
+# The route of many small layers. With G the map from the observations to the cases'
+# scores, A sums the outer products of G y over a sphere's units, and B those of G's own
+# columns, weighted by the variances.
 
 
-def _judge(
-    a: np.ndarray, b: np.ndarray, signs: np.ndarray, exhaustive: bool
-) -> tuple[float, np.ndarray]:
-    """The p-value of T = sᵀAs / sᵀBs, and the standardised T of every flip."""
-    above, below = np.vecdot(signs @ a, signs), np.vecdot(signs @ b, signs)
-    # A flip can turn the feature into a nuisance, which leaves 0 / 0.
-    defined = below > 1e-9 * b.trace()
-    ratios, statistics = above[defined] / below[defined], np.zeros(len(signs))
-    if not defined[0] or ratios.std() <= 1e-9 * abs(ratios).max():
-        return 1.0, statistics
-    statistics[defined] = (ratios - ratios.mean()) / ratios.std()
-    n_reaching = np.count_nonzero(statistics[defined] >= statistics[0] - 1e-7)
-    if exhaustive or n_reaching > MAX_RARE_FLIPS:
-        return n_reaching / len(ratios), statistics
-    return float(pearson_tail(a - ratios[0] * b)), statistics
+class _Tables(Question):
+    """A question, with what each observation's variance adds to each sum."""
+
+    def __init__(self, design: FlipDesign, block: Block, contrast: Contrast) -> None:
+        super().__init__(design, block, contrast)
+        nuisance, signs = self.nuisance, self.signs
+        projection = block.centre(np.eye(len(nuisance)) - nuisance @ nuisance.T)
+        self.spill, self.map = projection**2, block.by_case(self.tested, projection)
+        self.below = _flipped_squares(self.map, signs)
+        self.traces = (self.map**2).sum(axis=(0, 1))
+        self.products = None
+        if len(block.cases) <= MAX_PAIRED_CASES:
+            self.pairs = i, j = np.triu_indices(len(block.cases))
+            self.products = (signs[:, i] * signs[:, j] * (1 + (i < j))).T
 
 
-def pearson_tail(c: np.ndarray) -> np.ndarray:
-    """The chance that sᵀCs ≥ 0, from its first three moments (Winkler et al. 2016)."""
-    mean = np.trace(c, axis1=-2, axis2=-1)
-    c = c * (1 - np.eye(c.shape[-1]))
-    spread = np.sqrt(2 * (c**2).sum(axis=(-2, -1)))
-    c /= spread[..., None, None]
-    # A tail that is lighter than the normal one is not trusted.
-    skewness = np.maximum(8 * (c @ c * c).sum(axis=(-2, -1)), 1e-2)
-    shape = 4 / skewness**2
-    return special.gammaincc(
-        shape, np.maximum(shape - np.sqrt(shape) * mean / spread, 0)
-    )
+def _tabulated(design: FlipDesign, spheres: Spheres) -> Iterator[Evidence]:
+    for block in design.blocks:
+        if not block.tables:
+            block.tables = [_Tables(design, block, c) for c in block.contrasts]
+        y = block.observe(spheres.columns[block.rows])
+        for question in block.tables:
+            yield _Tabulated(question, spheres, y)
+
+
+class _Tabulated:
+    """The evidence of spheres, from the observations `y` of their columns."""
+
+    def __init__(self, question: _Tables, spheres: Spheres, y: np.ndarray) -> None:
+        self.question, self._spheres = question, spheres
+        self.rounding = NEGLIGIBLE * (spheres.members @ (y**2).mean(axis=0))
+        y = y - question.nuisance @ (question.nuisance.T @ y)
+        self.residuals = spheres.members @ (y**2).T
+        self._scores = question.block.by_case(question.tested, y)
+
+    def implied(self, variances: np.ndarray) -> np.ndarray:
+        return variances @ self.question.spill
+
+    def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
+        question, spheres, scores = self.question, self._spheres, self._scores
+        if question.products is None:
+            above = np.empty((len(spheres), len(question.signs)))
+            for flips in blocks(len(question.signs), scores.shape[2]):
+                squares = _flipped_squares(scores, question.signs[flips])
+                above[:, flips] = spheres.members @ squares
+        else:
+            grams = _grams(scores, spheres.index)
+            above = grams[:, *question.pairs] @ question.products
+        return above, variances @ question.below, variances @ question.traces
+
+    def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = self._scores[..., self._spheres.index[layer]], self.question.map
+        a, g = (part.reshape(len(part), -1) for part in own)
+        return a @ a.T, g * np.tile(variances, self._scores.shape[1]) @ g.T
+
+
+def _flipped_squares(scores: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """|Σ s score|² over the cases, for each column of the scores and each flip."""
+    total = np.zeros((scores.shape[2], len(signs)))
+    for part in scores.swapaxes(0, 1):
+        flipped = part.T @ signs.T
+        total += np.square(flipped, out=flipped)
+    return total
+
+
+def _grams(scores: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """The matrix A of each sphere, whose columns of the scores are a row of `index`."""
+    grams = np.zeros((len(index), len(scores), len(scores)))
+    for part in scores.swapaxes(0, 1):
+        own = np.ascontiguousarray(part.T)[index]
+        grams += own.mT @ own
+    return grams

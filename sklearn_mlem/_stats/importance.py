@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from .._pairs.blocks import check_explicit
 from .._pairs.design import Design, digest
-from .._pairs.limits import check_explicit
-from .._pairs.listing import usable_pairs
 from .._pairs.moments import NEGLIGIBLE, Moments, term_covariance
 from .._pairs.pairs import Pairs
+from .._pairs.targets import usable_pairs
 
 # An imputer is trained on a random sample of the pairs beyond this many.
 MAX_IMPUTER_PAIRS = 200_000

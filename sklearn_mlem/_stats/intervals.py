@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from .._pairs.design import Design
-from .._pairs.mask import sum_by
+from .._pairs.design import Design, sum_by
 from .._pairs.pairs import Pairs
 from .importance import residual_maps
-from .jackknife import Jackknife, apply, covariance
+from .jackknife import Jackknife, apply
 
 # The directions in which the edge of a contrast's ellipse is visited.
 ANGLES = np.linspace(0, 2 * np.pi, 720, endpoint=False)
@@ -50,11 +49,11 @@ def root_replicates(
 
 
 def intervals(
-    importances: np.ndarray, roots: np.ndarray, confidence: float
+    importances: np.ndarray, moves: np.ndarray, n_cases: int, confidence: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The lower and upper ends of an interval around each of the `importances`."""
-    quantile = special.stdtrit(len(roots) - 1, (1 + confidence) / 2)
-    margin = quantile * np.sqrt(covariance(roots).diagonal())
+    """The ends of an interval around the `importances`, from their `deviations`."""
+    quantile = special.stdtrit(n_cases - 1, (1 + confidence) / 2)
+    margin = quantile * np.linalg.norm(moves[:-1], axis=0)
     centre = np.sqrt(np.maximum(importances, 0))
     low = np.maximum(centre - margin, 0) ** 2
     return np.minimum(low, importances), (centre + margin) ** 2

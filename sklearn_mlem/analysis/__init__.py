@@ -3,18 +3,14 @@
 from ._ceiling import noise_ceiling
 from ._clusters import cluster_units, summarize_clusters
 from ._contrast import contrast_profile
-from ._correlations import feature_correlations
 from ._decoding import decoding_profile
-from ._embedding import mds_embedding
-from ._hierarchy import hierarchy_profile
+from ._geometry import hierarchy_profile, mds_embedding
 from ._models import average_models, model_profile
-from ._profile import importance_intervals, layer_profile
-from ._rotations import rotation_control
-from ._rsa import rsa_profile, rsa_scores
-from ._searchlight import searchlight
+from ._profile import importance_intervals, layer_profile, searchlight
+from ._rsa import feature_correlations, rsa_profile, rsa_scores
 from ._similarity import layer_similarity
 from ._subjects import group_profile
-from ._units import top_units_curve, unit_profile
+from ._units import rotation_control, top_units_curve, unit_profile
 
 __all__ = [
     "average_models",

@@ -11,9 +11,9 @@ from sklearn.metrics import pairwise_distances, silhouette_samples
 
 from .._checks import check_count, check_fraction
 from .._engine.folds import RandomState, draw_seed
-from .._pairs.limits import check_limit
+from .._engine.layers import map_layers
+from .._pairs.blocks import check_limit
 from ..exceptions import InputError
-from ._layers import map_layers
 from ._tables import check_table, check_unique
 
 LEFT_OUT = -1

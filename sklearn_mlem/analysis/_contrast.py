@@ -1,8 +1,6 @@
 """Whether a feature matters more in one set of responses than in another."""
 
 from collections.abc import Hashable
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,16 +8,16 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._checks import check_fraction, warnings_once
+from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState
+from .._engine.layers import naming
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups, Measure, Result, over_folds, warn_of_fragile
+from .._engine.result import FeatureGroups, Result, long_table
 from .._inputs.layers import Layers, LayersLike, name_layers
-from .._inputs.responses import Responses
+from .._inputs.subjects import Axes, check_sides, two_axes
 from .._stats.corrections import false_discovery
-from .._stats.intervals import contrasts, deviations, used_cases
+from .._stats.intervals import contrasts
 from ..exceptions import InputError
-from ._layers import map_layers, naming, stack_layers
-from ._sides import Axes, check_same_stimuli, two_axes
 
 
 def contrast_profile(
@@ -89,34 +87,41 @@ def contrast_profile(
     check_fraction("confidence", confidence)
     sides = [Layers(*given) for given in zip((a, b), two_axes(axis), strict=True)]
     matched = _match(sides[0], sides[1], labels)
-    check_same_stimuli(*(side[next(iter(side))] for side in sides))
+    check_sides(*(side[next(iter(side))] for side in sides))
     plan = Plan(estimator, features, groups, cv, random_state)
-    measure = partial(_estimate, Measure(plan, conditional, feature_groups, roots=True))
+    evaluator = Evaluator(plan, conditional, feature_groups, deviations=True)
     found = []
     with warnings_once():
         for name, side in zip("ab", sides, strict=True):
             single = len(side) == 1
-            run = partial(map_layers, n_jobs=n_jobs, verbose=verbose and not single)
             layer = "layer" if single else f"{name}'s layer"
             with naming(f"In {name}: " * single):
-                found.append(run(measure, side, name=layer))
-    warn_of_fragile(own.result for side in found for own in side.values() if own)
-    blanks = [_blank(side) for side in found]
-    tables = {
-        label: _contrast(found[0][i] or blanks[0], found[1][j] or blanks[1], confidence)
-        for label, (i, j) in matched.items()
+                found.append(
+                    evaluator.layers(side, n_jobs, verbose * (not single), layer)
+                )
+    if (names := found[0].names) != found[1].names:
+        raise InputError(
+            f"The estimator keeps the features {names} for a, but {found[1].names} for "
+            "b. A contrast needs the same features on both sides."
+        )
+    first, second = (_by_label(*own) for own in zip(found, sides, strict=True))
+    rows = []
+    for i, j in matched.values():
+        both, moves, n_cases = map(np.array, zip(first[i], second[j], strict=True))
+        rows.append([*both, *contrasts(both, moves, n_cases.min(), confidence)])
+    of_a, of_b, low, high, pvalues = np.swapaxes(rows, 0, 1)
+    columns = {
+        "importance_a": of_a,
+        "importance_b": of_b,
+        "difference": of_a - of_b,
+        "ci_low": low,
+        "ci_high": high,
+        "pvalue": pvalues,
+        "pvalue_fdr": false_discovery(pvalues),
     }
-    table = stack_layers(tables, ["feature"])
-    table["pvalue_fdr"] = false_discovery(table["pvalue"])
+    table = long_table({"layer": list(matched), "feature": names}, columns)
     table.attrs["confidence"] = confidence
     return table
-
-
-class _Estimate(NamedTuple):
-    result: Result
-    importances: np.ndarray
-    moves: np.ndarray  # the `deviations` of their roots
-    n_cases: int
 
 
 def _match(
@@ -139,38 +144,7 @@ def _match(
     return dict(zip(name_layers(pairs, labels), pairs.values(), strict=True))
 
 
-def _estimate(measure: Measure, y: Responses) -> _Estimate:
-    result = measure.of(models := measure.plan.models(y))
-    assert result.roots is not None
-    importances, _ = over_folds(result.importances)
-    # A mask may leave a case without pairs on this side only.
-    moves = deviations(importances, result.roots, used_cases(models.pairs.design))
-    return _Estimate(result, importances, moves, len(result.roots))
-
-
-def _blank(side: dict[Hashable, _Estimate | None]) -> _Estimate:
-    """What stands for a constant layer."""
-    model = next(filter(None, side.values()))
-    return model._replace(importances=model.importances * np.nan)
-
-
-def _contrast(a: _Estimate, b: _Estimate, confidence: float) -> pd.DataFrame:
-    names, others = a.result.names, b.result.names
-    if names != others:
-        raise InputError(
-            f"The estimator keeps the features {names} for a, but {others} for b. "
-            "A contrast needs the same features on both sides."
-        )
-    importances, moves = np.array([a.importances, b.importances]), [a.moves, b.moves]
-    n_cases = min(a.n_cases, b.n_cases)
-    low, high, pvalues = contrasts(importances, np.array(moves), n_cases, confidence)
-    columns = {
-        "feature": names,
-        "importance_a": a.importances,
-        "importance_b": b.importances,
-        "difference": a.importances - b.importances,
-        "ci_low": low,
-        "ci_high": high,
-        "pvalue": pvalues,
-    }
-    return pd.DataFrame(columns)
+def _by_label(result: Result, layers: Layers) -> dict[Hashable, tuple]:
+    """Each layer's importances, how each case moves them, and the number of cases."""
+    values = result.importance, result.values["deviations"], result.values["n_cases"]
+    return dict(zip(layers, zip(*values, strict=True), strict=True))

@@ -8,26 +8,21 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import BaseEstimator
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
-from .._engine.encoding import learn_encoding
-from .._engine.folds import CV, RandomState
+from .._engine.encoding import ALPHAS, Settings, Stimuli, learn_encoding
+from .._engine.folds import CV, RandomState, over_folds
+from .._engine.layers import map_layers, stack_layers
 from .._engine.plan import Plan
-from .._engine.result import (
-    over_folds,
-)
-from .._engine.settings import ALPHAS, Settings
-from .._engine.stimuli import Stimuli
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import (
     Responses,
 )
-from .._pairs.blocks import blocks
-from .._pairs.features import Categorical, Feature
-from .._pairs.limits import check_limit
+from .._pairs.blocks import blocks, check_limit
+from .._pairs.design import Categorical, Feature
 from .._pairs.pairs import is_partition
 from .._stats.ridge import Ridge, Summary, merge, summarise
-from ._layers import map_layers, stack_layers
 
 _MAX_TARGETS = 50_000_000  # stimuli times levels, for one feature
 _MAX_RANK = 15_000
@@ -230,15 +225,10 @@ def _auc(
         return _concordance(values[test], predicted[:, 0])
     levels = np.unique(values[train])
     truth = values[test, None] == levels
-    n_true = truth.sum(axis=0)
-    if not (seen := n_true > 0).any():
+    if not (seen := truth.any(axis=0)).any():
         return np.nan
-    ranks = stats.rankdata(
-        predicted * [1, -1] if len(levels) == 2 else predicted, axis=0
-    )
-    # Mann and Whitney's U over the number of pairs.
-    wins = (ranks * truth).sum(axis=0) - n_true * (n_true + 1) / 2
-    return float(np.mean(wins[seen] / (n_true * (len(test) - n_true))[seen]))
+    scores = predicted * [1, -1] if len(levels) == 2 else predicted
+    return float(roc_auc_score(truth[:, seen], scores[:, seen]))
 
 
 def _concordance(true: np.ndarray, predicted: np.ndarray) -> float:

@@ -13,17 +13,17 @@ from sklearn.base import BaseEstimator, clone
 from tqdm.auto import tqdm
 
 from .._checks import check_fraction
+from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups, Measure, Result, warn_of_fragile
+from .._engine.result import FeatureGroups
 from .._engine.significance import Items, Significance
-from .._inputs.layers import Layers
+from .._inputs.layers import Adjacency, Layers, as_edges
 from .._inputs.repeats import check_repeats
 from .._inputs.responses import as_responses
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor, HFAudioExtractor, HFImageExtractor
-from ._layers import map_layers
-from ._profile import allow_for_few_groups, profile_table
+from ._profile import allow_for_few_groups
 from ._tables import check_table, check_unique
 
 _Extractor = HFActivationExtractor | HFAudioExtractor | HFImageExtractor
@@ -43,6 +43,8 @@ def model_profile(
     test: str = "auto",
     n_flips: int = 999,
     items: Items = None,
+    adjacency: Adjacency = None,
+    confidence: float | None = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -71,7 +73,7 @@ def model_profile(
         ``site="heads"``, the table has a ``(layer, head)`` for each of their heads.
     estimator, cv, groups, conditional, feature_groups, test, n_flips, items
         As in :func:`layer_profile`.
-    n_jobs, random_state, verbose
+    adjacency, confidence, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
 
     Returns
@@ -97,9 +99,8 @@ def model_profile(
     if layers is not None and (np.ndim(layers) != 1 or not len(layers)):
         raise InputError(f"layers must be a list of layers; got {layers!r}.")
     plan = Plan(estimator, features, groups, cv, random_state)
-    measure = Measure(
-        plan, conditional, feature_groups, test=Significance(test, n_flips, items)
-    )
+    how = Significance(test, n_flips, items, adjacency is not None)
+    evaluator = Evaluator(plan, conditional, feature_groups, how, confidence)
     as_responses(sentences).check_rows(plan.table)
     check_repeats(sentences, plan.groups.codes)
     chosen = {
@@ -107,19 +108,19 @@ def model_profile(
         for label, extractor in extractors.items()
     }
     tables = []
-    every: list[Result | None] = []
     for label in tqdm(extractors, desc="Models", disable=not verbose):
         responses = extractors[label].transform_layers(sentences, chosen[label])
         # Heads, and layers of several widths, come under their own labels.
         labels = None if isinstance(responses, Mapping) else chosen[label]
-        results = map_layers(measure, Layers(responses, 1, labels), n_jobs=n_jobs)
-        del responses
-        every += results.values()
-        table = profile_table(results)
+        own = Layers(responses, 1, labels)
+        edges = as_edges(adjacency, len(own))
+        table = evaluator.layers(own, n_jobs).table(list(own), edges)
+        del responses, own
         allow_for_few_groups(table, plan)
         table.insert(0, "model", [label] * len(table))
+        if confidence is not None:
+            table.attrs["confidence"] = confidence
         tables.append(table)
-    warn_of_fragile(every)
     return pd.concat(tables, ignore_index=True)
 
 

@@ -1,24 +1,30 @@
-"""The importance of each feature, layer by layer."""
+"""The importance of each feature, layer by layer or sphere by sphere."""
 
-from collections.abc import Hashable, Mapping
-from functools import partial
-
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._checks import check_fraction, warn
-from .._engine.columns import verdict_columns
-from .._engine.folds import CV, RandomState
+from .._engine.evaluator import Evaluator
+from .._engine.folds import CV, MIN_STEADY_STIMULI, RandomState
+from .._engine.layers import list_some
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups, Measure, Result, over_folds, warn_of_fragile
+from .._engine.result import FeatureGroups
 from .._engine.significance import Items, Significance
-from .._inputs.adjacency import Adjacency, as_edges
-from .._inputs.layers import Layers, LayersLike
-from .._stats.corrections import Edges
+from .._inputs.layers import (
+    Adjacency,
+    Layers,
+    LayersLike,
+    as_edges,
+    as_spheres,
+    name_layers,
+)
+from .._inputs.tables import as_table
 from .._stats.flips import lowest_pvalue
-from .._stats.intervals import intervals
-from ._layers import map_layers, tabulate
+
+# Five folds of fewer stimuli are too small to be scored one by one.
+MIN_UNPOOLED_STIMULI = 5 * MIN_STEADY_STIMULI
 
 
 def layer_profile(
@@ -72,13 +78,11 @@ def layer_profile(
         Whether to permute only what the other features do not predict.
     feature_groups : dict of list, default=None
         Columns to permute and test together, under a name.
-    test : {"auto", "signflip", "jackknife"}, default="auto"
-        ``"signflip"`` asks whether a feature shifts the responses, given the other
-        features. ``"jackknife"`` asks whether its weight is positive, which is right
-        only where the MLEM fits well. ``"auto"`` flips signs wherever that applies, and
-        else uses the jackknife on the model with stimulus effects: with masked pairs,
-        ``feature_distances`` or ``interactions``, and for a feature that the others
-        determine.
+    test : {"auto", "signflip"}, default="auto"
+        The sign-flip test asks whether a feature shifts the responses, given the other
+        features. Where it does not apply, ``"auto"`` tests the feature's weight with
+        the jackknife: with masked pairs, ``feature_distances`` or ``interactions``, and
+        for a feature that the others determine. ``"signflip"`` refuses to.
     n_flips : int, default=999
         The number of sign flips to draw. All layers share them.
     items : array-like of shape (n_stimuli,) or dict, default=None
@@ -121,15 +125,12 @@ def layer_profile(
     """
     layers = Layers(responses, axis, labels)
     edges = as_edges(adjacency, len(layers))
-    if confidence is not None:
-        check_fraction("confidence", confidence)
     plan = Plan(estimator, features, groups, cv, random_state)
-    how = Significance(test, n_flips, items)
-    roots = confidence is not None
-    measure = Measure(plan, conditional, feature_groups, test=how, roots=roots)
-    results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
-    warn_of_fragile(results.values())
-    profile = profile_table(results, edges, confidence)
+    how = Significance(test, n_flips, items, edges is not None)
+    evaluator = Evaluator(plan, conditional, feature_groups, how, confidence)
+    profile = evaluator.layers(layers, n_jobs, verbose).table(list(layers), edges)
+    if confidence is not None:
+        profile.attrs["confidence"] = confidence
     allow_for_few_groups(profile, plan)
     return profile
 
@@ -149,25 +150,6 @@ def allow_for_few_groups(profile: pd.DataFrame, plan: Plan) -> None:
             "misses even strong effects in a table of this size. Read pvalue_fwer, as "
             "the figures do."
         )
-
-
-def profile_table(
-    results: Mapping[Hashable, Result | None],
-    edges: Edges | None = None,
-    confidence: float | None = None,
-) -> pd.DataFrame:
-    """The table of `layer_profile`."""
-    profile = tabulate(_profile, results)
-    verdicts = [None if found is None else found.verdict for found in results.values()]
-    tests = verdict_columns(verdicts, edges)
-    for position, name in enumerate(("pvalue", "pvalue_fdr"), start=5):
-        profile.insert(position, name, tests.pop(name))
-    profile = profile.assign(**tests)
-    if confidence is not None:
-        ends = tabulate(partial(_intervals, confidence), results)
-        profile = profile.join(ends[["ci_low", "ci_high"]])
-        profile.attrs["confidence"] = confidence
-    return profile
 
 
 def importance_intervals(
@@ -222,29 +204,109 @@ def importance_intervals(
     check_fraction("confidence", confidence)
     layers = Layers(responses, axis, labels)
     plan = Plan(estimator, features, groups, cv, random_state)
-    measure = Measure(plan, conditional, feature_groups, roots=True)
-    results = map_layers(measure, layers, n_jobs=n_jobs, verbose=verbose)
-    warn_of_fragile(results.values())
-    table = tabulate(partial(_intervals, confidence), results)
+    evaluator = Evaluator(plan, conditional, feature_groups, confidence=confidence)
+    table = evaluator.layers(layers, n_jobs, verbose).table(list(layers))
+    table = table.drop(columns=["std", "score"])
     table.attrs["confidence"] = confidence
     return table
 
 
-def _profile(result: Result) -> pd.DataFrame:
-    mean, std = over_folds(result.importances)
-    columns = {
-        "feature": result.names,
-        "importance": mean,
-        "std": std,
-        "weight": result.weights,
-        "score": over_folds(result.scores)[0],
-    }
-    return pd.DataFrame(columns)
+def searchlight(
+    features: ArrayLike,
+    responses: ArrayLike,
+    neighbors: ArrayLike,
+    *,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
+    groups: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+    conditional: bool = True,
+    feature_groups: FeatureGroups = None,
+    test: str = "auto",
+    n_flips: int = 999,
+    items: Items = None,
+    adjacency: Adjacency = None,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: int = 0,
+) -> pd.DataFrame:
+    """Measure and test each feature in each neighbourhood of voxels or sensors.
 
+    A *sphere* is any set of units. Each gets what :func:`layer_profile` would give on
+    its units, but the spheres are solved together, which is many times faster. For
+    NIfTI images, :func:`sklearn_mlem.neuro.volume_searchlight` makes the spheres.
 
-def _intervals(confidence: float, result: Result) -> pd.DataFrame:
-    assert result.roots is not None
-    mean, _ = over_folds(result.importances)
-    low, high = intervals(mean, result.roots, confidence)
-    columns = {"importance": mean, "ci_low": low, "ci_high": high}
-    return pd.DataFrame({"feature": result.names, **columns})
+    Parameters
+    ----------
+    features : array-like of shape (n_stimuli, n_features)
+        The features.
+    responses : array-like of shape (n_stimuli, n_units), or Epochs
+        The responses. A unit that holds NaN is left out of every sphere, with a
+        warning. Of MNE's ``Epochs``, the units are the good channels, each with all
+        its times.
+    neighbors : sparse matrix of shape (n_spheres, n_units)
+        1 where a sphere holds a unit, and 0 elsewhere.
+    estimator : estimator, default=None
+        As in :func:`layer_profile`. Correlation distance and stimulus effects are
+        ``MLEMRegressor(metric="correlation", stimulus_effects=True)``.
+    cv : int, "pooled", splitter or iterable, default=None
+        As in :func:`layer_profile`, but None is ``"pooled"`` with under 50 stimuli.
+    groups : array-like of shape (n_stimuli,), default=None
+        The run of each trial. Folds and the test take whole runs, and pairs inside a
+        run take no part.
+    labels : array-like of shape (n_spheres,), default=None
+        The names of the spheres. None is their positions.
+    conditional, feature_groups, test, n_flips
+        As in :func:`layer_profile`.
+    items : array-like of shape (n_stimuli,) or dict, default=None
+        The condition of each trial. It adds a test that speaks of new conditions.
+    adjacency : "line" or sparse matrix of shape (n_spheres, n_spheres), default=None
+        Which spheres are next to each other. It adds a test of clusters.
+    n_jobs, random_state, verbose
+        As in :func:`layer_profile`.
+
+    Returns
+    -------
+    profile : DataFrame of shape (n_spheres * n_features, n_columns)
+        The table of :func:`layer_profile`, with a sphere as each ``layer``.
+        ``pvalue_fwer`` is corrected over all spheres and features. A sphere with
+        nothing to explain, or whose distances are undefined, gives NaN.
+
+    Notes
+    -----
+    Spheres are solved one by one, at the speed of :func:`layer_profile`, past 600
+    stimuli, when a feature is tested by the jackknife, and for an estimator that is a
+    search, learns from the responses, or has a metric other than the Euclidean, cosine
+    and correlation distances.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy import sparse
+    >>> from sklearn_mlem.analysis import searchlight
+    >>> X = np.arange(60)[:, None] % 2
+    >>> y = np.random.default_rng(0).normal(size=(60, 12))
+    >>> y[:, [5]] += 3 * X
+    >>> neighbors = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(12, 12))
+    >>> profile = searchlight(X, y, neighbors, random_state=0)
+    >>> profile.query("pvalue_fwer < 0.05")["layer"].tolist()
+    [4, 5, 6]
+    """
+    table = as_table(features)
+    y, spheres, lost = as_spheres(responses, neighbors, table)
+    names = name_layers(dict.fromkeys(range(spheres.shape[0])), labels)
+    edges = as_edges(adjacency, len(names))
+    cv = "pooled" if cv is None and len(table) < MIN_UNPOOLED_STIMULI else cv
+    plan = Plan(estimator, features, groups, cv, random_state)
+    how = Significance(test, n_flips, items, edges is not None)
+    evaluator = Evaluator(plan, conditional, feature_groups, how)
+    result = evaluator.spheres(y, spheres, n_jobs, verbose)
+    if (empty := np.isnan(result.values["weight"][:, 0]) & ~lost).any():
+        warn(
+            f"{empty.sum():,} of the spheres give NaN, because they have no unit, "
+            "their responses are constant, or the metric is undefined on them: "
+            f"{list_some([names[k] for k in np.flatnonzero(empty)])}."
+        )
+    profile = result.table(names, edges)
+    allow_for_few_groups(profile, plan)
+    return profile

@@ -1,6 +1,7 @@
-"""Representational similarity analysis, plain and reweighted, on the MLEM's folds."""
+"""Representational similarity analysis: of features with responses and each other."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,21 +10,19 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._checks import check_option
-from .._engine.folds import CV, RandomState, make_splits
+from .._engine.encoding import ALPHAS, learn_stimuli
+from .._engine.fit import Sample, make_samples
+from .._engine.folds import CV, RandomState, make_splits, over_folds
+from .._engine.layers import map_layers, naming, stack_layers
 from .._engine.plan import Plan
-from .._engine.result import (
-    over_folds,
-)
-from .._engine.samples import Sample, make_samples
-from .._engine.settings import ALPHAS
+from .._engine.wrappers import final_settings, seeded, shared_steps
 from .._inputs.layers import Layers, LayersLike
-from .._inputs.responses import (
-    Responses,
-)
-from .._pairs.limits import check_ranks
-from .._pairs.moments import Moments
-from .._pairs.spearman import spearman
-from ._layers import map_layers, naming, stack_layers
+from .._inputs.responses import Responses
+from .._pairs.blocks import check_ranks
+from .._pairs.design import Categorical, Design
+from .._pairs.effects import term_effects
+from .._pairs.moments import Moments, term_covariance
+from .._pairs.pairs import spearman
 
 _METHODS = ["RSA", "FR-RSA", "MLEM"]
 
@@ -158,7 +157,9 @@ def _by_feature(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
     models = plan.models(y)
     names = models.stimuli.names
     betas = np.eye(len(names), models.pairs.design.n_terms, k=1)
-    values = [_correlate(fold.test, betas, correlation) for fold in models.folds()]
+    values = [
+        _correlate(fold.samples[1], betas, correlation) for fold in models.folds()
+    ]
     mean, std = over_folds(np.transpose(values))
     return pd.DataFrame({"feature": names, "correlation": mean, "std": std})
 
@@ -169,13 +170,14 @@ def _by_method(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
     squares = slice(1, 1 + n_features)
     values, negatives = [], []
     for fold, (rows, _) in zip(models.folds(), plan.splits, strict=True):
-        train, design = fold.train, fold.train.pairs.design
+        train, test = fold.samples
+        design = train.pairs.design
         betas = np.zeros((len(_METHODS), design.n_terms))
         betas[0, squares] = 1 / design.spans(train.rows)[squares]
         scores = np.nansum(list(_inner_scores(plan, rows, train, n_features)), axis=0)
         betas[1] = _ridge_path(train.moments, n_features)[scores.argmax()]
         betas[2] = fold.beta
-        values.append(_correlate(fold.test, betas, correlation))
+        values.append(_correlate(test, betas, correlation))
         negatives.append((betas[:, squares] < 0).sum(axis=1))
     mean, std = over_folds(np.transpose(values))
     columns = {"correlation": mean, "std": std, "n_negative": np.mean(negatives, 0)}
@@ -218,3 +220,65 @@ def _correlate(test: Sample, betas: np.ndarray, correlation: str) -> np.ndarray:
     if correlation == "pearson" or np.isnan(test.moments.variance):
         return test.moments.correlation(betas)
     return spearman(test.listed(), betas, test.rows)
+
+
+class _PlainDifferences(Design):
+    """A design whose terms are Δ, and not Δ²."""
+
+    def z(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return np.sqrt(super().z(i, j))
+
+
+def feature_correlations(
+    features: ArrayLike, *, estimator: BaseEstimator | None = None
+) -> pd.DataFrame:
+    """Correlate the pair differences Δ of every two features.
+
+    The more two features correlate, the less either can matter given the other.
+    Categorical features take a time linear in the stimuli; with a continuous one,
+    every pair is visited.
+
+    Parameters
+    ----------
+    features : array-like of shape (n_stimuli, n_features)
+        The features.
+    estimator : estimator, default=None
+        An MLEM, alone or behind a :class:`~sklearn_mlem.PairwiseFeatureTransformer`,
+        that says how the features are compared.
+
+    Returns
+    -------
+    correlations : DataFrame of shape (n_features, n_features)
+        Pearson's r over all pairs; NaN for a feature whose Δ is the same in all.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_mlem.analysis import feature_correlations
+    >>> X = pd.DataFrame({"noun": list("aabb"), "verb": list("abab")})
+    >>> feature_correlations(X).loc["noun"].round(2).to_dict()
+    {'noun': 1.0, 'verb': -0.5}
+    """
+    if (steps := shared_steps(seeded(estimator, 0))) is None:
+        raise TypeError(
+            "estimator must be an MLEM, alone or behind a PairwiseFeatureTransformer; "
+            f"got {estimator!r}."
+        )
+    for step in steps:
+        features = step.fit_transform(features)
+    settings = replace(final_settings(estimator), interactions=False)
+    stimuli = learn_stimuli(settings, features)
+    design = stimuli.design
+    if any(type(feature) is not Categorical for feature in design.features):
+        design = _PlainDifferences(design.features, mask=design.mask)
+    rows = design.stimuli
+    gram = (
+        term_effects(design, rows)[1]
+        if settings.stimulus_effects
+        else design.gram(rows)
+    )
+    covariance = term_covariance(gram)[1:, 1:]
+    spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.nan))
+    names = stimuli.names
+    correlations = np.clip(covariance / np.outer(spread, spread), -1, 1)
+    return pd.DataFrame(correlations, pd.Index(names, name="feature"), names)

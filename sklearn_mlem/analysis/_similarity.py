@@ -1,46 +1,52 @@
 """How alike the geometries of two systems are, and which features make them so."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
 from .._checks import check_fraction, warnings_once
-from .._engine.encoding import Encoded, check_usable, learn_encoding
-from .._engine.result import FeatureGroups, group_features, warn_of_confounds
-from .._engine.settings import Settings
-from .._engine.stimuli import learn_stimuli
+from .._engine.encoding import (
+    Encoded,
+    Settings,
+    check_usable,
+    learn_encoding,
+    learn_stimuli,
+)
+from .._engine.evaluator import warn_of_confounds
+from .._engine.layers import attempt, report_empty
+from .._engine.result import FeatureGroups, group_features
 from .._engine.wrappers import final_settings, seeded, shared_steps
-from .._inputs.groups import as_groups
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.repeats import check_repeats
 from .._inputs.responses import ConstantResponsesError, Responses
-from .._inputs.tables import as_table, check_enough
-from .._pairs.design import Design
+from .._inputs.subjects import Axes, check_sides, two_axes
+from .._inputs.tables import as_groups, as_table, check_enough
+from .._pairs.design import Categorical, Design, Mask, sum_by
 from .._pairs.effects import remove_effects, term_effects
-from .._pairs.features import Categorical
-from .._pairs.mask import Mask, sum_by
-from .._pairs.moments import NEGLIGIBLE
+from .._pairs.moments import NEGLIGIBLE, term_covariance
 from .._pairs.pairs import Pairs
 from .._pairs.products import Centred, stimulus_products
 from .._pairs.routes import make_design, on_design
+from .._stats.importance import residual_maps
 from .._stats.intervals import used_cases
-from .._stats.similarity import correlations, shares
+from .._stats.jackknife import TOLERANCE
 from ..exceptions import InputError
-from ._layers import naming, report_empty
-from ._sides import Axes, check_same_stimuli, two_axes
 
 # The layers of one side that are held at once: their count, and their numbers.
 _MAX_LAYERS = 32
 _MAX_NUMBERS = 2**27
 _WHAT = "The comparison of a with b"
 
-Batch = dict[Hashable, Encoded]
+Held = dict[Hashable, Encoded]
+# Without one of fewer cases than this, centring leaves nothing to correlate.
+MIN_CASES = 5
 
 
 def layer_similarity(
@@ -122,7 +128,7 @@ def layer_similarity(
     axes = two_axes(axis)
     left, right = Layers(a, axes[0], labels_a), Layers(b, axes[1], labels_b)
     first = left[next(iter(left))]
-    check_same_stimuli(first, right[next(iter(right))])
+    check_sides(first, right[next(iter(right))])
     same = a is b and axes[0] == axes[1] and list(left) == list(right)
     with warnings_once():
         task = _Task.of(first, features, estimator, groups, feature_groups)
@@ -186,17 +192,15 @@ class _Task:
         warn_of_confounds(stimuli.design, True, columns)
         return cls(settings, table, stimuli.design, columns)
 
-    def batches(self, layers: Layers, side: str) -> Iterator[Batch]:
+    def batches(self, layers: Layers, side: str) -> Iterator[Held]:
         """The layers that vary, in runs that fit in memory and mask the same pairs."""
-        batch: Batch = {}
+        batch: Held = {}
         empty = {}
         for label in layers:
             place = f"{side}'s layer {label!r}" if len(layers) > 1 else side
-            try:
-                with naming(f"In {place}: "):
-                    encoded = self._encode(layers[label])
-            except ConstantResponsesError as error:
-                empty[label] = type(error)(str(error))  # without the frames that hold y
+            encoded = attempt(self._encode, f"In {place}: ", layers[label])
+            if isinstance(encoded, ConstantResponsesError):
+                empty[label] = encoded
                 continue
             if batch and not self._fits(batch, encoded):
                 yield batch
@@ -213,7 +217,7 @@ class _Task:
             y.check_varies()
         return learn_encoding(self.settings, y, mask=self.design.mask)
 
-    def _fits(self, batch: Batch, new: Encoded) -> bool:
+    def _fits(self, batch: Held, new: Encoded) -> bool:
         sources = [encoded.distances for encoded in (*batch.values(), new)]
         n_numbers = len(self.table) * sum(source.width for source in sources)
         ours, theirs = sources[0].usable, new.distances.usable
@@ -221,7 +225,7 @@ class _Task:
         return alike and len(sources) <= _MAX_LAYERS and n_numbers <= _MAX_NUMBERS
 
     def compare(
-        self, a: Batch, b: Batch, confidence: float, n_jobs: int | None
+        self, a: Held, b: Held, confidence: float, n_jobs: int | None
     ) -> np.ndarray:
         """For each two layers: similarity, interval, what is explained, and shares."""
         design, mask, rows = self.design, self.design.mask, self.design.stimuli
@@ -255,7 +259,7 @@ class _Task:
 
 
 def _centre(
-    design: Design, batch: Batch, n_jobs: int | None
+    design: Design, batch: Held, n_jobs: int | None
 ) -> tuple[list[Centred], np.ndarray]:
     """Each layer's centred target, and its covariance with the centred terms."""
     rows, targets, cross = design.stimuli, [], []
@@ -290,3 +294,56 @@ def _table(
             explained=values[:, 3].repeat(len(names)),
         )
     )
+
+
+def correlations(
+    between: np.ndarray, a: np.ndarray, b: np.ndarray, confidence: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The correlation of each two layers, and the ends of its interval.
+
+    The arguments hold the sums of products over each case's pairs, with shapes
+    (n_cases, n_a, n_b), (n_cases, n_a) and (n_cases, n_b). The interval is the
+    jackknife's, on Fisher's scale.
+    """
+    sums, n_cases = (between, a[:, :, None], b[:, None]), len(between)
+    totals = [own.sum(axis=0) / 2 for own in sums]
+    centre = _correlate(*totals)
+    if n_cases < MIN_CASES:
+        return centre, centre * np.nan, centre * np.nan
+    # Centring the others anew takes another 1 / (n - 3) of a stimulus's sum with it.
+    factor = (n_cases - 2) / (n_cases - 3)
+    rest = (total - factor * own for total, own in zip(totals, sums, strict=True))
+    error = np.sqrt((n_cases - 1) * _fisher(_correlate(*rest)).var(axis=0))
+    margin = special.stdtrit(n_cases - 1, (1 + confidence) / 2) * error
+    low, high = np.tanh(_fisher(centre) - margin), np.tanh(_fisher(centre) + margin)
+    return centre, np.minimum(low, centre), np.maximum(high, centre)
+
+
+def _correlate(between: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    a, b = (np.sqrt(np.where(own > 0, own, np.nan)) for own in (a, b))
+    return np.clip(between / a / b, -1, 1)
+
+
+def _fisher(correlation: np.ndarray) -> np.ndarray:
+    return np.arctanh(np.clip(correlation, -1 + 1e-12, 1 - 1e-12))
+
+
+def shares(
+    gram: np.ndarray, a: np.ndarray, b: np.ndarray, term_sets: Sequence[np.ndarray]
+) -> np.ndarray:
+    """How far the residuals' covariance falls when each set of terms joins the others.
+
+    `a` and `b` hold Cov(z, t) for each layer. The result has the shape
+    (n_a, n_b, n_sets). By Frisch and Waugh's theorem, the fall is the covariance of the
+    two targets' regressions on the set's own residual.
+    """
+    covariance, falls = term_covariance(gram), []
+    spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
+    maps = residual_maps(gram, term_sets, True)
+    for terms, residual in zip(term_sets, maps, strict=True):
+        residual = residual / spread[terms, None]
+        values, vectors = np.linalg.eigh(residual @ covariance @ residual.T)
+        kept = values > TOLERANCE
+        whiten = residual.T @ vectors[:, kept] / np.sqrt(values[kept])
+        falls.append((a @ whiten) @ (b @ whiten).T)
+    return np.stack(falls, axis=-1)

@@ -10,11 +10,12 @@ from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
 from .._checks import check_count, check_flag, check_option, warn, warnings_once
+from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState, draw_seed
+from .._engine.layers import list_some, naming, report_empty
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups, Measure
-from .._engine.subject import Subject
-from .._inputs.adjacency import Adjacency, as_edges
+from .._engine.result import FeatureGroups, long_table, pvalue_columns
+from .._inputs.layers import Adjacency, as_edges
 from .._inputs.responses import ConstantResponsesError
 from .._inputs.subjects import (
     BySubject,
@@ -24,8 +25,7 @@ from .._inputs.subjects import (
     same_columns,
 )
 from .._inputs.tables import as_table
-from .._stats.corrections import false_discovery, sign_flips
-from ._layers import list_some, naming, report_empty, run_layers
+from .._stats.corrections import across_subjects
 
 _OWN_TRIALS = "If each has trials of their own, give a list of tables as features."
 
@@ -125,28 +125,27 @@ def group_profile(
     stimuli, shared = _stimuli(layers, features, groups)
 
     empty: dict[Hashable, ConstantResponsesError] = {}
-    each, overlap, subject = [], False, None
+    results, overlap, evaluator = [], False, None
     with warnings_once():
         for name in tqdm(layers.names, desc="Subjects", disable=not verbose):
             whose = f"For subject {name!r}: "
-            if subject is None or not shared:
+            if evaluator is None or not shared:
                 with naming(whose * (not shared)):
                     plan = _plan(estimator, *stimuli[name], cv, seed, weights)
-                    measure = Measure(plan, conditional, feature_groups)
-                    subject = Subject(measure, weights)
+                    how = plan, conditional, feature_groups
+                    evaluator = Evaluator(*how, free_weights=weights)
                 overlap |= any(np.isin(*split).any() for split in plan.splits)
-            found, lacking = _profile(subject, layers, name, whose, n_jobs)
-            each.append(found)
+            result, lacking = evaluator.varying(layers.of(name), n_jobs, whose=whose)
+            results.append(result)
             empty |= lacking
-            if found:
-                names = subject.names
     report_empty({k: empty[k] for k in layers if k in empty}, len(layers))
-    assert names is not None
-    nothing = np.full((2, len(names)), np.nan)
+    found = [result for result in results if result is not None]
+    names = found[0].names
     # Both have shape (n_subjects, n_layers, n_features).
-    values, scores = np.moveaxis(
-        np.array([[found.get(k, nothing) for k in layers] for found in each]), 2, 0
+    values = np.array(
+        [r.values["free_weight"] if weights else r.importance for r in found]
     )
+    scores = np.array([result.columns()["score"] for result in found])
     _warn_of_gaps(values, scores, names)
     if overlap and not weights:
         warn(
@@ -156,24 +155,21 @@ def group_profile(
             "cv",
         )
     tested = values + (np.nan if overlap and not weights else 0)
-    tests = sign_flips(tested, n_permutations, np.random.default_rng(seed), edges)
+    rng = np.random.default_rng(seed)
+    tests = across_subjects(tested, n_permutations, rng, edges is not None)
     columns = {
         statistic: values.mean(axis=0),
         "std": values.std(axis=0, ddof=1),
-        "pvalue": tests[0],
-        "pvalue_fwer": tests[1],
-        "pvalue_fdr": false_discovery(tests[0].ravel()),
         "score": scores.mean(axis=0),
         "n_subjects": np.count_nonzero(~np.isnan(values), axis=0),
+        **pvalue_columns(tests, edges),
     }
-    if edges is not None:
-        columns["pvalue_cluster"] = tests[2]
     keys = {"layer": list(layers), "feature": names}
-    profile = _long_table(keys, columns)
+    profile = long_table(keys, columns)
     if not return_subjects:
         return profile
     own = {statistic: values, "score": scores}
-    return profile, _long_table({"subject": layers.names, **keys}, own)
+    return profile, long_table({"subject": layers.names, **keys}, own)
 
 
 def _stimuli(
@@ -207,20 +203,6 @@ def _plan(
     return plan
 
 
-def _profile(
-    subject: Subject, layers: Subjects, name: Hashable, whose: str, n_jobs: int | None
-) -> tuple[dict[Hashable, np.ndarray], dict[Hashable, ConstantResponsesError]]:
-    """One subject's values in each layer, and why the other layers have none."""
-    tasks = (
-        (f"In layer {label!r}: " * (len(layers) > 1) + whose, layers.read(name, label))
-        for label in layers
-    )
-    outcomes = dict(zip(layers, run_layers(subject.read, tasks, n_jobs), strict=True))
-    found = {k: v for k, v in outcomes.items() if isinstance(v, np.ndarray)}
-    empty = {k: v for k, v in outcomes.items() if not isinstance(v, np.ndarray)}
-    return dict(zip(found, subject.finish(list(found.values())), strict=True)), empty
-
-
 def _warn_of_gaps(
     values: np.ndarray, scores: np.ndarray, names: list[Hashable]
 ) -> None:
@@ -230,15 +212,3 @@ def _warn_of_gaps(
             "are NaN, because in some subject the feature is constant, or is "
             "determined by the others or by the stimulus effects."
         )
-
-
-def _long_table(
-    keys: dict[str, list[Hashable]], columns: dict[str, np.ndarray]
-) -> pd.DataFrame:
-    """A row for each entry of arrays that have an axis for each of the `keys`."""
-    places = np.indices([len(labels) for labels in keys.values()])
-    named = {
-        name: [labels[k] for k in place.flat]
-        for (name, labels), place in zip(keys.items(), places, strict=True)
-    }
-    return pd.DataFrame(named | {k: values.ravel() for k, values in columns.items()})

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from .._checks import warn, warnings_once
 from .._distance_matrix import DistanceMatrix
+from .._engine.layers import report_empty
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import (
     ConstantResponsesError,
     MissingResponsesError,
     Responses,
 )
-from .._pairs.limits import check_square
-from ..analysis._layers import report_empty
+from .._pairs.blocks import check_square
 from ..exceptions import InputError
 from ._trials import code_trials, means
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from .._pairs.limits import check_limit
+from .._pairs.blocks import check_limit
 from ..exceptions import InputError
 
 Image = str | PathLike[str] | Any  # a path, or one of nibabel's images

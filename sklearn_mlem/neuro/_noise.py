@@ -9,7 +9,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import warn
-from .._engine.shells import Shell
+from .._engine.wrappers import Shell
 from .._inputs.recordings import open_recording
 from .._inputs.tables import as_numpy
 from ..exceptions import InputError

@@ -14,7 +14,7 @@ from .._checks import check_option
 from .._engine.folds import CV, RandomState
 from .._engine.result import FeatureGroups
 from .._engine.significance import Items
-from .._inputs.adjacency import Adjacency, as_edges
+from .._inputs.layers import Adjacency, as_edges
 from .._inputs.tables import as_table
 from .._stats.corrections import Edges
 from ..analysis import searchlight

@@ -26,8 +26,8 @@ from sklearn_mlem import (
 )
 from sklearn_mlem._engine.plan import Plan
 from sklearn_mlem._pairs import blocks, grouped
+from sklearn_mlem._pairs.design import Mask
 from sklearn_mlem._pairs.effects import solve_effects
-from sklearn_mlem._pairs.mask import Mask
 from sklearn_mlem.exceptions import InputError
 
 N = 40

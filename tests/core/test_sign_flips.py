@@ -18,8 +18,7 @@ from sklearn_mlem import (
     DistanceMatrix,
     MLEMRegressor,
 )
-from sklearn_mlem._engine.settings import Settings
-from sklearn_mlem._engine.stimuli import learn_stimuli
+from sklearn_mlem._engine.encoding import Settings, learn_stimuli
 from sklearn_mlem._pairs import blocks
 from sklearn_mlem._pairs.distances import make_distances
 from sklearn_mlem._pairs.targets import Power

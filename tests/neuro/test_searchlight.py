@@ -11,7 +11,7 @@ from scipy import optimize, sparse
 from sklearn_mlem import DistanceMatrix, MLEMRegressor
 from sklearn_mlem._engine import spheres as engine
 from sklearn_mlem._pairs import spheres as layout
-from sklearn_mlem._pairs.pivoting import pivot
+from sklearn_mlem._pairs.solvers import pivot
 from sklearn_mlem.analysis import layer_profile, searchlight
 from sklearn_mlem.exceptions import InputError, InputWarning
 from sklearn_mlem.neuro import volume_searchlight

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_mlem import MLEMRegressor
 from sklearn_mlem._pairs.units import _gram_norms
 from sklearn_mlem.analysis import hierarchy_profile, rotation_control, unit_profile
-from sklearn_mlem.analysis._rotations import rotations
+from sklearn_mlem.analysis._units import rotations
 from sklearn_mlem.exceptions import InputError, InputWarning
 
 

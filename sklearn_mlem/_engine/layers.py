@@ -1,7 +1,8 @@
-"""Run one function on each layer, and stack the tables."""
+"""The one loop over layers, which gathers their errors and warnings."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -10,11 +11,7 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from .._checks import (
-    held_warnings,
-    warn,
-    warnings_once,
-)
+from .._checks import held_warnings, warn, warnings_once
 from .._inputs.responses import (
     ConstantResponsesError,
     LengthError,
@@ -23,8 +20,14 @@ from .._inputs.responses import (
 from .._pairs.blocks import share_cores
 from ..exceptions import InputWarning
 
+Key = TypeVar("Key")
 Layer = TypeVar("Layer")
 Outcome = TypeVar("Outcome")
+
+
+def list_some(labels: Sequence[Hashable]) -> str:
+    """The first few `labels`, for a message."""
+    return ", ".join(map(repr, labels[:10])) + ", ..." * (len(labels) > 10)
 
 
 @contextmanager
@@ -37,46 +40,56 @@ def naming(place: str) -> Iterator[None]:
         raise
 
 
-def list_some(labels: Sequence[Hashable]) -> str:
-    """The first few `labels`, for a message."""
-    return ", ".join(map(repr, labels[:10])) + ", ..." * (len(labels) > 10)
+def place_of(label: Hashable, n_layers: int, name: str = "layer") -> str:
+    """How a message about this layer begins."""
+    return f"In {name} {label!r}: " * (n_layers > 1)
 
 
-def _run(
+def attempt(
     function: Callable[[Layer], Outcome], place: str, y: Layer
-) -> tuple[Outcome | ConstantResponsesError, list[InputWarning]]:
-    with held_warnings() as held, naming(place):
+) -> Outcome | ConstantResponsesError:
+    """The outcome of one layer, or why it is empty. Errors begin with its `place`."""
+    with naming(place):
         try:
-            return function(y), held
+            return function(y)
         except ConstantResponsesError as error:
             # A new error, without the frames that hold y.
-            return type(error)(f"{place}{error}"), held
+            return type(error)(f"{place}{error}")
         except LengthError as error:
             hint = " For a list of layers, or layers on another axis, set axis."
             raise LengthError(f"{error}{hint * place.startswith('In')}") from None
 
 
+def _holding(
+    function: Callable[[Layer], Outcome], task: Layer
+) -> tuple[Outcome, list[InputWarning]]:
+    with held_warnings() as held:
+        return function(task), held
+
+
 def run_layers(
-    function: Callable[[Layer], Outcome],
-    tasks: Iterator[tuple[str, Layer]],
+    function: Callable[[Layer], dict[Key, Outcome]],
+    tasks: Iterator[Layer],
     n_jobs: int | None,
-) -> list[Outcome | ConstantResponsesError]:
-    """The outcome of each layer, or why it is empty. Errors begin with its place."""
-    # The first layer that varies does the work on the features, for all others.
+) -> dict[Key, Outcome]:
+    """Join what the tasks give, in threads or on the active joblib backend.
+
+    A warning that several of them give comes once.
+    """
     outcomes = []
+    # The first layer that varies does the work on the features, for all others. With
+    # one worker the rest follow in this loop, as joblib's overhead shows on small ones.
     for task in tasks:
-        outcomes.append(_run(function, *task))
-        if not isinstance(outcomes[-1][0], ConstantResponsesError):
-            break
-    if effective_n_jobs(n_jobs) == 1:  # joblib's overhead shows on small layers
-        outcomes += [_run(function, *task) for task in tasks]
-    else:
-        with share_cores(n_jobs):
-            rest = (delayed(_run)(function, *task) for task in tasks)
-            outcomes += Parallel(n_jobs, prefer="threads")(rest)
+        outcomes.append(_holding(function, task))
+        found = outcomes[-1][0].values()
+        varies = not all(isinstance(own, ConstantResponsesError) for own in found)
+        if varies and effective_n_jobs(n_jobs) > 1:
+            with share_cores(n_jobs):
+                rest = (delayed(_holding)(function, task) for task in tasks)
+                outcomes += Parallel(n_jobs, prefer="threads")(rest)
     with warnings_once() as held:
         held += [warning for _, given in outcomes for warning in given]
-    return [outcome for outcome, _ in outcomes]
+    return {key: own for found, _ in outcomes for key, own in found.items()}
 
 
 def report_empty(
@@ -96,40 +109,31 @@ def report_empty(
         warn(f"The responses are {' and '.join(parts)}, whose results are NaN.")
 
 
+def _labelled(
+    function: Callable[[Layer], Outcome], task: tuple[Hashable, str, Layer]
+) -> dict[Hashable, Outcome | ConstantResponsesError]:
+    return {task[0]: attempt(function, *task[1:])}
+
+
 def map_layers(
     function: Callable[[Layer], Outcome],
     layers: Mapping[Hashable, Layer],
     *,
     n_jobs: int | None = None,
     verbose: int = 0,
-    name: str = "layer",
 ) -> dict[Hashable, Outcome | None]:
-    """Apply `function` to each layer, in threads or on the active joblib backend.
-
-    A layer that raises `ConstantResponsesError` gives None, with one warning for all.
-    A warning that several layers give comes once.
-    """
+    """Apply `function` to each layer. One with nothing to explain gives None."""
     tasks = (
-        (f"In {name} {label!r}: " * (len(layers) > 1), layers[label])
+        (label, place_of(label, len(layers)), layers[label])
         for label in tqdm(layers, desc="Layers", disable=not verbose)
     )
-    found = dict(zip(layers, run_layers(function, tasks, n_jobs), strict=True))
+    found = run_layers(partial(_labelled, function), tasks, n_jobs)
     empty = {k: v for k, v in found.items() if isinstance(v, ConstantResponsesError)}
-    report_empty(empty, len(layers), name)
+    report_empty(empty, len(layers))
     return {
         label: None if isinstance(outcome, ConstantResponsesError) else outcome
         for label, outcome in found.items()
     }
-
-
-def tabulate(
-    function: Callable[[Layer], pd.DataFrame],
-    layers: Mapping[Hashable, Layer | None],
-    keys: Sequence[str] = ("feature",),
-) -> pd.DataFrame:
-    """Stack the table that `function` makes of each layer that is not None."""
-    tables = {k: None if v is None else function(v) for k, v in layers.items()}
-    return stack_layers(tables, keys)
 
 
 def stack_layers(

@@ -1,0 +1,198 @@
+"""Many targets that are solved together: small layers, spheres, or single units."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._inputs.responses import Responses
+from .._pairs.closed_form import ClosedFormPairs
+from .._pairs.distances import EUCLIDEAN_POWERS, Euclidean
+from .._pairs.moments import Moments
+from .._pairs.pairs import Pairs, Split
+from .._pairs.routes import closed_form, make_pairs
+from .._pairs.stacks import Spheres, Stack, is_small
+from .._pairs.targets import Power
+from .._pairs.units import split_units, unit_moments
+from ..exceptions import InputError
+from .encoding import check_usable, learn_encoding
+from .fit import Fold
+from .plan import Plan
+
+# A wider layer has its signs flipped by itself, which is then less work.
+MAX_SPHERE_UNITS = 128
+# Responses that differ by less than this share of their size may do so by rounding.
+SLIGHT = 1e-5
+# The units' sums of more folds than this are not held together.
+MAX_SHARED_FOLDS = 20
+
+
+class Small(NamedTuple):
+    """A layer that waits for others, with the sums that a stack took of it."""
+
+    pairs: Pairs
+    sums: np.ndarray
+
+
+def stack_of(plan: Plan) -> Stack | None:
+    """The listed pairs, if all layers share one linear problem of few stimuli."""
+    settings = plan.settings
+    if plan.shared is None or settings.tunes or settings.learns_from_y:
+        return None
+    design = plan.shared.design
+    sets = [design.stimuli, *chain(*plan.splits)]
+    if design.interactions or design.mask.tables or not is_small(design, len(sets)):
+        return None
+    effects = settings.stimulus_effects
+    return design.remember("stack", lambda: Stack(design, sets, effects))
+
+
+def as_small(stack: Stack, pairs: Pairs) -> Small | None:
+    """The layer in a form that joins a batch, unless it needs a look of its own."""
+    rows = pairs.design.stimuli
+    if pairs.distances.usable is not None:
+        return None
+    distances = pairs.distances.tile(rows, rows)
+    if np.ptp(first := distances[0, 1:]) <= 1e-6 * abs(first[0]):
+        return None  # all distances may be equal
+    return Small(pairs, stack.sums(pairs.target.apply(distances)[None]))
+
+
+class Batch:
+    """The models of small layers, from their `sums` in a stack, on a first axis."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        stack: Stack,
+        sums: Iterable[np.ndarray],
+        layers: Sequence[Pairs] | Spheres,
+    ) -> None:
+        assert plan.shared is not None
+        self.settings, self.stimuli = plan.settings, plan.shared
+        self.design = design = plan.shared.design
+        self._splits, self._stack, self._layers = plan.splits, stack, layers
+        self._sums = np.concatenate(list(sums))
+        self.whole = stack.moments(self._sums, 0)
+        self.beta = self.settings.solve(design, self.whole, design.stimuli)
+
+    def folds(self) -> Iterator[Fold]:
+        for k, (rows, _) in enumerate(self._splits):
+            train, test = (self._stack.moments(self._sums, 2 * k + j) for j in (1, 2))
+            yield Fold(self.settings.solve(self.design, train, rows), train, test)
+
+    def each(self) -> Iterable[Pairs]:
+        if not isinstance(spheres := self._layers, Spheres):
+            return spheres
+        target = Power(2 if self.settings.target == "squared" else 1)
+        return (make_pairs(self.design, own, target) for own in spheres.each())
+
+    def flipped(self) -> Iterable[Pairs | Spheres]:
+        if isinstance(layers := self._layers, Spheres):
+            return [layers]
+        sources = [pairs.distances for pairs in layers]
+        narrow = [
+            source.y
+            for source in sources
+            if isinstance(source, Euclidean) and source.width <= MAX_SPHERE_UNITS
+        ]
+        if len(narrow) < len(layers):
+            return layers
+        return [Spheres.of(narrow, self.settings.metric)]
+
+
+def clearly_vary(
+    y: np.ndarray, neighbors: sparse.csr_array, metric: object
+) -> np.ndarray:
+    """The spheres whose distances are Euclidean, and far from mere rounding error."""
+    if not isinstance(metric, str) or metric not in EUCLIDEAN_POWERS:
+        return np.zeros(neighbors.shape[0], dtype=bool)
+    y = y.astype(float)
+    clear = neighbors @ (np.ptp(y, axis=0) > SLIGHT * abs(y[0])) > 0
+    if metric not in ("cosine", "correlation"):
+        return clear
+    sizes = np.maximum(np.diff(neighbors.indptr), 1)[:, None]
+    squares = neighbors @ (y**2).T
+    sums = neighbors @ y.T * (metric == "correlation")
+    norms = squares - sums**2 / sizes
+    clear &= (norms > SLIGHT**2 * squares).all(axis=1)
+    # Rows that are all parallel to the first have no distances.
+    inner = neighbors @ (y * y[0]).T - sums * sums[:, :1] / sizes
+    aligned = (1 - SLIGHT) * np.sqrt(abs(norms * norms[:, :1]))
+    return clear & (inner < aligned).any(axis=1)
+
+
+@dataclass(frozen=True)
+class UnitFold:
+    """One split, with the model of each unit."""
+
+    split: Split
+    fold: Fold
+    pairs: ClosedFormPairs
+
+
+class UnitModels:
+    """A plan whose estimator lets each unit have a model of its own."""
+
+    UNSUPPORTED = (
+        "Models of single units are solved together, which takes responses and an "
+        "MLEMRegressor with the default metric, target, interactions and "
+        "feature_distances. For any other estimator, treat each unit as a layer: "
+        "layer_profile(features, y[:, :, None], estimator=estimator)."
+    )
+
+    def __init__(self, plan: Plan) -> None:
+        if plan.shared is None or plan.settings.tunes:
+            raise TypeError(self.UNSUPPORTED)
+        if plan.settings.interactions or plan.settings.metric != "euclidean":
+            raise InputError(self.UNSUPPORTED)
+        self.plan, self.stimuli, self.design = plan, plan.shared, plan.shared.design
+        self._effects = plan.settings.stimulus_effects
+
+    def units(self, y: Responses) -> Iterator[tuple[np.ndarray, list[list[Split]]]]:
+        """The stimuli by units, with the rounds of splits that see them so."""
+        plan, design = self.plan, self.design
+        if (whole := closed_form(plan.models(y).pairs)) is None:
+            raise InputError(self.UNSUPPORTED)
+        for k, (train, test) in enumerate(plan.splits):
+            check_usable(design.gram(train)[0, 0], f"Training fold {k}")
+            check_usable(design.gram(test)[0, 0], f"Test fold {k}")
+        if not plan.settings.learns_from_y:
+            yield whole.distances.y, plan.splits.rounds()
+            return
+        for train, test in plan.splits:
+            encoded = learn_encoding(plan.settings, y, train, design.mask)
+            yield encoded.responses.units("A model of units"), [[(train, test)]]
+
+    def folds(self, y: Responses) -> Iterator[UnitFold]:
+        """The folds of these responses."""
+        for units, rounds in self.units(y):
+            yield from self.split(units, rounds)
+
+    def split(
+        self, units: np.ndarray, rounds: Sequence[list[Split]]
+    ) -> Iterator[UnitFold]:
+        """The folds of what `units` gave, or of any other array of that length."""
+        design, effects = self.design, self._effects
+        pairs = closed_form(make_pairs(design, Euclidean(units), Power(2)))
+        assert pairs is not None
+        for splits in rounds:
+            many = len(splits) > MAX_SHARED_FOLDS
+            for part in [[split] for split in splits] if many else [splits]:
+                for split, totals in zip(part, split_units(pairs, part), strict=True):
+                    train, test = (
+                        unit_moments(design, pairs, rows, effects, total=total)
+                        for rows, total in zip(split, totals, strict=True)
+                    )
+                    beta = self.plan.settings.solve(design, train, split[0])
+                    yield UnitFold(split, Fold(beta, train, test), pairs)
+
+    def running(self, units: UnitFold, order: np.ndarray) -> Fold:
+        """The fold for the first d units of an `order` together, for every d."""
+        (rows, held_out), own = units.split, units.fold.train
+        train = Moments(own.gram, own.cross[order].cumsum(axis=0))
+        test = unit_moments(self.design, units.pairs, held_out, self._effects, order)
+        return Fold(self.plan.settings.solve(self.design, train, rows), train, test)

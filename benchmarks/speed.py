@@ -99,7 +99,6 @@ def main_cases() -> Iterator[Case]:
     X, y = make()
     yield "floor", floor(y), None
     yield "analysis", analyse(X, y), "floor"
-    yield "analysis, jackknife", analyse(X, y, test="jackknife"), "floor"
     effects = MLEMRegressor(stimulus_effects=True)
     yield "analysis, stimulus effects", analyse(X, y, effects), "floor"
     grouped = partial(analyse(X, y), groups=np.arange(N) // 16)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain, count
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -114,6 +114,12 @@ class Fold:
     test: Moments
     samples: tuple[Sample, ...] = ()  # both sides, if there is a single target
 
+    def pooled(self) -> Self:
+        """This fold, with its held-out pairs measured around the training means."""
+        if self.test.centred:
+            return self
+        return replace(self, test=replace(self.test, around=self.train))
+
 
 def to_plain(fit: Fit) -> State:
     """The fit as a pickle holds it, with a dict in place of each private class."""
@@ -161,8 +167,7 @@ def cross_validate(
     """
     ratios, totals = [], []
     for k, fold in enumerate(folds):
-        if splits.pooled and not fold.test.centred:
-            fold = replace(fold, test=replace(fold.test, around=fold.train))
+        fold = fold.pooled() if splits.pooled else fold
         ratios.append([fold.test.r2(fold.beta), *measure(fold, k)])
         totals.append(fold.test.total)
     return splits.gather(ratios, totals)

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from .._checks import check_option
 from .._engine.encoding import ALPHAS, learn_stimuli
-from .._engine.fit import Sample, make_samples
+from .._engine.fit import Fold, Sample, make_samples
 from .._engine.folds import CV, RandomState, make_splits, over_folds
 from .._engine.layers import map_layers, naming, stack_layers
 from .._engine.plan import Plan
@@ -157,9 +157,7 @@ def _by_feature(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
     models = plan.models(y)
     names = models.stimuli.names
     betas = np.eye(len(names), models.pairs.design.n_terms, k=1)
-    values = [
-        _correlate(fold.samples[1], betas, correlation) for fold in models.folds()
-    ]
+    values = [_correlate(plan, fold, betas, correlation) for fold in models.folds()]
     mean, std = over_folds(np.transpose(values))
     return pd.DataFrame({"feature": names, "correlation": mean, "std": std})
 
@@ -170,14 +168,14 @@ def _by_method(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
     squares = slice(1, 1 + n_features)
     values, negatives = [], []
     for fold, (rows, _) in zip(models.folds(), plan.splits, strict=True):
-        train, test = fold.samples
+        train, _ = fold.samples
         design = train.pairs.design
         betas = np.zeros((len(_METHODS), design.n_terms))
         betas[0, squares] = 1 / design.spans(train.rows)[squares]
         scores = np.nansum(list(_inner_scores(plan, rows, train, n_features)), axis=0)
         betas[1] = _ridge_path(train.moments, n_features)[scores.argmax()]
         betas[2] = fold.beta
-        values.append(_correlate(test, betas, correlation))
+        values.append(_correlate(plan, fold, betas, correlation))
         negatives.append((betas[:, squares] < 0).sum(axis=1))
     mean, std = over_folds(np.transpose(values))
     columns = {"correlation": mean, "std": std, "n_negative": np.mean(negatives, 0)}
@@ -215,10 +213,16 @@ def _inner_scores(
             yield test.moments.correlation(_ridge_path(train.moments, n_features))
 
 
-def _correlate(test: Sample, betas: np.ndarray, correlation: str) -> np.ndarray:
+def _correlate(
+    plan: Plan, fold: Fold, betas: np.ndarray, correlation: str
+) -> np.ndarray:
     """The correlation of each row's prediction with the held-out target."""
-    if correlation == "pearson" or np.isnan(test.moments.variance):
-        return test.moments.correlation(betas)
+    moments, test = (
+        (fold.pooled() if plan.splits.pooled else fold).test,
+        fold.samples[1],
+    )
+    if correlation == "pearson" or np.isnan(moments.variance):
+        return moments.correlation(betas)
     return spearman(test.listed(), betas, test.rows)
 
 

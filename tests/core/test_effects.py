@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from internals import jackknife_pvalues
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import pdist, squareform
@@ -119,9 +120,9 @@ def test_the_jackknife_with_effects_leaves_out_centred_pairs(name, matrix):
     z, t, kept = oracle.differences(X) ** 2, pdist(y) ** 2, kept_pairs(groups)
     z[kept], t[kept] = explicit(z, t, kept, True)
     expected = oracle.pvalues(z, t, np.arange(N) if groups is None else groups)
-    result = ConditionalPermutationImportance(EFFECTS, cv=2, test="jackknife")
-    result.fit(X, DistanceMatrix(pdist(y)) if matrix else y, groups)
-    assert_allclose(result.pvalues_, expected, rtol=1e-6)
+    y = DistanceMatrix(pdist(y)) if matrix else y
+    found = jackknife_pvalues(X, y, groups=groups, effects=True)
+    assert_allclose(found, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("effects", [False, True])
@@ -132,7 +133,7 @@ def test_large_and_small_groups_take_any_route(sizes, effects, monkeypatch):
     given = {"estimator": model, "groups": groups, "cv": 2, "random_state": 0}
 
     def profile(y):
-        return analysis.layer_profile(X, y, test="jackknife", confidence=0.9, **given)
+        return analysis.layer_profile(X, y, confidence=0.9, **given)
 
     expected, units = (
         profile(DistanceMatrix(pdist(y))),

@@ -7,6 +7,7 @@ import oracle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from internals import jackknife_pvalues
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import stats
@@ -39,7 +40,6 @@ FOLDS = KFold(3, shuffle=True, random_state=0)
 
 def analyse(X, y, estimator=None, groups=None, **params):
     params = {"cv": FOLDS if groups is None else GroupKFold(3), **params}
-    params.setdefault("test", "jackknife")
     return ConditionalPermutationImportance(estimator, **params).fit(X, y, groups)
 
 
@@ -101,7 +101,7 @@ def test_other_targets_and_splitters(settings, cv):
     distances = pdist(y, settings.get("metric", "euclidean"))
     t = oracle.targets(distances, settings.get("target", "squared"))
     expected = oracle.pvalues(oracle.differences(X) ** 2, t, np.arange(len(X)))
-    assert_allclose(result.pvalues_, np.where(result.estimator_.coef_, expected, 1))
+    assert_allclose(jackknife_pvalues(X, y, MLEMRegressor(**settings)), expected)
 
 
 @settings(max_examples=20)
@@ -109,27 +109,26 @@ def test_other_targets_and_splitters(settings, cv):
 def test_pvalues_match_refitting_without_each_case(seed, kinds, missing, n_groups):
     X, y = oracle.make_data(seed, kinds, missing=missing)
     cases = np.arange(len(X)) % (n_groups or len(X))
-    result = analyse(X, y, groups=cases if n_groups else None)
+    found = jackknife_pvalues(X, y, groups=cases if n_groups else None)
     expected = oracle.pvalues(oracle.differences(X) ** 2, pdist(y) ** 2, cases)
-    expected[result.estimator_.coef_ == 0] = 1
-    assert_allclose(result.pvalues_, expected, rtol=1e-6)
+    assert_allclose(found, expected, rtol=1e-6)
 
 
 def test_pvalues_of_many_stimuli_which_take_a_series_for_the_inverse():
     X, y = oracle.make_data(kinds=["binary", "levels"], n_stimuli=150, n_units=2)
     y += np.random.default_rng(0).normal(scale=1, size=y.shape)
     expected = oracle.pvalues(oracle.differences(X), pdist(y) ** 2, np.arange(150))
-    assert_allclose(analyse(X, y).pvalues_, expected, rtol=1e-8)
+    assert_allclose(jackknife_pvalues(X, y), expected, rtol=1e-8)
 
 
 def test_a_level_of_one_stimulus_is_not_significant_however_far_it_lies():
     X, y = oracle.make_data(kinds=["binary"])
     X["rare"] = ["yes"] + ["no"] * 39
     y[0] += 20
-    result = analyse(X, y)
+    found = jackknife_pvalues(X, y)
     expected = oracle.pvalues(oracle.differences(X), pdist(y) ** 2, np.arange(40))
-    assert_allclose(result.pvalues_, expected, rtol=1e-6)
-    assert result.pvalues_[1] > 0.1
+    assert_allclose(found, expected, rtol=1e-6)
+    assert found[1] > 0.1
 
 
 @pytest.mark.parametrize("dtype", [bool, float])
@@ -139,7 +138,7 @@ def test_a_level_of_two_stimuli_has_one_degree_of_freedom(dtype):
     y[:2] += 5
     beta, errors = oracle.jackknife(oracle.differences(X), pdist(y) ** 2, np.arange(40))
     expected = stats.t.sf(beta / np.sqrt(errors.diagonal()), [39, 1])
-    assert_allclose(analyse(X, y).pvalues_, expected)
+    assert_allclose(jackknife_pvalues(X, y), expected)
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(40) // 2], ids=["plain", "grouped"])
@@ -153,7 +152,7 @@ def test_a_copy_of_a_real_feature_that_one_or_two_stimuli_break(groups):
         z, t = oracle.differences(X), pdist(moved) ** 2
         beta, errors = oracle.jackknife(z, t, cases)
         statistic = beta[1] / np.sqrt(errors[1, 1])
-        pvalue = analyse(X, moved, groups=groups).pvalues_[1]
+        pvalue = jackknife_pvalues(X, moved, groups=groups)[1]
         if degrees is None:
             assert pvalue > 0.15
         else:
@@ -165,8 +164,9 @@ def test_masked_pairs_take_no_part_in_the_test():
     kept = np.random.default_rng(0).random(780) > 0.3
     result = analyse(X, DistanceMatrix(np.where(kept, pdist(y), np.nan)))
     z, t = oracle.differences(X) ** 2, pdist(y) ** 2
+    z[kept], t[kept] = (oracle.without_effects(values, kept) for values in (z, t))
     expected = oracle.pvalues(z, t, np.arange(40), kept)
-    assert_allclose(result.pvalues_, np.where(result.estimator_.coef_, expected, 1))
+    assert_allclose(result.pvalues_, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(40) % 9], ids=["plain", "grouped"])
@@ -174,10 +174,12 @@ def test_masked_pairs_take_no_part_in_the_test():
 def test_tiles_blocks_and_basis_change_nothing(dense_levels, groups, monkeypatch):
     X, y = oracle.make_data(missing=0.1)
     expected = analyse(X, y, groups=groups)
+    pvalues = jackknife_pvalues(X, y, groups=groups)
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 150)
     monkeypatch.setattr(factored, "MAX_DENSE_LEVELS", dense_levels)
     monkeypatch.setattr(jackknife, "MAX_KEPT_SIZE", 0)
     assert_same(analyse(X, y, groups=groups), expected)
+    assert_allclose(jackknife_pvalues(X, y, groups=groups), pvalues)
     assert_same(analyse(X, DistanceMatrix(pdist(y)), groups=groups), expected)
 
 
@@ -191,7 +193,7 @@ def test_feature_groups_come_first_and_test_their_sum():
     z, total = oracle.differences(X) ** 2, np.array([1, 0, 0, 0, 1])
     beta, errors = oracle.jackknife(z, pdist(y) ** 2, np.arange(40))
     expected = stats.t.sf(total @ beta / np.sqrt(total @ errors @ total), 39)
-    assert summary.loc["z", "pvalue"] == pytest.approx(expected)
+    assert jackknife_pvalues(X, y, sets=[[0, 4]])[0] == pytest.approx(expected)
     assert_allclose(summary.pvalue_fdr, stats.false_discovery_control(summary.pvalue))
     assert_allclose(summary["std"], result.importances_.std(axis=1))
 
@@ -245,7 +247,7 @@ def test_a_tree_imputer_removes_what_a_line_cannot():
 def test_shared_moments_match_fitting_a_clone_on_each_fold(mlem, groups):
     X, y = oracle.make_data(missing=0.1)
     shared, cloned = (
-        analyse(X, y, make_pipeline(step, mlem), groups, n_jobs=2, test="auto")
+        analyse(X, y, make_pipeline(step, mlem), groups, n_jobs=2)
         for step in (PairwiseFeatureTransformer(), FunctionTransformer())
     )
     assert_same(shared, cloned)
@@ -319,7 +321,7 @@ def test_a_seed_fixes_the_result_for_any_n_jobs(params):
     X, y = oracle.make_data()
     before = np.random.get_state()  # noqa: NPY002
     one, two, _ = (
-        analyse(X, y, cv=2, test="auto", n_jobs=n_jobs, random_state=seed, **params)
+        analyse(X, y, cv=2, n_jobs=n_jobs, random_state=seed, **params)
         for n_jobs, seed in [(1, 5), (2, 5), (1, None)]
     )
     assert_frame_equal(one.summary(), two.summary(), check_exact=True)

@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from internals import jackknife_pvalues
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
@@ -120,15 +121,13 @@ def test_float32_far_from_one_agrees_with_float64_pairs(mean, spread, metric):
     features, y = oracle.make_data()
     y = (mean + spread * y).astype(np.float32)
     model = MLEMRegressor(metric=metric)
-    result = ConditionalPermutationImportance(model, cv=FOLDS, test="jackknife").fit(
-        features, y
-    )
+    result = ConditionalPermutationImportance(model, cv=FOLDS).fit(features, y)
     z, t = oracle.differences(features) ** 2, pdist(y.astype(float), metric) ** 2
     expected = oracle.ridge(z, t)
     assert_allclose(result.estimator_.coef_, expected.coef_, rtol=1e-8)
     assert result.score(features, y) == pytest.approx(expected.score(z, t), rel=1e-8)
-    pvalues = np.where(expected.coef_, oracle.pvalues(z, t, np.arange(40)), 1)
-    assert_allclose(result.pvalues_, pvalues, rtol=1e-6)
+    pvalues = oracle.pvalues(z, t, np.arange(40))
+    assert_allclose(jackknife_pvalues(features, y, model), pvalues, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from internals import jackknife_pvalues
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import pdist
@@ -68,9 +69,7 @@ def test_importance_and_test_cover_every_term_of_a_feature(kinds):
     X, y = oracle.make_data(kinds=kinds, missing=0.1)
     train, test = split = next(KFold(3, shuffle=True, random_state=0).split(X))
     estimator = MLEMRegressor(interactions=True)
-    result = ConditionalPermutationImportance(
-        estimator, cv=[split], test="jackknife"
-    ).fit(X, y)
+    result = ConditionalPermutationImportance(estimator, cv=[split]).fit(X, y)
 
     model = estimator.fit(X.iloc[train], y[train])
     products = 2 * model.metric_matrix_[np.triu_indices(3, 1)]
@@ -87,16 +86,15 @@ def test_importance_and_test_cover_every_term_of_a_feature(kinds):
         directions = np.array([np.eye(6)[f], np.isin(range(6), terms) * z_all.mean(0)])
         spread = np.sqrt(np.diag(directions @ errors @ directions.T))
         expected = min(1, 2 * stats.t.sf(max(directions @ beta / spread), 39))
-        assert result.pvalues_[f] == pytest.approx(expected, rel=1e-6)
+        assert jackknife_pvalues(X, y, estimator)[f] == pytest.approx(
+            expected, rel=1e-6
+        )
 
 
 @pytest.mark.parametrize("code", [np.logical_and, np.logical_xor])
-@pytest.mark.parametrize(("test", "n_stimuli"), [("jackknife", 120), ("auto", 240)])
-def test_features_that_act_only_together_are_found(code, test, n_stimuli):
+def test_features_that_act_only_together_are_found(code):
     rng = np.random.default_rng(0)
-    X = rng.random((n_stimuli, 3)) < 0.5
-    y = code(X[:, :1], X[:, 1:2]) + rng.normal(size=(n_stimuli, 20))
-    analysis = ConditionalPermutationImportance(
-        MLEMRegressor(interactions=True), test=test
-    )
+    X = rng.random((240, 3)) < 0.5
+    y = code(X[:, :1], X[:, 1:2]) + rng.normal(size=(240, 20))
+    analysis = ConditionalPermutationImportance(MLEMRegressor(interactions=True))
     assert (analysis.fit(X, y).pvalues_ < 0.01).tolist() == [True, True, False]

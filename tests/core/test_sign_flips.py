@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from internals import jackknife_pvalues
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse, stats
 from scipy.spatial.distance import pdist, squareform
@@ -21,6 +22,7 @@ from sklearn_mlem import (
 from sklearn_mlem._engine.encoding import Settings, learn_stimuli
 from sklearn_mlem._pairs import blocks
 from sklearn_mlem._pairs.distances import make_distances
+from sklearn_mlem._pairs.pairs import Pairs
 from sklearn_mlem._pairs.targets import Power
 from sklearn_mlem._stats import flip_design, flips
 from sklearn_mlem.analysis import layer_profile
@@ -58,13 +60,14 @@ def explicit_ratios(nuisance, tested, kernel, signs, n_steps):
 
 def compare(X, y, groups, explicit, metric="euclidean", conditional=True):
     """Check the first feature's statistic, with two steps toward the variances."""
-    features = learn_stimuli(Settings(), X).design.features
+    features = (stimuli := learn_stimuli(Settings(), X)).design.features
     design = flip_design.FlipDesign(features, [[0]], groups, conditional, 99, 0)
     (block,) = design.blocks
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(flips, "MAX_REFINEMENTS", 1)
         patch.setattr(flips, "BIAS_LEFT", 0)
-        found = flips.flip_test(design, make_distances(y, metric, {}), Power(2))
+        pairs = Pairs(stimuli.design, make_distances(y, metric, {}), Power(2))
+        found = flips.flip_test(design, pairs)
     signs = np.zeros((len(design.signs), len(X)))
     if block.between:
         signs = design.signs
@@ -73,9 +76,9 @@ def compare(X, y, groups, explicit, metric="euclidean", conditional=True):
         signs[:, block.rows] = design.signs[:, cases]
         signs = signs[:, np.sort(block.rows)]
     ratios = explicit_ratios(*explicit, signs, 2)
-    assert_allclose(found.statistics[0], stats.zscore(ratios), atol=1e-7)
+    assert_allclose(found.statistics[0, 0], stats.zscore(ratios), atol=1e-7)
     if (n_reaching := np.sum(ratios >= ratios[0] - 1e-9)) > 3:
-        assert found.pvalues[0] == n_reaching / len(ratios)
+        assert found.pvalues[0, 0] == n_reaching / len(ratios)
 
 
 @pytest.mark.filterwarnings("ignore:The feature")
@@ -161,10 +164,10 @@ def test_a_determined_feature_gets_the_jackknife_with_effects():
     X["coarse"] = X["levels0"] < "l2"
     y = y + 2 * X[["coarse"]].to_numpy()
     table = layer_profile(X, y)
-    effects = MLEMRegressor(stimulus_effects=True)
-    expected = layer_profile(X, y, estimator=effects, test="jackknife")
+    expected = jackknife_pvalues(X, y, effects=True)
     assert table["sign_flips"].tolist() == [True, True, False]
-    assert table["pvalue"][2] == expected["pvalue"][2] < 0.001
+    assert table["pvalue"][2] == pytest.approx(expected[2])
+    assert expected[2] < 0.001
     assert table["pvalue_fwer"][2] == 3 * table["pvalue"][2]
     with pytest.warns(InputWarning, match=r"\['coarse'\] leave nothing to flip"):
         assert np.isnan(layer_profile(X, y, test="signflip")["pvalue"][2])
@@ -182,13 +185,12 @@ def test_items_are_the_same_test_with_them_as_groups():
     X, y = oracle.make_data(kinds=["binary", "levels", "continuous"], missing=0.1)
     words = np.where(X["binary0"].isna(), None, np.arange(40) % 10)
     other = np.arange(40) // 5
-    for test in ("auto", "jackknife"):
-        items = {"binary0": words, "levels1": other}
-        table = layer_profile(X, y, items=items, groups=np.arange(40) // 2, test=test)
-        expected = layer_profile(X, y, groups=other, test=test)["pvalue"][1]
-        assert table["pvalue_items"][1] == pytest.approx(expected)
-        assert table["n_items"][:2].tolist() == [10, 8]
-        assert table.iloc[2, -3:].isna().all()
+    items = {"binary0": words, "levels1": other}
+    table = layer_profile(X, y, items=items, groups=np.arange(40) // 2)
+    expected = layer_profile(X, y, groups=other)["pvalue"][1]
+    assert table["pvalue_items"][1] == pytest.approx(expected)
+    assert table["n_items"][:2].tolist() == [10, 8]
+    assert table.iloc[2, -3:].isna().all()
     summary = ConditionalPermutationImportance().fit(X, y, items=other).summary()
     assert_allclose(
         summary["pvalue_items"], layer_profile(X, y, groups=other)["pvalue"]

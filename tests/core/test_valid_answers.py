@@ -75,16 +75,13 @@ def test_false_positives(kind):
     assert 0.01 <= share_flagged(X, y, **options) <= 0.1
     if kind == "words":  # New sentences of these words do differ.
         assert share_flagged(X, y[:, :10]) == 1
-    elif kind == "noisier":
-        assert share_flagged(X, y[:, :20], test="jackknife") > 0.9
 
 
-def test_sign_flips_have_twice_the_power_of_the_jackknife():
+def test_a_weak_effect_is_found():
     rng = np.random.default_rng(0)
     X = {"weak": rng.permutation(200) < 100}
-    y = rng.normal(size=(200, 100, 50)) + 0.09 * X["weak"][:, None, None]
-    assert 0.15 < (jackknife := share_flagged(X, y, test="jackknife")) < 0.35
-    assert share_flagged(X, y) > 2 * jackknife
+    y = rng.normal(size=(200, 100, 50)) + 0.11 * X["weak"][:, None, None]
+    assert share_flagged(X, y) > 0.7
 
 
 def test_a_quieter_level_hides_its_shift_from_the_papers_model_only():
@@ -92,9 +89,7 @@ def test_a_quieter_level_hides_its_shift_from_the_papers_model_only():
     level = rng.permutation(160) < 32
     y = rng.normal(size=(160, 50)) * np.where(level, 0.6, 1)[:, None]
     y[level] += 0.5
-    with pytest.warns(InputWarning, match="of 'level' changes 5-fold") as caught:
-        table = layer_profile(pd.DataFrame({"level": level}), np.stack([y, -y], 1))
-    assert [warning.message.parameter for warning in caught] == ["stimulus_effects"]
+    table = layer_profile(pd.DataFrame({"level": level}), np.stack([y, -y], 1))
     assert (table["weight"] == 0).all()
     assert (table["pvalue"] < 1e-6).all()
     weight = summary({"level": level}, y, EFFECTS)["weight"].item()

@@ -7,10 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import optimize, sparse
+from scipy.spatial.distance import pdist
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor
-from sklearn_mlem._engine import spheres as engine
-from sklearn_mlem._pairs import spheres as layout
+from sklearn_mlem._engine import evaluator
+from sklearn_mlem._pairs import stacks
 from sklearn_mlem._pairs.solvers import pivot
 from sklearn_mlem.analysis import layer_profile, searchlight
 from sklearn_mlem.exceptions import InputError, InputWarning
@@ -40,12 +41,15 @@ def assert_same(table, expected):
 
 @pytest.fixture
 def plain_calls(monkeypatch):
-    """The spheres, after the first, that were not solved together."""
-    calls, function = [], engine.measure_sphere
+    """The spheres that were read one by one. So are all of `layer_profile`'s layers."""
+    calls, read = [], evaluator.Evaluator._read_sphere
     monkeypatch.setattr(
-        engine, "measure_sphere", lambda *given: calls.append(1) or function(*given)
+        evaluator.Evaluator,
+        "_read_sphere",
+        lambda *given: calls.append(1) or read(*given),
     )
-    monkeypatch.setattr(layout, "MAX_SPHERES", 4)
+    monkeypatch.setattr(stacks, "MAX_SPHERES", 4)
+    monkeypatch.setattr(evaluator, "MIN_STACKED_LAYERS", np.inf)
     return calls
 
 
@@ -74,6 +78,35 @@ def test_spheres_solved_together_equal_layers(model, params, plain_calls):
     assert table["pvalue"].nunique() > 5
 
 
+def test_spheres_solved_together_fall_back_on_the_jackknife(plain_calls):
+    features, params = (
+        X.assign(b=X["kind"] < "b", c=X["kind"] > "b"),
+        {"random_state": 0},
+    )
+    features = features.drop(columns="kind").assign(a=features["kind"] == "b")
+    table = searchlight(features, Y, NEIGHBORS, **params)
+    assert not plain_calls
+    assert table["sign_flips"][:5].tolist() == [True, True, False, False, False]
+    assert_same(table, layer_profile(features, layers(Y), **params))
+
+
+@pytest.mark.parametrize("kind", ["narrow", "wide", "matrix", "cityblock"])
+def test_small_layers_solved_together_equal_single_ones(kind, monkeypatch):
+    given = layers(Y) | {"constant": Y * 0}
+    if kind == "wide":
+        given[1] = np.tile(Y, 20)
+    elif kind == "matrix":
+        given[2] = DistanceMatrix(pdist(Y))
+    model = MLEMRegressor(metric=kind if kind == "cityblock" else "euclidean")
+    params = {"groups": RUNS, "items": CONDITIONS, "adjacency": "line"}
+    params |= {"estimator": model, "confidence": 0.9, "random_state": 0}
+    with pytest.warns(InputWarning, match="constant in layer 'constant'"):
+        together = layer_profile(X, given, **params)
+    monkeypatch.setattr(evaluator, "MIN_STACKED_LAYERS", np.inf)
+    with pytest.warns(InputWarning, match="constant in layer 'constant'"):
+        assert_same(together, layer_profile(X, given, **params))
+
+
 @pytest.mark.parametrize("effects", [False, True])
 def test_a_small_design_is_pooled(effects, plain_calls):
     params = {"estimator": MLEMRegressor(stimulus_effects=effects), "random_state": 0}
@@ -88,10 +121,8 @@ def test_a_small_design_is_pooled(effects, plain_calls):
 @pytest.mark.parametrize(
     ("features", "params"),
     [
-        (X, {"test": "jackknife"}),
         (X, {"estimator": MLEMRegressor(target="rank")}),
         (X, {"estimator": MLEMRegressor(metric="cityblock")}),
-        (X.assign(a=X["kind"] == "a"), {}),
     ],
 )
 def test_other_models_take_the_plain_route(features, params, plain_calls):

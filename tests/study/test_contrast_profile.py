@@ -71,8 +71,9 @@ def test_the_interval_leaves_out_zero_where_the_test_rejects():
     # Against a side that is known to be 0, it is the importance's own interval.
     roots = moves[0] - moves[0].mean(axis=0)
     alone = np.array([roots * np.sqrt(19 / 20), 0 * roots])
+    own = intervals(importances[0], np.pad(alone[0], ((0, 1), (0, 0))), 20, 0.9)
     found = contrasts(importances * [[1], [0]], alone, 20, 0.9)[:2]
-    assert_allclose(found, intervals(importances[0], roots, 0.9), atol=1e-9)
+    assert_allclose(found, own, atol=1e-9)
 
 
 def test_a_side_does_not_differ_from_itself():

@@ -23,8 +23,32 @@ class ResponseEncoder:
     """What format 1 learned from y."""
 
 
-# That format looks for the two classes under this name.
-sys.modules[f"{__package__}._encoding"] = sys.modules[__name__]
+# The modules in which pickles look for classes that are now found in these.
+_MOVED = {
+    "sklearn_mlem._stored": ["sklearn_mlem._encoding"],
+    "sklearn_mlem.plot": [
+        f"sklearn_mlem.plot._{name}"
+        for name in (
+            "clusters",
+            "correlations",
+            "depth",
+            "distances",
+            "mds",
+            "nesting",
+            "regions",
+            "similarity",
+            "time_course",
+        )
+    ],
+}
+
+
+def answer_for_moved_modules(name: str) -> None:
+    """Let the module of this `name` stand in for those whose classes it has."""
+    sys.modules.update(dict.fromkeys(_MOVED[name], sys.modules[name]))
+
+
+answer_for_moved_modules(__name__)
 
 
 def upgrade_importance(state: State, version: int) -> State:

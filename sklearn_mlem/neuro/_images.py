@@ -12,7 +12,7 @@ from zlib import error as ZlibError
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.spatial import KDTree
+from sklearn.neighbors import KDTree, radius_neighbors_graph
 
 from .._pairs.blocks import check_limit
 from ..exceptions import InputError
@@ -30,7 +30,7 @@ _RESAMPLE = (
 
 
 @dataclass(frozen=True)
-class Mask:
+class Brain:
     """The voxels to analyse. They are the units, in the order of `numpy.argwhere`."""
 
     inside: np.ndarray
@@ -43,7 +43,7 @@ class Mask:
         return np.argwhere(self.inside)
 
 
-def read_mask(mask: Image) -> Mask:
+def read_mask(mask: Image) -> Brain:
     """The voxels in which a 3D image is neither zero nor NaN."""
     image, values = _load(mask, "mask", "mask")
     if values.ndim < 3 or values.size != np.prod(values.shape[:3]):
@@ -60,10 +60,10 @@ def read_mask(mask: Image) -> Mask:
             "nilearn.image.math_img('img > 0.5', img=mask).",
             parameter="mask",
         )
-    return Mask(inside, image.affine, image.header)
+    return Brain(inside, image.affine, image.header)
 
 
-def read_images(images: Image | Sequence[Image], mask: Mask) -> np.ndarray:
+def read_images(images: Image | Sequence[Image], mask: Brain) -> np.ndarray:
     """The responses, of shape (n_stimuli, n_voxels), with any NaN left in place.
 
     `images` is a 4D image, or a list of 3D or 4D ones whose volumes are joined.
@@ -74,7 +74,7 @@ def read_images(images: Image | Sequence[Image], mask: Mask) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _masked(images: Any, mask: Mask, one: bool) -> Iterator[np.ndarray]:
+def _masked(images: Any, mask: Brain, one: bool) -> Iterator[np.ndarray]:
     for index, source in enumerate(images):
         name = "images" if one else f"images[{index}]"
         name = str(source) if isinstance(source, str | PathLike) else name
@@ -101,7 +101,7 @@ def _masked(images: Any, mask: Mask, one: bool) -> Iterator[np.ndarray]:
         yield np.atleast_2d(values[mask.inside].T).astype(dtype, order="C")
 
 
-def sphere_neighbors(mask: Mask, radius: float) -> sparse.csr_array:
+def sphere_neighbors(mask: Brain, radius: float) -> sparse.csr_array:
     """Ones for the voxels within `radius` millimetres of each, itself included.
 
     The shape is (n_voxels, n_voxels): sphere k is centred on voxel k.
@@ -120,17 +120,14 @@ def sphere_neighbors(mask: Mask, radius: float) -> sparse.csr_array:
             "or voxels.",
             parameter="radius",
         )
-    tree = KDTree(mask.voxels @ axes.T)
-    size = int(tree.count_neighbors(tree, reach))
+    points = mask.voxels @ axes.T
+    size = int(KDTree(points).query_radius(points, reach, count_only=True).sum())
     what = "voxels in all spheres together"
     check_limit(size, _MAX_NEIGHBORS, what, 3 * size, "Use a smaller radius or mask.")
-    i, j = tree.query_pairs(reach, output_type="ndarray").T.astype(np.int32)
-    own = np.arange(tree.n, dtype=np.int32)
-    rows, columns = np.concatenate([i, j, own]), np.concatenate([j, i, own])
-    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (tree.n, tree.n))
+    return sparse.csr_array(radius_neighbors_graph(points, reach, include_self=True))
 
 
-def to_image(values: ArrayLike, mask: Mask, outside: float = np.nan) -> Any:
+def to_image(values: ArrayLike, mask: Brain, outside: float = np.nan) -> Any:
     """A NIfTI image with a value for each voxel of the mask.
 
     `outside` is NaN by default, because 0 would be a significant p-value.

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator
+from sklearn.neighbors import radius_neighbors_graph
 from sklearn.utils import Bunch
 
 from .._checks import check_option
@@ -16,10 +16,9 @@ from .._engine.result import FeatureGroups
 from .._engine.significance import Items
 from .._inputs.layers import Adjacency, as_edges
 from .._inputs.tables import as_table
-from .._stats.corrections import Edges
 from ..analysis import searchlight
 from ..exceptions import InputError
-from ._images import Image, Mask, read_images, read_mask, sphere_neighbors, to_image
+from ._images import Brain, Image, read_images, read_mask, sphere_neighbors, to_image
 
 # The largest squared step, in voxels, between two that touch in each way.
 _CONTACTS = {"faces": 1, "edges": 2, "corners": 3}
@@ -130,21 +129,16 @@ def volume_searchlight(
     return Bunch(table=table, maps=_maps(table, brain, centres), voxels=brain.voxels)
 
 
-def _links(mask: Mask, adjacency: Adjacency) -> sparse.csr_array | None:
-    voxels = mask.voxels
+def _links(mask: Brain, adjacency: Adjacency) -> sparse.csr_array | None:
     if isinstance(adjacency, str):
         check_option("adjacency", adjacency, tuple(_CONTACTS))
         reach = (_CONTACTS[adjacency] + 0.5) ** 0.5
-        first, second = KDTree(voxels).query_pairs(reach, output_type="ndarray").T
-        edges: Edges | None = first, second
-    else:
-        edges = as_edges(adjacency, len(voxels))
-    if edges is None:
-        return None
-    return sparse.csr_array((np.ones(len(edges[0])), edges), (len(voxels),) * 2)
+        adjacency = radius_neighbors_graph(mask.voxels, reach)
+    as_edges(adjacency, len(mask.voxels))  # which refuses another shape
+    return None if adjacency is None else sparse.csr_array(adjacency)
 
 
-def _maps(table: pd.DataFrame, mask: Mask, centres: np.ndarray) -> dict[str, dict]:
+def _maps(table: pd.DataFrame, mask: Brain, centres: np.ndarray) -> dict[str, dict]:
     names = table["feature"].iloc[: len(table) // len(centres)].tolist()
     values, maps = np.full((np.count_nonzero(mask.inside), len(names)), np.nan), {}
     for column in table.columns.difference(_UNMAPPED, sort=False):

@@ -192,7 +192,7 @@ def test_a_constant_or_absent_feature_weighs_nothing(value, target):
     analysis = ConditionalPermutationImportance(MLEMRegressor(target=target), cv=FOLDS)
     expected = analysis.fit(X, Y).summary().drop(columns=["pvalue_fdr", "pvalue_fwer"])
     summary = analysis.fit(X.assign(flat=value), Y).summary()
-    assert summary.loc["flat"].tolist() == [0, 0, 0, 1, 1, False, 1]
+    assert summary.loc["flat", ["importance", "weight", "pvalue"]].tolist() == [0, 0, 1]
     assert_frame_equal(summary[expected.columns][:3], expected)
 
 

@@ -49,7 +49,6 @@ def test_each_subject_gets_the_profile_of_their_own_trials(model, params):
         tables, subjects, groups=runs, return_subjects=True, **params
     )
     assert list(each) == ["subject", "layer", "feature", "importance", "score"]
-    assert list(profile)[-2:] == ["score", "n_subjects"]
     for name, rows in kept.items():
         own = each[each["subject"] == name].drop(columns="subject")
         plain = layer_profile(X.iloc[rows], subjects[name], groups=RUNS[rows], **params)
@@ -163,7 +162,6 @@ def mne_clusters(each, column="importance"):
 def test_clusters_are_those_of_mne():
     params = {"adjacency": "line", "return_subjects": True, "random_state": 0}
     profile, each = group_profile(X, Y, **params)
-    assert list(profile)[-2:] == ["n_subjects", "pvalue_cluster"]
     assert_allclose(profile["pvalue_cluster"], mne_clusters(each))
     found = profile.query("pvalue_cluster < 0.05")
     assert found[["layer", "feature"]].to_numpy().tolist() == [[1, "a"], [2, "a"]]

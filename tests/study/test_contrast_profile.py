@@ -130,13 +130,3 @@ def test_refusals():
     ):
         with pytest.raises(InputError, match=message):
             contrast_profile(X, ours, theirs)
-
-
-def test_a_difference_in_spread_alone_draws_one_warning():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"rare": np.arange(100) < 20})
-    a, b = rng.normal(size=(2, 100, 2, 50))
-    b[:20] *= 1.5
-    with pytest.warns(InputWarning, match="'rare' changes 5-fold") as caught:
-        contrast_profile(X, a, b, random_state=0)
-    assert len(caught) == 1

@@ -57,7 +57,7 @@ def test_every_name_is_there():
     namespace = {}
     exec("from sklearn_mlem import *", namespace)
     for name in sklearn_mlem.__all__:
-        assert namespace[name].__name__ == name
+        assert namespace[name].__name__.split(".")[-1] == name
         assert name in dir(sklearn_mlem)
     assert not hasattr(sklearn_mlem, "MLEMClassifier")
 

@@ -111,6 +111,12 @@ def _parse(argv: Sequence[str] | None) -> Namespace:
 
     args = parser.parse_args(argv)
     command = commands.choices[args.command]
+    typed = [word.partition("=")[0] for word in (sys.argv if argv is None else argv)]
+    for action in command.single:
+        if sum(map(typed.count, action.option_strings)) > 1:
+            command.error(
+                f"{' or '.join(action.option_strings)} can be given only once"
+            )
     given = {k for k, value in vars(args).items() if value != command.get_default(k)}
     for name in given.intersection(command.lists):  # each word may have held commas
         setattr(args, name, [n for item in getattr(args, name) for n in item])
@@ -155,13 +161,16 @@ def _contradictions(args: Namespace, given: set[str]) -> Iterator[str]:
 
 
 def _fill_in(args: Namespace, given: set[str]) -> None:
-    """Settle the defaults that depend on the stimuli."""
+    """Settle the defaults that depend on the stimuli, or that a repeat would extend."""
     if given.isdisjoint(["model", "responses", "distances"]):
         args.model = [options.DEFAULT_MODEL]
         if "image_column" in given:
             args.model = [options.IMAGE_MODEL]
         elif "audio_column" in given:
             args.model = [options.AUDIO_MODEL]
-    for name in "stimulus_effects", "prepend_bos":
-        if name in args and name not in given:
-            setattr(args, name, reads_treebank(args))
+    if "missing_values" in args and "missing_values" not in given:
+        args.missing_values = list(options.MISSING_VALUES)
+    if "stimulus_effects" in args and "stimulus_effects" not in given:
+        args.stimulus_effects = reads_treebank(args)
+    if reads_treebank(args) and "prepend_bos" not in given:
+        args.prepend_bos = True

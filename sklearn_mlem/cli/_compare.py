@@ -19,6 +19,8 @@ from ._wording import best_row, named_layers, sentences, share
 _NAMES = r"(contrast_(profile|heatmap)|layer_similarity)\.(csv|png|pdf)|compare\.txt"
 _MAX_PANELS = 12
 _N_DESCRIBED = 5
+# An importance is about twice an R², so these gaps are 1% and 10% of the variance.
+_SMALL, _LARGE = 0.02, 0.2
 _SLIGHT = 0.01  # a share of the similarity that is not worth a mention
 
 # For each panel of the contrast, the layer of b that stands against each layer of a.
@@ -45,7 +47,8 @@ def run(args: Namespace, warned: list[str]) -> None:
     if shifted and len(pairing) == 1 and b.layers[1:]:
         text[0] += " Each layer of A stands against B's at the nearest relative depth."
     text += [*_differences(contrast, args.confidence), _likeness(similarity, contrast)]
-    results.files["compare.txt"] = "\n\n".join(text).encode(errors="replace") + b"\n"
+    saved = "\n\n".join(text + [f"Warning: {message}" for message in warned])
+    results.files["compare.txt"] = saved.encode(errors="replace") + b"\n"
     job.write()
     for paragraph in text:
         print_paragraph(paragraph)
@@ -131,6 +134,8 @@ def _differences(contrast: pd.DataFrame, confidence: float) -> list[str]:
         "The importance differs significantly between A and B for "
         f"{share(len(names), len(names) + len(alike), 'feature')}, {rate}.",
         bool(alike) and f"No difference is found for {listing(alike)}.",
+        f"Below, “barely” is a gap in importance under {_SMALL}, and “much” is one of "
+        f"{_LARGE} or more.",
         len(names) > _N_DESCRIBED
         and f"The {_N_DESCRIBED} that differ most follow, and the table has the rest.",
     )
@@ -150,11 +155,16 @@ def _feature(rows: pd.DataFrame, confidence: float, matched: bool) -> str:
             f"{named_layers(own['layer_b'].tolist())} of B"
         )
 
-    sides = {"A": rows[rows["difference"] > 0], "B": rows[rows["difference"] < 0]}
-    more = [f"more in {k} at {places(own)}" for k, own in sides.items() if len(own)]
+    words = "much", "somewhat", "barely"
+    grade = (rows["size"] < _LARGE).astype(int) + (rows["size"] < _SMALL)
+    side = (rows["difference"] > 0).map({True: "A", False: "B"})
+    more = [
+        f"{words[k]} more in {system} at {places(own)}"
+        for (k, system), own in rows.groupby([grade, side])
+    ]
     row = best_row(rows, "size")
     return (
-        f"The feature {row.feature} matters {', and '.join(more)}. The gap is widest "
+        f"The feature {row.feature} matters {'; '.join(more)}. The gap is widest "
         f"at {_place(row.layer, row.layer_b)}, where the importance is "
         f"{row.importance_a:z.3g} in A and {row.importance_b:z.3g} in B. That is a "
         f"difference of {row.difference:.3g}, with a {100 * confidence:g}% confidence "

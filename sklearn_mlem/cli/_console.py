@@ -1,5 +1,7 @@
 """The terminal: errors, warnings, tables and Ctrl-C. Nothing here is slow to import."""
 
+import re
+import shlex
 import signal
 import sys
 import textwrap
@@ -25,6 +27,23 @@ _OPTIONS = {
     "response_transformer": "standardize",
     "revision": "model",
 }
+# What the library says to a programmer, and what stands for it here.
+_PHRASES = {
+    r"DistanceMatrix\(y, squared=True\)": "--squared",
+    r"DistanceMatrix\(y\)": "the file as --distances",
+    r"wrap it in DistanceMatrix": "give it as --distances",
+    r"DistanceMatrix": "distance matrix",
+    r"MLEMRegressorCV": "--paper",
+    r"an MLEM with(?= --)": "a run with",
+    r"feature_groups=\{.*\}": "--feature-group",
+    r"SentenceScorer a start_token": "--start-token",
+}
+# A keyword, with any literal as its value. A quotation matches first, and is left as it
+# is, since it may be the user's own text.
+_KEYWORD = re.compile(
+    r"""(?<!\S)(?:'[^']*'|"[^"]*"|"""
+    r"(\w+)=('[^']*'|True|False|\d+(?:\.\d+)?|)(?=[.,:;]?(?:\s|$)))"
+)
 _FONT = "The figures' font lacks some characters. Set font.family in a matplotlibrc."
 
 
@@ -34,7 +53,7 @@ def flag(name: str) -> str:
 
 
 def explain(problem: BaseException, args: Namespace) -> str:
-    """The message on one line, then the option that stands for its parameter."""
+    """The message on one line, with options in place of the library's names."""
     if isinstance(problem, OSError) and problem.strerror:
         return f"{problem.filename}: " * bool(problem.filename) + f"{problem.strerror}."
     message = " ".join(filter(None, map(str.strip, str(problem).splitlines())))
@@ -43,11 +62,24 @@ def explain(problem: BaseException, args: Namespace) -> str:
         remedies += ["fewer --layers"] * ("layers" in args) + ["fewer stimuli"]
         cause = f" ({message.rstrip('.')})" if message else ""
         return f"Out of memory{cause}. Try {' or '.join(remedies)}."
+    message = _KEYWORD.sub(lambda found: _as_option(found, args), message)
+    for phrase, words in _PHRASES.items():
+        message = re.sub(rf"(?<!\S){phrase}(?![_/'-]\w|\.\w)", words, message)
     if isinstance(problem, InputError | InputWarning) and problem.parameter:
         option = _OPTIONS.get(problem.parameter, problem.parameter)
-        if option in args:
+        if option in args and flag(option) not in message:
             message += f" See {flag(option)}."
     return message
+
+
+def _as_option(keyword: re.Match[str], args: Namespace) -> str:
+    """As in "--cv pooled" for "cv='pooled'", if the command has that option."""
+    name, value = keyword.groups()
+    if (name := "by" if name == "conditions" else name) not in vars(args):
+        return keyword[0]
+    if value in ("", "True", "False"):
+        return flag("no_" * (value == "False") + name)
+    return f"{flag(name)} " + shlex.quote(value.strip("'"))
 
 
 def complain(message: str) -> None:

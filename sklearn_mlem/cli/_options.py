@@ -2,7 +2,13 @@
 
 import csv
 import math
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import (
+    Action,
+    ArgumentParser,
+    ArgumentTypeError,
+    BooleanOptionalAction,
+    Namespace,
+)
 from collections.abc import Callable
 from os.path import expanduser
 from pathlib import Path
@@ -26,18 +32,28 @@ MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
 # The options that every estimator around a model takes under the same name.
 RUNTIME = ("device", "dtype", "batch_size", "trust_remote_code")
 _MODELS = f"{DEFAULT_MODEL}; {IMAGE_MODEL} for images; {AUDIO_MODEL} for sounds"
+_ESSENTIAL = "--features --ignore --groups --out"
 _SITES = ("hidden", "attention", "mlp", "neurons")
 
 
 class Parser(ArgumentParser):
     """A parser whose options are added section by section, and whose errors are short.
 
-    `lists` names the options that take names, between spaces or commas.
+    `lists` names the options that take names, between spaces or commas. `single` holds
+    those of which argparse would keep only the last value, if they were repeated.
     """
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.lists: list[str] = []
+        self.single: list[Action] = []
+
+    def lead_with(self, names: str) -> None:
+        """Take these options out of their sections, to the top of the help."""
+        self._leading, self._top = (
+            names.split(),
+            self.add_argument_group("main options"),
+        )
 
     def section(self, title: str, description: str | None = None) -> None:
         """Start a section of the help."""
@@ -47,7 +63,10 @@ class Parser(ArgumentParser):
         """Add an option. Its help gives its default, unless the text does so."""
         if how.get("default") is not None and "default" not in text:
             text += " (default: %(default)s)"
-        action = self._section.add_argument(name, help=text, **how)
+        section = self._top if name in self._leading else self._section
+        action = section.add_argument(name, help=text, **how)
+        if how.get("action") not in ("append", "extend", "store_true"):
+            self.single.append(action)
         if action.type is _names:
             self.lists.append(action.dest)
 
@@ -129,6 +148,9 @@ _EITHER: dict[str, Any] = {"action": BooleanOptionalAction}
 
 def profile(p: Parser) -> None:
     """Add the options of ``profile``."""
+    p.lead_with(
+        f"{_ESSENTIAL} --items --text-column --model --layers --responses --distances"
+    )
     _stimuli(p)
     _extractor(p, f"repeat it to compare models (default: {_MODELS})", "heads")
     p.add("--untrained", "use random weights, as a control", **_FLAG)
@@ -147,6 +169,9 @@ def profile(p: Parser) -> None:
 
 def study(p: Parser) -> None:
     """Add the options of ``study``."""
+    p.lead_with(
+        f"{_ESSENTIAL} --items --text-column --model --layers --responses --paper"
+    )
     _stimuli(p)
     text = "the first is studied, and any others are further checkpoints"
     _extractor(p, f"{text} (default: {_MODELS})")
@@ -162,6 +187,7 @@ def study(p: Parser) -> None:
 
 def compare(p: Parser) -> None:
     """Add the options of ``compare``."""
+    p.lead_with(f"{_ESSENTIAL} --text-column --model --layers --responses --distances")
     _stimuli(p)
     _extractor(p, "give two, or one beside recordings")
     _recordings(p, "recordings, for one side or both", action="append")
@@ -176,10 +202,10 @@ def compare(p: Parser) -> None:
 
 def searchlight(p: Parser) -> None:
     """Add the options of ``searchlight``."""
+    p.lead_with(f"{_ESSENTIAL} --items --responses --mask --radius --n-jobs")
     text = "a table with a row for each volume and a column per feature"
     p.add_argument("file", help=text, **_FILE)
     _table(p)
-    p.section("images, all required")
     text = "a 4D NIfTI image, with its volumes in the order of the table"
     p.add("--responses", text, **_FILE, required=True)
     p.add("--mask", "a 3D image of the voxels to analyse", **_FILE, required=True)
@@ -195,6 +221,7 @@ def searchlight(p: Parser) -> None:
 
 def pairs(p: Parser) -> None:
     """Add the options of ``pairs``."""
+    p.lead_with("--good --bad --first --by --model --method --out")
     text = (
         "a BLiMP file or folder, a table of pairs, or a text file of sentences "
         "(default: the built-in agreement pairs)"
@@ -241,9 +268,9 @@ def _table(p: Parser) -> None:
     p.add("--categorical", "columns whose numbers are labels, or: all", **_COLUMNS)
     text = "marks stimuli that are not independent, such as those of one run"
     p.add("--groups", text, metavar="COLUMN")
-    marks = list(MISSING_VALUES)
-    text = f"what marks a missing value, besides a blank (default: {' '.join(marks)})"
-    p.add("--missing-values", text, nargs="*", default=marks, metavar="TEXT")
+    marks = " ".join(MISSING_VALUES)
+    text = f"what marks a missing value, besides an empty cell (default: {marks})"
+    p.add("--missing-values", text, nargs="*", action="extend", metavar="TEXT")
     _file_options(p)
 
 
@@ -267,7 +294,7 @@ def _stimuli(p: Parser) -> None:
     p.section("words, images and sounds")
     p.add("--word-column", "the word of each text to analyse", metavar="COLUMN")
     text = "the part to analyse: characters from 0 in a text, seconds in a sound"
-    p.add("--span-columns", text, type=_names, nargs="+", metavar=("START", "END"))
+    p.add("--span-columns", text, **_LIST, metavar=("START", "END"))
     p.add("--no-punctuation", "leave out a treebank's punctuation marks", **_FLAG)
     for kind in "image", "audio":
         text = f"the path of each {kind} file, from the table's folder"
@@ -297,11 +324,14 @@ def _extractor(p: Parser, repeated: str, *more_sites: str) -> None:
     p.add("--site", text, choices=_SITES + more_sites, default="hidden")
     text = (
         "what stands for a stimulus (default: cls if the model has such a token, last "
-        "for a decoder, and mean for words and all else)"
+        "for a decoder, and mean for all else, or if the models would differ)"
     )
     poolings = "auto", "cls", "first", "mean", "last", "flatten"
     p.add("--pooling", text, choices=poolings, default="auto")
-    text = "give a decoder its start token first (default: only for a treebank)"
+    text = (
+        "give a decoder its start token first (default: for a treebank, or if the mean "
+        "is taken because the models differ)"
+    )
     p.add("--prepend-bos", text, **_EITHER)
     text = "the colour behind transparent pixels"
     p.add("--background", text, default="white", metavar="COLOUR")

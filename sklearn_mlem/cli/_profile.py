@@ -18,7 +18,7 @@ from ._results import Results, stack_models
 from ._wording import count, runs, span
 
 SIGNIFICANCE = 0.05
-_N_PRINTED = 10
+_N_PRINTED, _N_HEADS = 10, 5
 _NAMES = r"profile\.csv|profile(_heatmap)?\.(png|pdf)"
 _PLACES = {"layer": "layer", "head": "(layer, head)", "sphere": "voxel"}
 
@@ -131,6 +131,11 @@ def too_few_items(profile: pd.DataFrame, item: str) -> str:
     )
 
 
+def _leading_heads(profile: pd.DataFrame, feature: object) -> list[object]:
+    rows = profile[profile["feature"] == feature].nlargest(_N_HEADS, "importance")
+    return [feature, *(f"{r.layer} {r.importance:z.4f}" for r in rows.itertuples())]
+
+
 def print_ranking(job: Job, name: str, profile: pd.DataFrame, noun: str) -> None:
     """Print the fit, the leading features, and what to bear in mind about them."""
     item, layers = job.data.item, count(profile["layer"].nunique(), noun)
@@ -139,6 +144,9 @@ def print_ranking(job: Job, name: str, profile: pd.DataFrame, noun: str) -> None
     print_rows([header, *rows[:_N_PRINTED]])
     if len(rows) > _N_PRINTED:
         print(f"  and {len(rows) - _N_PRINTED} more in the table")
+    if noun == "head":
+        print_paragraph("The leading heads, as (layer, head) and importance:")
+        print_rows([_leading_heads(profile, row[0]) for row in rows[:_N_PRINTED]])
     print_paragraph(
         "The importance says how much a feature matters. It is about twice the R² that "
         "the feature adds, so it can exceed 1. The test says whether the feature has "

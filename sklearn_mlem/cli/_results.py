@@ -6,7 +6,7 @@ import platform
 import re
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from os import fsync
 from os.path import lexists
@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import Any, Protocol
 
 import pandas as pd
+from filelock import FileLock
 
 from .. import __version__
 from .._checks import listing, warn
@@ -26,6 +27,9 @@ from ._console import on_ctrl_c
 
 FORMAT_VERSION = 1
 
+_LOCK = ".lock"
+# A live run holds the lock, or the disk has no locks, as on some clusters.
+_NOT_LOCKED = OSError, NotImplementedError
 _LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "matplotlib")
 # Text that a spreadsheet would run. Leading apostrophes count, so that the escape can
 # be undone without doubt.
@@ -104,14 +108,15 @@ class Results:
         files = self.files | {f"{self.args.command}_settings.json": record.encode()}
         with _writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(prefix=".partial-", dir=self.folder) as staging:
+            _tidy(self.folder)
+            with _staging(self.folder) as staging:
                 for name, content in files.items():
-                    with Path(staging, name).open("wb") as file:
+                    with (staging / name).open("wb") as file:
                         file.write(content)
                         file.flush()
                         fsync(file.fileno())
                 with on_ctrl_c(SIG_IGN):
-                    _swap(Path(staging), self.folder, list(files))
+                    _swap(staging, self.folder, list(files))
         if stale := [path.name for path in self._earlier() if path.name not in files]:
             warn(f"{self.folder} still has {listing(stale)}, not from this run.")
 
@@ -157,6 +162,27 @@ def _writing(folder: Path) -> Iterator[None]:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Use another --out."
         ) from error
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A folder for new files, which is locked for as long as this run needs it."""
+    temporary = TemporaryDirectory("", ".partial-", folder, ignore_cleanup_errors=True)
+    with temporary as staging, ExitStack() as held:
+        with suppress(*_NOT_LOCKED):  # on such a disk, no run can lock it to tidy it
+            held.enter_context(FileLock(Path(staging, _LOCK)))
+        yield Path(staging)
+
+
+def _tidy(folder: Path) -> None:
+    """Remove the staging folders of runs that were killed, whose locks died too."""
+    for path in folder.glob(".partial-????????"):
+        with suppress(*_NOT_LOCKED):
+            # One without results may belong to a run that is about to lock it.
+            if not path.is_symlink() and {p.name for p in path.iterdir()} - {_LOCK}:
+                with FileLock(path / _LOCK, timeout=0):
+                    pass  # Windows cannot remove a lock that is held.
+                rmtree(path)
 
 
 def _swap(staging: Path, folder: Path, names: list[str]) -> None:

@@ -15,7 +15,7 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from .. import hf
-from .._checks import listing, warn
+from .._checks import warn
 from .._distance_matrix import DistanceMatrix
 from .._inputs.layers import split_layers
 from ..datasets import read_distances, read_responses
@@ -57,6 +57,14 @@ class Model:
         if isinstance(found, Mapping):  # heads, or layers of several widths
             return found
         return split_layers(found, labels=self.layers)
+
+    def describe(self) -> str:
+        """How it will be read, which shows what the automatic pooling became."""
+        layers, pooling = count(len(self.layers), "layer"), self.extractor.pooling_
+        start = getattr(self.extractor, "start_token_", None)
+        return f"{self.name}: {layers}, {pooling} pooling" + f", after {start}" * bool(
+            start
+        )
 
     def facts(self) -> dict[str, object]:
         """What the options left open, for the record."""
@@ -128,24 +136,28 @@ def open_systems(args: Namespace, data: Bunch) -> list[System]:
             arrays = read(path, args, data)
             layers = _choose(args, option, list(arrays), str(path)) or list(arrays)
             recordings.append(Recordings(str(path), layers, arrays))
-            print(recordings[-1].describe())
-    models = [_open_model(name, args, data) for name in args.model or []]
+    models = [_open_model(name, args, data, args.pooling) for name in args.model or []]
     if len({model.extractor.pooling_ for model in models}) > 1:
-        poolings = (f"{m.extractor.pooling_} for {m.name}" for m in models)
-        warn(
-            f"Automatic pooling differs between the models: {listing(poolings)}. "
-            "Their profiles may differ for that reason alone. Use --pooling mean to "
-            "pool them alike."
-        )
-    return [*models, *recordings]
+        # Pooling alone can change a profile, and the mean is what every model has.
+        models = [_open_model(name, args, data, "mean") for name in args.model]
+        for model in models:
+            if args.prepend_bos is None and model.pools_first_token():
+                with _rows_of(data):
+                    model.extractor.set_params(prepend_bos=True).fit(data.stimuli)
+    systems: list[System] = [*models, *recordings]
+    for system in systems:
+        print(system.describe())
+    return systems
 
 
-def _open_model(name: str, args: Namespace, data: Bunch) -> Model:
+def _open_model(name: str, args: Namespace, data: Bunch, pooling: str) -> Model:
     kind, own = _EXTRACTORS[data.kind]
     extractor = getattr(hf, kind)(
         **model_options(name, args),
-        **{option: getattr(args, option) for option in own},
-        pooling=args.pooling,
+        **{
+            option: value for option in own if (value := vars(args)[option]) is not None
+        },
+        pooling=pooling,
         untrained=getattr(args, "untrained", False),
         random_state=args.random_state,
         cache=not args.no_cache,

@@ -78,15 +78,18 @@ def test_the_maps_are_the_librarys(run, features, volumes):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--radius 0.008", "not in metres or voxels. See --radius."),
-        ("--radius 3 --mask small.nii", "The mask has shape (2, 2, 2)"),
-        ("--radius 3 --responses short.nii", "59"),
+        (
+            "y.nii.gz --mask brain.nii --radius 0.008",
+            "--radius 0.008 is below the 3 mm",
+        ),
+        ("y.nii.gz --mask small.nii --radius 3", "The mask has shape (2, 2, 2)"),
+        ("short.nii --mask brain.nii --radius 3", "59"),
     ],
 )
 def test_bad_images_are_named(run, volumes, options, message):
     save("small.nii", np.ones((2, 2, 2)))
     save("short.nii", volumes[..., 1:])
-    status, _, err = run(f"{SEARCH} {options}")
+    status, _, err = run(f"searchlight stimuli.csv --responses {options}")
     [line] = err.splitlines()
     assert (status, message in line) == (1, True)
     assert not Path("mlem-results").exists()

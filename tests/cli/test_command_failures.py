@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
+import subprocess
 import sys
 import warnings
 from functools import partial
@@ -61,6 +63,19 @@ def test_help(run, command):
 
 
 @pytest.mark.parametrize(
+    "command", ["profile", "study", "compare", "searchlight", "pairs"]
+)
+def test_help_leads_with_the_main_options(run, command):
+    before, after = run(f"{command} --help").out.split("main options:")
+    main_options = re.findall(r"^  (--\S+)", after.split("\n\n")[0], re.MULTILINE)
+    assert "\n  --" not in before
+    assert 7 <= len(main_options) <= 10
+    assert {"--out", "--radius" if command == "searchlight" else "--model"} < {
+        *main_options
+    }
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("", "required: COMMAND"),
@@ -90,6 +105,10 @@ def test_help(run, command):
         ("pairs --first good", "--first needs a file"),
         ("compare --model a", "give two of --model, --responses and --distances"),
         ("searchlight a.csv --responses a.nii --mask m.nii", "required: --radius"),
+        (f"{OWN} --responses z.npy", "--responses can be given only once"),
+        (f"{OWN} --header --no-header", "--header or --no-header can be given only"),
+        ("profile --groups=run --groups item", "--groups can be given only once"),
+        ("searchlight a --responses b --radius 3 --mask l --mask r", "--mask can be"),
         ("study --site heads", "invalid choice: 'heads'"),
         ("study --paper --target rank", "--target does not apply with --paper"),
     ],
@@ -105,15 +124,15 @@ def test_arguments_that_make_no_sense(run, line, message):
         ("profile ~$stimuli.xlsx", "~$stimuli.xlsx: No such file"),
         ("pairs absent.jsonl", "absent.jsonl: No such file"),
         ("study stimuli.csv --responses absent.npy", "absent.npy: No such file"),
-        ("profile stimuli.csv", "See --text-column."),
+        ("profile stimuli.csv", "column of texts with --text-column, or"),
         (f"{OWN} --features mood", "no column 'mood'"),
-        (f"{OWN} --ignore number person tense", "See --ignore."),
-        (f"{OWN} --encoding utf-32", "See --encoding."),
+        (f"{OWN} --ignore number person tense", "check --features and --ignore."),
+        (f"{OWN} --encoding utf-32", "with --encoding: Excel"),
         (f"{OWN} --layers 3", "the layers of y.npy are 0-2"),
         (f"{OWN} --layers 2-1", "--layers has '2-1'"),
         (f"{OWN} --layers 0-99999999999", "--layers has '0-99999999999'"),
         (f"{OWN} --metric eucledian", "--metric eucledian is not a distance"),
-        (f"{OWN} --cv 61", "cv=61 folds cannot be filled"),
+        (f"{OWN} --cv 61", "--cv 61 folds cannot be filled"),
         (f"{OWN} --axis 0", "responses to 3 stimuli, but stimuli.csv has 60"),
         (f"{OWN} --feature-group g=mood", "--feature-group has 'mood'"),
         (f"{OWN} --feature-group tense=number", "Rename the group"),
@@ -144,12 +163,12 @@ def test_every_model_is_checked_before_any_runs(
     line = "profile sentences.csv --model", tiny_models[0]
     assert_refused(run(*line, "--model", "."), "has no config.json")
     assert_refused(run(*line, "--layers", 4), "are 0-3")
-    assert_refused(run(*line, "--device", "abacus"), "'abacus' is not available")
+    assert_refused(run(*line, "--device", "abacus"), "--device abacus is not avail")
     sentences.loc[3, "sentence"] = "word " * 600
     sentences.to_csv("sentences.csv", index=False)
     result = run(*line)
     assert_refused(result, "sentences.csv, row 5: the text has 602 tokens")
-    assert "truncate" in result.err
+    assert "pass --truncate." in result.err
 
 
 def test_no_network(run, monkeypatch):
@@ -241,9 +260,74 @@ def test_a_parameter_is_named_by_its_option(
 
     monkeypatch.setattr(analysis, "layer_profile", fail)
     assert run(OWN).err.splitlines() == [
-        f"sklearn-mlem: warning: cv=2 is few.{ending}",
-        f"sklearn-mlem: error: cv=2 is too few.{ending}",
+        f"sklearn-mlem: warning: --cv 2 is few.{ending}",
+        f"sklearn-mlem: error: --cv 2 is too few.{ending}",
     ]
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Use cv='pooled', or groups='a b'.", "Use --cv pooled, or --groups 'a b'."),
+        ("Set row_labels=False or header=True.", "Set --no-row-labels or --header."),
+        ("Pass DistanceMatrix(y, squared=True), or", "Pass --squared, or"),
+        ("Try feature_groups={'name': ['a', 'b']}, or", "Try --feature-group, or"),
+        (
+            "Use an MLEM with stimulus_effects=True.",
+            "Use a run with --stimulus-effects.",
+        ),
+        ("Row 2: 'a cv=2 b' repeats.", None),
+        ("cv=2/a.csv and DistanceMatrix.npy differ.", None),
+        ("Use ties='half', as pairs does.", None),
+    ],
+)
+def test_python_becomes_options_and_the_users_text_stays(
+    run, responses, monkeypatch, message, expected
+):
+    monkeypatch.setattr(analysis, "layer_profile", raises(InputError(message)))
+    assert run(OWN).err == f"sklearn-mlem: error: {expected or message}\n"
+
+
+def test_a_matrix_is_not_called_by_its_class(run, figures, features):
+    np.save("similarity.npy", np.eye(60))
+    result = run("profile stimuli.csv --distances similarity.npy")
+    assert_refused(result, "A distance matrix has a zero diagonal")
+
+
+def test_only_a_killed_runs_partial_results_are_removed(run, figures, responses):
+    script = """
+from pathlib import Path
+from sklearn_mlem.cli._results import _staging
+
+with _staging(Path("mlem-results")) as folder:
+    (folder / "profile.csv").write_text("half")
+    print(folder, flush=True)
+    input()
+"""
+    kept = [
+        Path("mlem-results", name) for name in (".partial-mine", ".partial-starting")
+    ]
+    for folder in kept:
+        folder.mkdir(parents=True)
+    (kept[0] / "notes.txt").touch()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as other:
+        staging = Path(other.stdout.readline().strip())
+        assert run(OWN).status == 0
+        assert (staging / "profile.csv").read_text() == "half"
+        other.kill()
+        other.wait()
+    assert staging.exists()
+    assert run(OWN).status == 0
+    assert sorted(Path("mlem-results").glob(".partial-*")) == kept
+
+
+def test_a_disk_without_locks_takes_results(run, figures, responses, monkeypatch):
+    monkeypatch.setattr(_results, "FileLock", raises(OSError(errno.ENOLCK, "No locks")))
+    other = Path("mlem-results/.partial-abcdefgh/profile.csv")
+    other.parent.mkdir(parents=True)
+    other.touch()
+    assert (run(OWN).status, other.exists()) == (0, True)
 
 
 def test_a_bug_is_not_taken_for_bad_input(run, responses, monkeypatch):

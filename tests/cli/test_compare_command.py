@@ -9,6 +9,7 @@ from scipy.stats import false_discovery_control
 
 from sklearn_mlem import HFActivationExtractor
 from sklearn_mlem.analysis import contrast_profile, layer_similarity
+from sklearn_mlem.cli._compare import _differences
 
 TWO = "compare stimuli.csv --responses y.npy --responses z.npy"
 
@@ -37,13 +38,34 @@ def test_the_sentences_find_the_planted_difference(run, figures, features, respo
     [gap] = contrast.query("layer == 2 and feature == 'tense'").itertuples()
     for words in (
         "A is y.npy, and B is z.npy.",
-        "The feature tense matters more in A at layer 2.",
+        "The feature tense matters much more in A at layer 2.",
         f"interval from {gap.ci_low:.3g} to {gap.ci_high:.3g}",
         "No difference is found for person.",
         "lowest at layer 2",
         "explains goes to number",
     ):
         assert words in text
+
+
+def test_the_words_follow_the_size_of_a_gap():
+    gaps = np.array([0.002, 0.9, -0.05, 0.003])
+    contrast = pd.DataFrame({"layer": range(4), "layer_b": range(4), "feature": "f"})
+    contrast[["difference", "ci_low", "ci_high"]] = gaps[:, None] * [1, 1, 1]
+    contrast = contrast.assign(importance_a=1, importance_b=1 - gaps, pvalue_fdr=0.001)
+    assert _differences(contrast, 0.95)[1].startswith(
+        "The feature f matters much more in A at layer 1; somewhat more in B at layer "
+        "2; barely more in A at layers 0 and 3."
+    )
+
+
+def test_the_saved_text_has_the_warnings(run, figures, features, responses):
+    features.rename(columns={"person": "run"}).to_csv("stimuli.csv", index=False)
+    np.save("z.npy", responses[..., :8])
+    [warning] = run(TWO).err.splitlines()
+    message = warning.removeprefix("sklearn-mlem: warning: ")
+    assert (
+        Path("mlem-results/compare.txt").read_text().endswith(f"Warning: {message}\n")
+    )
 
 
 def test_no_difference_is_not_called_equality(run, figures, features, responses):

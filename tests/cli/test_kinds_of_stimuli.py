@@ -38,6 +38,10 @@ def test_heads(run, figures, sentences, tiny_models):
     extractor = HFActivationExtractor(tiny_models[0], site="heads")
     y = extractor.transform_layers(sentences["sentence"], [1, 3])
     assert_profile(sentences.iloc[:, :2], y)
+    rows = pd.read_csv("mlem-results/profile.csv").query("feature == 'tense'")
+    heads = rows.sort_values("importance", ascending=False, kind="stable").itertuples()
+    named = " ".join(f"{row.layer} {row.importance:z.4f}" for row in heads)
+    assert f"tense {named}" in result.lines
 
 
 @pytest.mark.parametrize("option", ["--word-column word", "--span-columns from to"])
@@ -70,7 +74,7 @@ def test_a_treebank_gets_stimulus_effects_and_a_start_token(run, figures):
     save((model, tokenizer), "decoder")
     options = "--model decoder --no-punctuation --features part_of_speech length"
     result = run(f"profile bank.conllu {options} --layers 2")
-    assert result.lines[0] == "bank.conllu: 56 stimuli in 28 groups, 2 features"
+    assert result.lines[1] == "bank.conllu: 56 stimuli in 28 groups, 2 features"
     record = json.loads(Path("mlem-results/profile_settings.json").read_text())
     assert record["arguments"]["prepend_bos"]
     assert record["sources"][0]["start_token"]

@@ -179,18 +179,21 @@ def test_dominant_units_are_reported_unless_standardized(run, figures, features)
 def test_models_are_compared_in_one_table(run, figures, sentences, tiny_models):
     encoder, decoder = tiny_models[0], str(save(tiny("llama"), "decoder"))
     line = "profile sentences.csv --model", encoder, "--model", decoder
-    status, _, err = run(*line)
-    assert status == 0
-    assert f"cls for {encoder} and last for decoder" in err
+    status, out, err = run(*line)
+    assert (status, "warning" in err) == (0, False)
+    assert f"{encoder}: 3 layers, mean pooling\n" in out
+    assert "decoder: 3 layers, mean pooling, after " in out
     assert "decoder" in [text.get_text() for text in figures[0].findobj(Text)]
     for model, rows in table().groupby("model"):
-        y = HFActivationExtractor(model).transform_layers(sentences["sentence"])
+        extractor = HFActivationExtractor(model, pooling="mean", prepend_bos=True)
+        y = extractor.transform_layers(sentences["sentence"])
         expected = layer_profile(
             sentences.iloc[:, :2], y[:, 1:], labels=[1, 2, 3], random_state=0
         )
         rows = rows.drop(columns="model").reset_index(drop=True)
         assert_frame_equal(rows, expected, rtol=1e-4)
-    assert "pooling" not in run(*line, "--pooling", "mean").err
+    assert "decoder: 3 layers, mean pooling\n" in run(*line, "--no-prepend-bos").out
+    assert run(*line[:-1], tiny_models[1]).out.count("cls pooling") == 2
 
 
 def test_the_cache_is_on_unless_refused(run, figures, sentences, tiny_models):
@@ -217,7 +220,7 @@ def test_repeated_sentences_warn_once_unless_grouped(
     line = "profile sentences.csv --model", tiny_models[0]
     [warning] = run(*line).err.splitlines()
     assert "row 54: 'The sister falls.' repeats row 2" in warning
-    assert warning.endswith("See --groups.")
+    assert warning.endswith("Keep them together with --groups sentence.")
     assert run(*line, "--groups", "sentence").err == ""
 
 

@@ -53,6 +53,16 @@ def test_the_parser_has_the_librarys_choices():
     assert default == _options.MISSING_VALUES
 
 
+def test_options_that_take_several_values_accumulate():
+    line = "profile a.csv --span-columns a --span-columns b --missing-values ?"
+    args = _parse(f"{line} --missing-values none --layers 1,2 --layers 5".split())
+    assert args.span_columns == ["a", "b"]
+    assert args.missing_values == ["?", "none"]
+    assert args.layers == ["1", "2", "5"]
+    assert _parse(["profile", "--missing-values"]).missing_values == []
+    assert _parse(["profile"]).missing_values == list(_options.MISSING_VALUES)
+
+
 def test_every_name_is_there():
     namespace = {}
     exec("from sklearn_mlem import *", namespace)

@@ -1,5 +1,7 @@
 """Figures of the analyses' tables, as scikit-learn's Display objects."""
 
+import sys
+
 from ._accuracy import PairAccuracyDisplay
 from ._geometry import MDSDisplay, NestingDisplay
 from ._heatmap import HeatmapDisplay, SimilarityDisplay
@@ -32,3 +34,10 @@ __all__ = [
     "UnitScoreDisplay",
     "feature_colors",
 ]
+
+# A stored pickle names the module that its Display was in, and finds the class here.
+for _module in (
+    *("clusters", "correlations", "depth", "distances", "mds"),
+    *("nesting", "regions", "similarity", "time_course"),
+):
+    sys.modules[f"{__name__}._{_module}"] = sys.modules[__name__]

@@ -89,6 +89,8 @@ class MDSDisplay(Display):
     [100, 100]
     """
 
+    profile: pd.DataFrame | None = None  # a stored pickle may have none
+
     def __init__(
         self,
         embedding: pd.DataFrame,

@@ -82,6 +82,8 @@ class ProfileDisplay(Display):
     ['feature_2', 'feature_1']
     """
 
+    confidence: float | None = None  # a stored pickle may have none
+
     def __init__(
         self,
         profile: pd.DataFrame,

@@ -95,6 +95,8 @@ class UnitScoreDisplay(Display):
     1
     """
 
+    rotations: pd.DataFrame | None = None  # a stored pickle may have none
+
     def __init__(
         self,
         units: pd.DataFrame,

@@ -1,5 +1,7 @@
 """Marks follow the p-values, and a feature keeps its colour from figure to figure."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,3 +126,9 @@ def test_a_map_takes_its_marks_from_the_profile_and_its_layer_from_the_stress(pr
     assert display.plot(top=1).layers_ == [2]
     assert display.features_ == ["tense", "verb"]
     assert display.plot(layers=[1]).features_ == ["verb", "tense"]
+
+
+def test_a_display_that_was_pickled_by_the_first_release_still_draws(profile):
+    display = plot.ProfileDisplay(profile)
+    del display.confidence
+    assert pickle.loads(pickle.dumps(display)).plot().features_ == ["tense", "verb"]

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ _TOLERANCE = 1e-5
 # A distance from inner products has the root of that error, or more if they are large.
 _DIAGONAL_TOLERANCE = 0.03
 # How rsatoolbox labels the measures that are squares.
-_SQUARED = ("squared euclidean", "squared mahalanobis", "crossnobis")
+_CROSS_VALIDATED = ("crossnobis", "poisson_cv")
+_SQUARED = ("squared euclidean", "squared mahalanobis", *_CROSS_VALIDATED)
 _REMEDY = "Pass the responses themselves as y, or use fewer stimuli."
 
 
@@ -47,9 +49,9 @@ class DistanceMatrix:
         default target then takes them as they are, negative ones included. Whatever
         needs the distances themselves takes their roots, with their signs:
         ``target="linear"``, ``target="minmax"`` and a map. By default, they are
-        squared only if rsatoolbox labels them "squared euclidean", "squared
-        mahalanobis" or "crossnobis". That label keeps them from being squared
-        again, but ``target="linear"`` still takes them as they are.
+        squared if any is negative, or if rsatoolbox labels them "squared euclidean",
+        "squared mahalanobis", "crossnobis" or "poisson_cv". That keeps them from being
+        squared again, but ``target="linear"`` still takes them as they are.
 
     Attributes
     ----------
@@ -70,7 +72,7 @@ class DistanceMatrix:
 
     # These also serve the pickles of version 0.1, which have neither.
     squared = False
-    _declared = False  # whether the user said so, and not just rsatoolbox
+    _declared = False  # whether the user said so, and not just the data
 
     def __init__(
         self,
@@ -79,16 +81,21 @@ class DistanceMatrix:
         *,
         squared: bool | None = None,
     ) -> None:
+        numbers, own_names = _unpack(data)
+        self._square = _as_square(numbers)
+        self._square.flags.writeable = False
+        is_rdms = hasattr(data, "pattern_descriptors")
+        measure = getattr(data, "dissimilarity_measure", None) if is_rdms else None
         if squared is not None:
             check_flag("squared", squared)
             self.squared, self._declared = bool(squared), True
         elif isinstance(data, DistanceMatrix):
             self.squared, self._declared = data.squared, data._declared  # noqa: SLF001
-        elif hasattr(data, "pattern_descriptors"):
-            self.squared = getattr(data, "dissimilarity_measure", None) in _SQUARED
-        data, own_names = _unpack(data)
-        self._square = _as_square(data)
-        self._square.flags.writeable = False
+        else:
+            self.squared = measure in _SQUARED or self._unbiased
+        # Settled now, because a fold may be left with no negative entry.
+        inherited = isinstance(data, DistanceMatrix) and is_unbiased(data)
+        self._unbiased = inherited or measure in _CROSS_VALIDATED or self._unbiased
         # A fold remembers where it came from, so that its order can be checked too.
         self._source_rows = np.arange(len(self))
         self._source_names = [
@@ -96,6 +103,13 @@ class DistanceMatrix:
             for names in (own_names if labels is None else [labels])
         ]
         self.labels = next(iter(self._source_names), None)
+
+    @cached_property
+    def _unbiased(self) -> bool:
+        """Only cross-validation makes a distance negative, beyond rounding."""
+        low = np.fmin.reduce(self._square, axis=None, initial=0)
+        high = np.fmax.reduce(self._square, axis=None, initial=0)
+        return bool(low < -_TOLERANCE * high)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -158,11 +172,23 @@ def sources(matrix: DistanceMatrix) -> tuple[np.ndarray, list[pd.Index]]:
     return matrix._source_rows, matrix._source_names  # noqa: SLF001
 
 
+def is_unbiased(matrix: DistanceMatrix) -> bool:
+    """Whether the distances are cross-validated, so that noise does not add to them."""
+    return matrix._unbiased  # noqa: SLF001
+
+
+def cross_validated(squares: np.ndarray, labels: pd.Index) -> DistanceMatrix:
+    """Squared distances that are unbiased, even if none happens to be negative."""
+    matrix = DistanceMatrix(squares, labels, squared=True)
+    matrix._unbiased = True  # noqa: SLF001
+    return matrix
+
+
 def roots(matrix: DistanceMatrix, *, to_square: bool) -> DistanceMatrix:
     """The distances themselves: signed roots, if the entries are squares.
 
-    ``target="linear"`` on rsatoolbox's squares is a promised way to fit them as they
-    are, so its label counts only where the result is going `to_square`.
+    ``target="linear"`` is a promised way to fit undeclared squares as they are, so
+    those have their roots taken only where the result is going `to_square`.
     """
     if not (matrix.squared and (to_square or matrix._declared)):  # noqa: SLF001
         return matrix

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._checks import warn
-from .._distance_matrix import DistanceMatrix, roots, sources
+from .._distance_matrix import DistanceMatrix, is_unbiased, roots, sources
 from .._pairs.blocks import BLOCK_SIZE, blocks
 from .._pairs.distances import (
     Distances,
@@ -92,6 +92,11 @@ class Responses(ABC):
         """The shape of one stimulus's response; None if only distances are known."""
         return None
 
+    @property
+    def unbiased(self) -> bool:
+        """Whether these are cross-validated distances, which noise does not inflate."""
+        return False
+
     def units(self, purpose: str) -> np.ndarray:
         """The array of stimuli by units, which `purpose` needs."""
         raise InputError(f"{purpose} needs responses, but y is a DistanceMatrix.")
@@ -112,6 +117,9 @@ class Responses(ABC):
         """What a target takes, according to whether it `squares` the distances."""
         return self
 
+    def warn_of_misreading(self, target: str) -> None:  # noqa: B027
+        """Warn where y is probably not what it is taken for."""
+
     @abstractmethod
     def labels(self) -> list[Labels]:
         """Each way in which the stimuli are named."""
@@ -119,10 +127,6 @@ class Responses(ABC):
     @abstractmethod
     def distances(self, metric: Metric, params: dict[str, np.ndarray]) -> Distances:
         """The distances between the stimuli."""
-
-    @abstractmethod
-    def warn_of_misreading(self, target: str) -> None:
-        """Warn where y is probably not what it is taken for."""
 
     @abstractmethod
     def _is_constant(self) -> bool: ...
@@ -244,6 +248,10 @@ class _Matrix(Responses):
 
     data: DistanceMatrix
 
+    @property
+    def unbiased(self) -> bool:
+        return is_unbiased(self.data)
+
     def labels(self) -> list[Labels]:
         rows, names = sources(self.data)
         return [Labels(known[rows], known, rows) for known in names]
@@ -253,16 +261,6 @@ class _Matrix(Responses):
 
     def for_target(self, squares: bool) -> Self:
         return type(self)(roots(self.data, to_square=squares))
-
-    def warn_of_misreading(self, target: str) -> None:
-        negative = not self.data.squared and (self.data.to_numpy() < 0).any()
-        if target == "squared" and negative:
-            warn(
-                "y has negative distances, so they seem to be squared already, and "
-                "target='squared' squares them again. If they are, pass "
-                "DistanceMatrix(y, squared=True), or use target='linear'.",
-                "target",
-            )
 
     def _is_constant(self) -> bool:
         distances = self.data.condensed()

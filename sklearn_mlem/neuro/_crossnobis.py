@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._checks import warn, warnings_once
-from .._distance_matrix import DistanceMatrix
+from .._distance_matrix import DistanceMatrix, cross_validated
 from .._engine.layers import report_empty
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import (
@@ -159,7 +159,7 @@ class _Trials:
     def unknown(self) -> DistanceMatrix:
         """The distances of a layer without any response."""
         pairs = np.full(math.comb(len(self.names), 2), np.nan)
-        return DistanceMatrix(pairs, self.names, squared=True)
+        return cross_validated(pairs, self.names)
 
     def distances(self, y: np.ndarray, precision: np.ndarray | None) -> DistanceMatrix:
         """The crossnobis distances of one layer."""
@@ -179,7 +179,7 @@ class _Trials:
             total[np.ix_(both, both)] += products if ours == theirs else 2 * products
         total /= self.n_products * y.shape[1]
         pairs = total[np.triu_indices(len(total), 1)]
-        return DistanceMatrix(pairs, self.names, squared=True)
+        return cross_validated(pairs, self.names)
 
 
 def _weigh(y: np.ndarray, precision: np.ndarray | None) -> np.ndarray:

@@ -112,15 +112,10 @@ def test_masked_pairs_are_left_out_and_negative_ones_kept(target):
     kept = np.random.default_rng(0).random(len(distances)) > 0.3
     z, t = oracle.differences(X)[kept] ** 2, oracle.targets(distances[kept], target)
     expected = oracle.ridge(z, t)
-    y = DistanceMatrix(np.where(kept, distances, np.nan))
+    y = DistanceMatrix(np.where(kept, distances, np.nan), squared=False)
     model = MLEMRegressor(target=target).fit(X, y)
     assert_allclose(model.coef_, expected.coef_)
     assert model.score(X, y) == pytest.approx(expected.score(z, t))
-
-
-def test_squaring_negative_distances_warns():
-    with pytest.warns(UserWarning, match="target='linear'"):
-        MLEMRegressor().fit(X, DistanceMatrix(pdist(Y) - 5))
 
 
 def test_cross_val_predict_is_refused():

@@ -11,9 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist, squareform
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor
+from sklearn_mlem._inputs.responses import as_responses
 from sklearn_mlem.analysis import layer_profile, mds_embedding
 from sklearn_mlem.datasets import make_mlem, read_distances
 from sklearn_mlem.exceptions import InputError
+from sklearn_mlem.neuro import crossnobis
 
 DATA = make_mlem(30, n_features=3, random_state=0)
 X, Y = DATA.features, DATA.responses
@@ -25,23 +27,29 @@ def fit(y, target="squared"):
     return MLEMRegressor(target=target).fit(X, y)
 
 
-def rdms(measure):
+def rdms(measure, values=SQUARES):
     return SimpleNamespace(
-        dissimilarities=SQUARES[None],
+        dissimilarities=values[None],
         pattern_descriptors={},
         dissimilarity_measure=measure,
     )
 
 
 @pytest.mark.parametrize(
-    "y", [DistanceMatrix(SQUARES, squared=True), rdms("squared euclidean")]
+    "y",
+    [
+        DistanceMatrix(SQUARES, squared=True),
+        DistanceMatrix(SQUARES),  # since some are negative
+        rdms("squared euclidean"),
+    ],
 )
 def test_squares_are_not_squared_again(y):
     z = oracle.differences(X) ** 2
     expected, model = oracle.ridge(z, SQUARES), fit(y)
     assert_allclose(model.coef_, expected.coef_)
     assert model.score(X, y) == pytest.approx(expected.score(z, SQUARES))
-    assert_allclose(fit(y, "minmax").coef_, fit(DistanceMatrix(ROOTS), "minmax").coef_)
+    roots = DistanceMatrix(ROOTS, squared=False)
+    assert_allclose(fit(y, "minmax").coef_, fit(roots, "minmax").coef_)
     assert_allclose(fit(y, "rank").coef_, fit(DistanceMatrix(SQUARES), "rank").coef_)
 
 
@@ -65,13 +73,39 @@ def test_squares_stand_for_their_responses_everywhere():
     assert model.coef_ == pytest.approx([1])
 
 
+def test_rounding_below_zero_does_not_make_squares():
+    distances = pdist(Y)
+    distances[0] = -1e-7  # as 1 - r can be, for two copies
+    assert not DistanceMatrix(distances).squared
+    assert not as_responses(DistanceMatrix(distances)).unbiased
+
+
+def test_which_distances_are_unbiased():
+    far = crossnobis(np.tile(Y, (2, 1)), np.arange(60) % 30, np.arange(60) // 30)
+    assert far.condensed().min() > 0
+    one_negative = DistanceMatrix(np.r_[-1, pdist(Y)[1:]])
+    labelled = [rdms(name, abs(SQUARES)) for name in ("crossnobis", "poisson_cv")]
+    for y in far, one_negative, *map(DistanceMatrix, labelled):
+        fold = y[2:]
+        assert fold.squared
+        for copy in fold, DistanceMatrix(fold), pickle.loads(pickle.dumps(fold)):
+            responses = as_responses(copy).take(np.arange(5))
+            assert responses.unbiased
+            assert responses.for_target(squares=True).unbiased
+    for y in Y, DistanceMatrix(pdist(Y), squared=True):
+        assert not as_responses(y).unbiased
+    for y, expected in (far, False), (one_negative, True):
+        del y._unbiased  # as a release pickled it
+        assert as_responses(pickle.loads(pickle.dumps(y))).unbiased is expected
+
+
 def test_the_flag_travels():
     matrix = DistanceMatrix(SQUARES, squared=True)
     for copy in matrix[:5], DistanceMatrix(matrix), pickle.loads(pickle.dumps(matrix)):
         assert copy.squared
     assert not DistanceMatrix(rdms("crossnobis"), squared=False).squared
     for measure in "euclidean", "squared euclidean (ranks)", "correlation", None:
-        assert not DistanceMatrix(rdms(measure)).squared
+        assert not DistanceMatrix(rdms(measure, abs(SQUARES))).squared
     del matrix.squared, matrix._declared  # as version 0.1 pickled it
     assert pickle.loads(pickle.dumps(matrix)).squared is False
     with pytest.raises(TypeError, match="squared must be True or False"):

@@ -19,7 +19,7 @@ _WITHOUT_ATTRACTOR = {
 }
 _WITH_ATTRACTOR = {
     "in_sentential_complement": "{attractor} said {subject} {target}.",
-    "across_prepositional_phrase": "{subject} near {attractor} {target}.",
+    "across_prepositional_phrase": "{subject} {near} {attractor} {target}.",
     "across_subject_relative": "{subject} that {likes} {attractor} {target}.",
     "across_object_relative": "{subject} that {attractor} {admires} {target}.",
     "across_object_relative_no_that": "{subject} {attractor} {admires} {target}.",
@@ -42,7 +42,8 @@ _REFLEXIVE = {
     "introduce": "introduced",
 }
 _NUMBERS = ("subject_number", "attractor_number", "number_congruence")
-_FEATURES = ("condition", *_NUMBERS, "subject_gender", "verb_lemma")
+_WORDS = ("subject", "preposition", "attractor", "subject_lemma")
+_FEATURES = ("condition", *_NUMBERS, "subject_gender", "verb_lemma", *_WORDS)
 
 
 def make_agreement_pairs() -> pd.DataFrame:
@@ -54,7 +55,7 @@ def make_agreement_pairs() -> pd.DataFrame:
 
     Returns
     -------
-    pairs : DataFrame of shape (1952, 8)
+    pairs : DataFrame of shape (1952, 12)
         ``condition``, ``sentence_good``, ``sentence_bad``, and these categories:
 
         - ``subject_number`` and ``subject_gender``, of the noun that the differing
@@ -63,6 +64,9 @@ def make_agreement_pairs() -> pd.DataFrame:
         - ``attractor_number``, of the other noun, and ``number_congruence``. Both
           are missing in the conditions that have no such noun.
         - ``verb_lemma``, the verb that differs or that takes the reflexive.
+        - ``subject``, ``preposition`` and ``attractor``, those words as they stand in
+          both sentences, or missing in a condition that lacks them.
+        - ``item``, the subject's dictionary form, to pass as ``groups``.
 
     Examples
     --------
@@ -76,7 +80,7 @@ def make_agreement_pairs() -> pd.DataFrame:
         make_sentences(_grammar(grammatical), features=_FEATURES)
         for grammatical in (True, False)
     )
-    pairs = good.features
+    pairs = good.features.rename(columns={"subject_lemma": "item"})
     pairs.insert(1, "sentence_good", good.sentences)
     pairs.insert(2, "sentence_bad", bad.sentences)
     return pairs
@@ -91,6 +95,10 @@ def _grammar(grammatical: bool) -> Grammar:
 
     def target_verbs(lemmas: Iterable[str]) -> list[Phrase]:
         return [p for verb in lemmas for p in target(verb + "s", verb, verb_lemma=verb)]
+
+    def nouns(role: str) -> list[Phrase]:
+        phrases = lexicon.nouns(role, people)
+        return [(f"the {word}", {**labels, role: word}) for word, labels in phrases]
 
     people = lexicon.PEOPLE
     return {
@@ -107,8 +115,9 @@ def _grammar(grammatical: bool) -> Grammar:
             for noun, other in zip(people, people[4:] + people[:4], strict=True)
         ],
         "congruence": CONGRUENCE,
-        "subject": lexicon.nouns("subject", people, "the "),
-        "attractor": lexicon.nouns("attractor", people, "the "),
+        "subject": nouns("subject"),
+        "attractor": nouns("attractor"),
+        "near": [("near", {"preposition": "near"})],
         "returns": _agreeing("subject", "returns", "return"),
         "works": _agreeing("subject", "works", "work"),
         "likes": _agreeing("subject", "likes", "like"),

@@ -276,6 +276,16 @@ def test_agreement_pairs_differ_in_the_number_of_one_word():
         noun = describe_noun(good["N"])
         assert row.subject_number == noun["number"]
         assert row.subject_gender == noun["gender"]
+        words = row.subject, row.preposition, row.attractor
+        near = "near" if " near " in good[0] else None
+        other = good.groupdict().get("A", "").removeprefix("the ") or None
+        assert [None if pd.isna(w) else w for w in words] == [
+            good["N"][4:],
+            near,
+            other,
+        ]
+        assert all(good[0].split().count(w) == 1 for w in words if not pd.isna(w))
+        assert row.item == noun["lemma"]
         if row.condition.startswith("reflexive"):
             other = {"singular": "plural", "plural": "singular"}[noun["number"]]
             assert good["T"] == reflexive_of(noun)

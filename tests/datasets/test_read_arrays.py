@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -136,3 +137,31 @@ def test_real_distance_matrices(reference):
     assert len(distances) == 4 + 4 * 2
     with np.load(path) as arrays:
         assert_array_equal(distances["human_it"].condensed(), arrays["human_it"])
+
+
+def test_a_pickled_member_stops_only_its_own_use(save):
+    path = save(y=Y, info=np.array({"subject": 1}))
+    assert_array_equal(read_responses(path, variables="y"), Y)
+    with pytest.raises(ValueError, match=r"'info' holds Python objects.*variables="):
+        read_responses(path)
+
+
+def test_an_unknown_ending_is_named(tmp_path):
+    (path := tmp_path / "betas.h5").write_bytes(b"data")
+    with pytest.raises(ValueError, match=r"betas\.h5 is not a file of .* known kind"):
+        read_responses(path)
+
+
+def test_a_stack_is_read_one_matrix_at_a_time(save):
+    stack = np.random.default_rng(0).random((100, 200 * 199 // 2))
+    path = save(stack)
+    tracemalloc.start()
+    distances = read_distances(path, squared=True)
+    sums = [matrix.condensed().sum() for matrix in distances.values()]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < stack.nbytes / 10
+    assert sums == pytest.approx(stack.sum(axis=1))
+    assert distances.pop(3).squared
+    with pytest.raises(ValueError, match=r"in 'data\[0\]'.*similarity"):
+        read_distances(save(1 - SQUARE))

@@ -136,3 +136,17 @@ def test_a_real_treebank(reference):
     plural = ["Number=Plur" in word[5] for word in words]
     assert (data.features["Number"] == "Plur").tolist() == plural
     assert Counter(data.groups[data.features["depth"] == 0]) == Counter(np.arange(300))
+
+
+def test_a_fused_word_has_its_own_length(read):
+    text = FRENCH.replace("du", "aux").replace("3|de|de", "3|à|à")
+    data = read(text.replace("4|le|", "4|les|"))
+    assert spelled(data)[2:4] == ["aux", "aux"]
+    assert data.features["length"][2:4].tolist() == [1, 3]
+
+
+def test_a_treebank_without_its_words_is_refused(read):
+    hidden = "1|_|_|NOUN|_|_|2|nsubj|_|_\n2|_|_|VERB|_|_|0|root|_|_\n"
+    for text in hidden, "# text = Owls hoot\n" + hidden, BOTH + hidden:
+        with pytest.raises(InputError, match="every word's form is '_'"):
+            read(text)

@@ -1,6 +1,7 @@
 """Responses and distances as text, and as MATLAB saves them."""
 
 import io
+import struct
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from scipy import sparse
 from scipy.io import savemat
 from scipy.spatial.distance import pdist, squareform
 
-from sklearn_mlem.datasets import read_distances, read_responses, read_stimuli
+from sklearn_mlem.datasets import read_distances, read_responses
+from sklearn_mlem.datasets._readers import matrix
 from sklearn_mlem.exceptions import InputError
 
 Y = np.random.default_rng(0).normal(size=(5, 3))
@@ -39,6 +41,11 @@ FORMS = {
     "a corner and counts": lambda x: pd.DataFrame(x).to_csv(index_label="stimulus"),
     "row labels and counts": lambda x: pd.DataFrame(x, WORDS).to_csv(index_label="id"),
     "R's write.table": lambda x: frame(x).to_csv(sep="\t", index_label=False),
+    "savetxt's header": lambda x: savetxt(x, header=" ".join(WORDS[: x.shape[1]])),
+    "savetxt's remarks": lambda x: savetxt(
+        x, delimiter=",", header='Subject 1, "betas\n2 runs', footer="the end"
+    ),
+    "savetxt's counts": lambda x: savetxt(np.c_[1:6, x], header="trial a b c"),
     "decimal commas": lambda x: "\ufeff" + frame(x).to_csv(sep=";", decimal=","),
 }
 
@@ -95,17 +102,8 @@ def test_labels_are_kept_and_order_the_columns(write):
     assert distances["data"].labels is None
 
 
-@pytest.mark.parametrize("read", [read_responses, read_distances])
-def test_labels_are_checked_against_the_table(write, read):
-    table = write("id,f\na,x\nb,x\nc,y\nd,y\ne,y", "stimuli.csv")
-    names = read_stimuli(table, text_column=None, ignore="id").names
-    assert len(read(write(frame(SQUARE).to_csv()), names=names)["data"]) == 5
-    with pytest.raises(InputError, match=r"'c' as stimulus 2.*'id' has 'b'"):
-        read(write(frame(SQUARE, list("acbde")).to_csv()), names=names)
-
-
 def test_numbers_that_could_be_labels(write):
-    path = write("id,u\n30,1.5\n10,2\n20,3")
+    path = write("code,u\n30,1.5\n10,2\n20,3")
     with pytest.raises(InputError, match="row_labels=True") as caught:
         read_responses(path)
     assert caught.value.parameter == "row_labels"
@@ -132,6 +130,14 @@ def test_a_missing_first_response_is_no_corner(write):
         ("0.5,#DIV/0!\n1.5,2\n3.5,4", {}, "'#DIV/0!' among numbers.*header=True"),
         ("about 1,0.5\n1.5,2\n3.5,4", {}, "'about 1' among numbers"),
         ("u,id\n1.5,owl\n3.5,cat", {}, "'owl' is not a number. Besides"),
+        ("a,b\n1.5,2\n3.5,inf\n1,1", {}, "row 3, column 2: 'inf'"),
+        ("a,run\n1.5,1\n3.5,1\n0.5,2", {}, "'run' seems to hold labels"),
+        (
+            frame(np.r_[Y[:4], [Y[:4].mean(0)]], [*"abcd", "Mean"]).to_csv(),
+            {},
+            "row 6 is a summary",
+        ),
+        (savetxt(np.r_[Y, [Y.sum(0)]]), {}, "row 6 is a summary"),
         ("a,b\n", {}, "no numbers"),
         ("", {}, "no numbers"),
         ("1,2", {"variables": "a"}, "variables= does not apply"),
@@ -170,7 +176,7 @@ def test_stacks_from_matlab(write, n_stimuli, n_matrices, axis):
     stack = [k * SQUARE for k in range(1, n_matrices + 1)]
     path = write({"rdms": np.stack(stack, axis)})
     distances = read_distances(path, n_stimuli=n_stimuli)
-    assert_array_equal([matrix.to_numpy() for matrix in distances.values()], stack)
+    assert_array_equal([each.to_numpy() for each in distances.values()], stack)
 
 
 def test_a_struct_array_of_distances(write):
@@ -190,3 +196,49 @@ def test_broken_and_newer_matlab_files(write):
         path.write_bytes(content)
         with pytest.raises(InputError, match="'-v7'"):
             read_responses(path)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_numpy_parses_plain_files_as_the_slow_route_does(write, form, monkeypatch):
+    y = np.random.default_rng(1).normal(size=(5, 3)) * [1e-9, 1, 1e9]
+    path = write(FORMS[form](y))
+    is_plain = form not in ("trailing commas", "decimal commas")
+    assert (matrix._plain_grid(path, "utf-8") is not None) == is_plain
+    values, *labels = matrix.read_matrix(path, None, None, "utf-8", False)
+    monkeypatch.setattr(matrix, "_plain_grid", lambda *_: None)
+    expected, *expected_labels = matrix.read_matrix(path, None, None, "utf-8", False)
+    assert_array_equal(values, expected)
+    assert labels == expected_labels
+
+
+def matlab_string(name):
+    """The bytes of an object of MATLAB's class string, which savemat cannot write."""
+
+    def element(kind, data):
+        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def array(kind, *parts):
+        return element(14, element(6, struct.pack("<II", kind, 0)) + b"".join(parts))
+
+    reference = element(6, struct.pack("<6I", 0xDD000000, 2, 1, 1, 1, 1))
+    handle = array(13, element(5, struct.pack("<2i", 6, 1)), element(1, b""), reference)
+    return array(17, *(element(1, text) for text in (name, b"MCOS", b"string")), handle)
+
+
+def test_a_matlab_string_is_no_layer(write):
+    y = np.r_[Y, Y[:1]]  # as many rows as the reference has numbers
+    path = write({"y": y})
+    path.write_bytes(path.read_bytes() + matlab_string(b"subject"))
+    responses = read_responses(path)
+    assert list(responses) == ["y"]
+    assert_array_equal(responses["y"], y)
+
+
+@pytest.mark.parametrize("variables", [None, "modelmd"])
+def test_glmsingles_betas(write, variables):
+    betas = np.random.default_rng(0).normal(size=(2, 3, 4, 5))
+    betas[0, 0, 0] = np.nan
+    path = write({"R2": betas[..., 0], "modelmd": betas, "xvaltrend": [1, 2, 3]})
+    responses = read_responses(path, variables=variables)
+    assert list(responses) == ["modelmd"]
+    assert_array_equal(responses["modelmd"], betas.reshape(24, 5)[1:].T)

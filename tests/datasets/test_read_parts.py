@@ -36,10 +36,44 @@ def test_texts_words_and_spans(read):
 @pytest.mark.parametrize("names", ["start,end", "Char start,Char end"])
 def test_spans_do_not_become_features_in_silence(read, names):
     text = WORDS.replace("start,end", names)
-    with pytest.warns(InputWarning, match="are read as features") as caught:
-        read(text)
-    assert caught[0].message.parameter == "span_columns"
+    data = read(text)
+    assert data.stimuli == [("The dogs bark.", 4, 8), ("A cat slept.", 6, 11)]
+    assert data.columns["span"] == names.split(",")
+    for others in "5,9", "0.5,1.5":
+        with pytest.warns(InputWarning, match="are read as features") as caught:
+            assert read(text.replace("4,8", others)).stimuli[0] == "The dogs bark."
+        assert caught[0].message.parameter == "span_columns"
     assert read(text, features=names.split(",")).features.shape == (2, 2)
+
+
+@pytest.mark.parametrize("name", ["sentence", "Sentence number", "sent_id"])
+def test_sentences_are_made_of_their_words(read, name):
+    rows = ["7,1,The,d", "7,2,dog,n", "7,3,is,v", "7,4,n't,r", "7,5,the,d", "7,6,.,p"]
+    rows += [f"{number},1,Go,v" for number in (3, 4)]
+    header = f"{name},position,word,tag\n"
+    data = read(header + "\n".join(rows), word_column="word", groups=name)
+    spans = [(0, 3), (4, 7), (8, 10), (10, 13), (14, 17), (17, 18)]
+    assert data.stimuli[:6] == [("The dog isn't the.", *span) for span in spans]
+    assert data.stimuli[6:] == [("Go", 0, 2)] * 2
+    assert list(data.features) == ["position", "tag"]
+    assert len(set(data.groups)) == 2
+    for wrong in [*rows[1:], rows[0]], [rows[1], rows[0], *rows[2:]]:
+        with pytest.raises(InputError, match="the word is out of order"):
+            read(header + "\n".join(wrong), word_column="word")
+
+
+def test_the_words_of_a_text_stay_together(read):
+    rows = [
+        f"Owl {k} hoots.,{w},{w},{i}"
+        for k in range(8)
+        for i, w in enumerate(["Owl", "hoots"])
+    ]
+    text = "\n".join(["sentence,word,kind,half", *rows])
+    data = read(text, word_column="word")
+    assert data.groups.tolist() == data.sentences
+    for content, groups in (text, "half"), (text.replace("7", "6"), None):
+        with pytest.warns(InputWarning, match="row 3: the text is that of row 2"):
+            read(content, word_column="word", groups=groups)
 
 
 @pytest.mark.parametrize(
@@ -95,16 +129,17 @@ def test_bad_options_name_their_parameter(read, options, parameter):
 
 
 def test_items(read):
-    text = "sentence,Gender,tense,noun,verb\na,f,past,queen,go\nb,,past,,be"
+    text = "sentence,Gender,tense,noun,verb\n"
+    text += "a,f,past,queen,go\nb,,past,,be\nc,m,past,king,go"
     data = read(text, items={"gender": "Noun", "tense": "verb"})
     assert list(data.features) == list(data.words) == ["Gender", "tense"]
     assert data.words["Gender"][0] == "queen"
-    assert data.words["tense"].tolist() == ["go", "be"]
+    assert data.words["tense"].tolist() == ["go", "be", "go"]
     assert data.columns["items"] == ["noun", "verb"]
     data = read(text, items="verb", features=["tense", "verb"])
     assert {k: v.tolist() for k, v in data.words.items()} == {
-        "tense": ["go", "be"],
-        "verb": ["go", "be"],
+        "tense": ["go", "be", "go"],
+        "verb": ["go", "be", "go"],
     }
     assert read(text).words is None
     with pytest.raises(InputError, match="'noun', row 3: the item is missing"):
@@ -123,8 +158,6 @@ def test_paths_start_from_the_table(read, tmp_path):
     assert list(data.features) == ["kind"]
     with pytest.raises(InputError, match=r"'file', row 3: there is no file.*e\.png"):
         read(text.replace("a.png", "e.png"), image_column="file")
-    with pytest.warns(InputWarning, match="repeats row 3.*groups='file'"):
-        read(text + "\nmedia/a.png,x", image_column="file")
 
 
 def test_parts_of_a_recording(read, tmp_path):

@@ -145,7 +145,7 @@ rows = st.tuples(
 def test_any_table_in_any_dialect(
     read, rows, marks, quoting, newline, start, missing, pad, index, n_trailing
 ):
-    rows = [("First.", "sg", 0.5), *rows]
+    rows = [("First.", "sg", 0.5), ("Second.", "none", 1.5), *rows]
     cells = [["Sentence", "Level", "Value"]] + [
         [
             text,
@@ -168,7 +168,6 @@ def test_any_table_in_any_dialect(
     assert_frame_equal(data.features, pd.DataFrame(expected))
 
 
-@pytest.mark.filterwarnings("ignore:.*repeats row")
 @given(st.text('a1,;"\n\r .\0', max_size=30))
 def test_any_text_is_read_or_refused_by_name(read, body):
     try:
@@ -315,11 +314,9 @@ def test_numeric_labels_keep_their_identity(read):
         levels("1.1", "1.10")
 
 
-def test_repeated_sentences_point_to_groups(read):
+def test_repeated_sentences_may_be_trials_or_groups(read):
     text = "sentence,n,item,run\na,sg,1,1\nb,pl,2,1\na,sg,1,2"
-    for groups in None, "run":
-        with pytest.warns(UserWarning, match="row 4: 'a' repeats row 2.*groups="):
-            read(text, groups=groups)
+    assert read(text).groups is None
     assert read(text, groups="item").groups.tolist() == [1, 2, 1]
     assert read(text, groups="sentence").groups.tolist() == ["a", "b", "a"]
 
@@ -402,3 +399,49 @@ def test_rows_and_parts_of_columns(read):
         "groups": ["Item"],
         "ignored": ["Note"],
     }
+
+
+@pytest.mark.parametrize(
+    "name", ["item", "Run", "subject_id", "Block number", "wordID"]
+)
+def test_numbers_under_such_names_are_labels(read, name):
+    text = f"sentence,{name},length\na,1,1\nb,2,2\nc,10,10"
+    features = read(text).features
+    assert features[name].cat.categories.tolist() == [1, 2, 10]
+    assert features["length"].dtype == float
+    assert read(text.replace("c,10", "c,2.5")).features[name].dtype == float
+
+
+@pytest.mark.parametrize("mark", ["1", "1.0", "x"])
+def test_one_value_and_blanks_mark_members(read, mark):
+    data = read(f"sentence,animal,size\na,{mark},1\nb,,\nc,{mark},2\nd,,2")
+    assert data.features["animal"].tolist() == [mark[0], "(blank)"] * 2
+    assert data.features["size"].isna().tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,3,21", ",3,21", "Mean,0.5,3.5", "all,3,21", ",Total,21"]
+)
+def test_a_row_of_totals_without_a_column_of_texts(read, last):
+    text = "kind,animate,size\n" + "".join(f"k,{k % 2},{k}\n" for k in range(1, 7))
+    with pytest.raises(InputError, match=r"row 8.*summary"):
+        read(text + last, text_column=None)
+    # These are stimuli: the word "mean", and a row with one cell that equals a sum.
+    for row in "mean,1,4", "k,1,21":
+        assert len(read(text + row, text_column=None).features) == 7
+
+
+@pytest.mark.parametrize(
+    ("title", "rows"),
+    [
+        ("Read me", [["kind", "what was shown"], ["size", "in degrees"]]),
+        ("Sheet2", [["Trials of the first study."], ["Ask the lab for more."]]),
+    ],
+)
+def test_a_sheet_of_notes_is_passed_over(tmp_path, title, rows):
+    trials = pd.DataFrame({"kind": ["a", "b"], "size": [1.5, 2]})
+    with pd.ExcelWriter(path := tmp_path / "trials.xlsx") as book:
+        pd.DataFrame(rows).to_excel(book, sheet_name=title, header=False, index=False)
+        trials.to_excel(book, sheet_name="Trials", index=False)
+    features = read_stimuli(path, text_column=None).features
+    assert features.to_dict("list") == trials.to_dict("list")

@@ -127,7 +127,7 @@ def test_bytes_in_parquet(tmp_path):
     parquet.write_table(pa.table(columns | {"png": [b"\x89PNG", b""]}), path)
     data = read_stimuli(path, ignore="png")
     assert data.sentences == texts
-    assert list(data.features["n"].cat.categories) == ["sg"]
+    assert data.features["n"].tolist() == ["sg", "(blank)"]
     with pytest.raises(InputError, match="'png', row 1: the cell holds bytes"):
         read_stimuli(path)
 

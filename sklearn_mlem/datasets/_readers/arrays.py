@@ -1,7 +1,16 @@
 """Read responses and distances from NumPy's files, MATLAB's, and text."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import (
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
+from functools import partial
 from math import isqrt
 from os import PathLike
 from os.path import expanduser
@@ -11,17 +20,22 @@ from zlib import error as ZlibError
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
+from scipy.io.matlab import MatlabOpaque, MatReadError
 
 from ..._checks import check_flag
 from ..._distance_matrix import DistanceMatrix
+from ..._inputs.labels import counts, find_rows
 from ...exceptions import InputError
 from .matrix import Matrix, read_matrix
 from .table import Names, as_list
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt")
+_BINARY = (".npy", ".npz", ".mat")
+# GLMsingle's name for its betas, of shape (x, y, z, n_trials).
+_BETAS = "modelmd"
 # What SciPy raises for a damaged MAT-file depends on where the damage is.
 _DAMAGED = (IndexError, MatReadError, OSError, TypeError, ValueError, ZlibError)
 
@@ -43,15 +57,17 @@ def read_responses(
         A ``.npy`` file, which is memory-mapped, or a ``.npz``, ``.mat``, ``.csv``,
         ``.tsv`` or ``.txt`` file. A lone array has shape (n_stimuli,), (n_stimuli,
         n_units) or (n_stimuli, n_layers, n_units). Several arrays are a layer each.
-        Pickles are never loaded. Read more in :ref:`array_files`.
+        Of GLMsingle's ``.mat`` file, the betas are read. Pickles are never loaded.
+        Read more in :ref:`array_files`.
     variables : str or list of str, default=None
         The arrays to read from a ``.npz`` or ``.mat`` file. By default, all.
     header, row_labels : bool, default=None
         Whether the first row and the first column of a text file hold labels. By
         default they do if they are words, or count from 0 or 1.
     names : dict of list of str, default=None
-        The ``names`` that :func:`read_stimuli` returns. Stimuli pair with the table
-        by position, so a text file that has them in another order is refused.
+        The ``names`` that :func:`read_stimuli` returns. A text file whose labels are
+        one of those columns is put in the table's order. Otherwise stimuli pair by
+        position, and labels that show another order are refused.
     encoding : str, default="utf-8"
         The encoding of a text file.
 
@@ -75,6 +91,11 @@ def read_responses(
     """
     path = Path(expanduser(path))
     arrays, _ = _load(path, variables, header, row_labels, names, encoding)
+    if _BETAS in arrays and arrays[_BETAS].ndim == 4:
+        betas = arrays[_BETAS]
+        # Voxels outside the brain are NaN in every trial.
+        voxels = {_BETAS: betas[~np.isnan(betas).all(axis=-1)].T}
+        arrays = voxels if variables is None else arrays | voxels
     for name, array in arrays.items():
         if array.ndim == 3 and len(arrays) == 1:
             return array
@@ -104,7 +125,8 @@ def read_distances(
     row_labels: bool | None = None,
     names: Mapping[str, Sequence[str]] | None = None,
     encoding: str = "utf-8",
-) -> dict[Hashable, DistanceMatrix]:
+    squared: bool | None = None,
+) -> MutableMapping[Hashable, DistanceMatrix]:
     """Read distance matrices, ready for a layer profile.
 
     Parameters
@@ -124,17 +146,21 @@ def read_distances(
         Whether the first row and the first column of a text file hold labels. By
         default they do if they are words, or count from 0 or 1.
     names : dict of list of str, default=None
-        The ``names`` that :func:`read_stimuli` returns. Stimuli pair with the table
-        by position, so a text file that has them in another order is refused.
+        The ``names`` that :func:`read_stimuli` returns. A text file whose labels are
+        one of those columns is put in the table's order. Otherwise stimuli pair by
+        position, and labels that show another order are refused.
     encoding : str, default="utf-8"
         The encoding of a text file.
+    squared : bool, default=None
+        Whether the entries are squared distances, as crossnobis distances are.
 
     Returns
     -------
-    distances : dict of :class:`~sklearn_mlem.DistanceMatrix`
+    distances : mapping of :class:`~sklearn_mlem.DistanceMatrix`
         A matrix has its array's name, which for a ``.npy`` or text file is the
         file's. A lone stack's matrices have the keys 0, 1, ..., and any other stack's
-        have ``"name[0]"``, ``"name[1]"``, ....
+        have ``"name[0]"``, ``"name[1]"``, .... Those of a stack in a ``.npy`` file
+        are read when they are used, so the file may be larger than the memory.
 
     Examples
     --------
@@ -152,19 +178,27 @@ def read_distances(
     arrays, text = _load(
         path, variables, header, row_labels, names, encoding, square=True
     )
-    matrices: dict[Hashable, DistanceMatrix] = {}
+
+    def read(data: ArrayLike, label: str) -> DistanceMatrix:
+        try:
+            return DistanceMatrix(data, squared=squared)
+        except InputError as error:
+            raise InputError(f"{path}: in {label!r}, {error}") from None
+
+    readers = _Matrices()
     for name, array in arrays.items():
         if path.suffix.lower() == ".mat" and _is_stacked_last(array, n_stimuli):
             array = np.moveaxis(array, -1, 0)
         stack = _stack_shape(array, n_stimuli, f"{path}: {name!r}", len(arrays) > 1)
         for index in np.ndindex(stack):
-            label: Hashable = f"{name}{list(index)}" if index else name
-            try:
-                data = _labelled(text) if text and not stack else array[index]
-                matrix = DistanceMatrix(data)
-            except InputError as error:
-                raise InputError(f"{path}: in {label!r}, {error}") from None
-            matrices[index[0] if len(arrays) == len(index) == 1 else label] = matrix
+            label = f"{name}{list(index)}" if index else name
+            data = _labelled(text) if text and not stack else array[index]
+            key = index[0] if len(arrays) == len(index) == 1 else label
+            readers[key] = partial(read, data, label)
+    if path.suffix.lower() == ".npy" and len(readers) > 1:
+        next(iter(readers.values()))  # a fault of the whole stack shows at once
+        return readers
+    matrices = dict(readers)
     sizes = {len(matrix): label for label, matrix in matrices.items()}
     if len(sizes) > 1:
         found = " and ".join(f"{n} in {label!r}" for n, label in sizes.items())
@@ -174,6 +208,14 @@ def read_distances(
             parameter="variables",
         )
     return matrices
+
+
+class _Matrices(UserDict):
+    """A dict whose values are read anew each time, so that none stays in memory."""
+
+    def __getitem__(self, key: Hashable) -> DistanceMatrix:
+        value = super().__getitem__(key)
+        return value() if callable(value) else value
 
 
 def _is_stacked_last(array: np.ndarray, n_stimuli: int | None) -> bool:
@@ -208,7 +250,7 @@ def _stack_shape(
         )
     if is_square and is_condensed:
         # A stack of condensed matrices is neither symmetric nor a triangle by chance.
-        filled = np.nan_to_num(array)
+        filled = np.nan_to_num(array[(0,) * (array.ndim - 2)])
         full = np.triu(filled).any() and np.tril(filled).any()
         if full and not np.allclose(filled, np.swapaxes(filled, -1, -2)):
             raise InputError(
@@ -238,6 +280,11 @@ def _load(
 ) -> tuple[dict[str, np.ndarray], Matrix | None]:
     """Return the arrays by name, and a text file's matrix with its labels."""
     is_text = path.suffix.lower() in _TEXT
+    if not is_text and path.suffix.lower() not in _BINARY:
+        raise InputError(
+            f"{path} is not a file of numbers of a known kind. Give one that ends in "
+            ".npy, .npz, .mat, .csv, .tsv or .txt; pickles are never loaded."
+        )
     labels = {"header": header, "row_labels": row_labels}
     given = {name: value for name, value in labels.items() if value is not None}
     for name, value in given.items():
@@ -247,32 +294,26 @@ def _load(
     if not is_text:
         return _read_arrays(path, variables), None
     matrix = read_matrix(path, header, row_labels, encoding, square)
-    if stimuli := matrix.rows or (matrix.columns if square else None):
-        _check_order(path, stimuli, names or {})
-    values = matrix.values
+    values, rows, columns, title = matrix
     if square and 1 in values.shape:
         return {path.stem: values.ravel()}, None
-    return {path.stem: values}, matrix
-
-
-def _check_order(
-    path: Path, labels: list[str], names: Mapping[str, Sequence[str]]
-) -> None:
-    alike = {k: list(v) for k, v in names.items() if sorted(v) == sorted(labels)}
-    if not alike or labels in alike.values():
-        return
-    column, cells = next(iter(alike.items()))
-    index = next(index for index, cell in enumerate(cells) if cell != labels[index])
-    raise InputError(
-        f"{path} has {labels[index]!r} as stimulus {index + 1}, where the table's "
-        f"column {column!r} has {cells[index]!r}. Put both files in one order."
-    )
+    stimuli = rows or (columns if square else None)
+    order = find_rows(stimuli, title, names or {}, str(path)) if stimuli else None
+    if stimuli and order is not None:
+        rows = [stimuli[row] for row in order]
+        if square and values.shape == (len(order),) * 2:
+            # The columns may have an order of their own, or be a triangle's.
+            values = DistanceMatrix(_labelled(matrix))[order].to_numpy()
+            columns = rows
+        else:
+            values = values[order]
+    return {path.stem: values}, Matrix(values, rows, columns, title)
 
 
 def _labelled(matrix: Matrix) -> pd.DataFrame:
-    """Labels that repeat, such as categories, name no stimulus."""
+    """Labels that only count, or repeat as categories do, name no stimulus."""
     rows, columns = (
-        labels if labels and len(set(labels)) == len(labels) else None
+        labels if labels and pd.Index(labels).is_unique and not counts(labels) else None
         for labels in (matrix.rows, matrix.columns)
     )
     return pd.DataFrame(matrix.values, index=rows or columns, columns=columns or rows)
@@ -280,21 +321,11 @@ def _labelled(matrix: Matrix) -> pd.DataFrame:
 
 def _read_arrays(path: Path, variables: Names) -> dict[str, np.ndarray]:
     """Return the arrays that `variables` names, or all of them."""
-    arrays = _read_matlab(path) if path.suffix.lower() == ".mat" else _read_numpy(path)
-    if variables is not None:
-        # "rdms.RDM" stands for that field of every element of a struct array.
-        stems = {name: re.sub(r"\[[\d, ]+\]", "", name) for name in arrays}
-        chosen: dict[str, np.ndarray] = {}
-        for wanted in as_list(variables, "variables"):
-            found = {k: arrays[k] for k in arrays if wanted in (k, stems[k])}
-            if not found:
-                raise InputError(
-                    f"{path} has no array {wanted!r}. Set variables= to some of "
-                    f"{list(dict.fromkeys(stems.values()))}.",
-                    parameter="variables",
-                )
-            chosen |= found
-        arrays = chosen
+    if path.suffix.lower() == ".mat":
+        content = _read_matlab(path)
+        arrays = {name: content[name] for name in _choose(path, content, variables)}
+    else:
+        arrays = _read_numpy(path, variables)
     if not arrays:
         raise InputError(f"{path} holds no array of numbers.")
     for name, array in arrays.items():
@@ -312,16 +343,45 @@ def _read_arrays(path: Path, variables: Names) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _read_numpy(path: Path) -> dict[str, np.ndarray]:
+def _choose(path: Path, names: Iterable[str], variables: Names) -> list[str]:
+    if variables is None:
+        return list(names)
+    # "rdms.RDM" stands for that field of every element of a struct array.
+    stems = {name: re.sub(r"\[[\d, ]+\]", "", name) for name in names}
+    chosen = []
+    for wanted in as_list(variables, "variables"):
+        if not (found := [name for name in stems if wanted in (name, stems[name])]):
+            raise InputError(
+                f"{path} has no array {wanted!r}. Set variables= to some of "
+                f"{list(dict.fromkeys(stems.values()))}.",
+                parameter="variables",
+            )
+        chosen += found
+    return chosen
+
+
+def _read_numpy(path: Path, variables: Names) -> dict[str, np.ndarray]:
+    arrays, name = {}, None
     try:
         if path.suffix.lower() == ".npy":
+            _choose(path, [path.stem], variables)
             return {path.stem: np.lib.format.open_memmap(path, mode="r")}
         with (
             path.open("rb") as file,
             np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
         ):
-            return dict(archive)
+            for name in _choose(path, archive, variables):
+                arrays[name] = archive[name]
+        return arrays
+    except InputError:
+        raise
     except (BadZipFile, EOFError, ValueError, ZlibError) as error:
+        if name and "allow_pickle" in str(error):
+            raise InputError(
+                f"{path}: {name!r} holds Python objects, and pickles are never loaded. "
+                "Name the arrays of numbers in variables=.",
+                parameter="variables",
+            ) from None
         raise InputError(
             f"{path} is not a whole .npy or .npz file of numbers ({error}). Save "
             "numeric arrays with numpy.save or numpy.savez, or give a file that ends "
@@ -346,7 +406,8 @@ def _numeric_parts(name: str, value: object) -> Iterator[tuple[str, np.ndarray]]
     """The arrays inside cells and structs. Texts and lone numbers are no data."""
     if sparse.issparse(value):
         value = sparse.csr_array(value).toarray()
-    if not isinstance(value, np.ndarray):
+    # Of a string, a table or any other object, SciPy gives only a reference.
+    if not isinstance(value, np.ndarray) or isinstance(value, MatlabOpaque):
         return
     if value.dtype.kind in "OV":
         elements = value.squeeze()

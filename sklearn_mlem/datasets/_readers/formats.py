@@ -72,17 +72,12 @@ def decode(path: Path, encoding: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_delimited(path: Path, encoding: str) -> tuple[list[Row], str]:
-    """Return the rows, empty ones included, and their delimiter."""
-    text = decode(path, encoding)
+def split_rows(path: Path, text: str) -> tuple[list[Row], str]:
+    """Return the rows of a file's text, empty ones included, and their delimiter."""
     if hint := re.match(r'"?sep=([^\n"])"?', text):  # Excel's own first line
         text, delimiter = text[hint.end() :], hint[1]
     else:
-        # On a tie, a comma within cells is likelier than a tab or a semicolon.
-        fits = {mark: _fit(_split(text, mark)) for mark in _DELIMITERS}
-        if path.suffix.lower() in (".tsv", ".tab"):
-            fits["\t"] = max(fits["\t"], _fit(_split(text, "\t", quotes=False)))
-        delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
+        delimiter = find_delimiter(path, text) or ","
 
     # Only strict parsing finds stray quotes, which swallow rows or lose characters.
     # It also refuses harmless spaces after a closing quote, so it runs without them.
@@ -105,6 +100,15 @@ def read_delimited(path: Path, encoding: str) -> tuple[list[Row], str]:
         raise InputError(f"{path}, row {n_sound + 1}: {problem}") from None
     rows = enumerate(_split(text, delimiter, quotes=quotes), start=1)
     return [Row(n, list(map(clean_cell, cells))) for n, cells in rows], delimiter
+
+
+def find_delimiter(path: Path, text: str) -> str | None:
+    """The mark that cuts most of the first rows into equally many cells, if any."""
+    # On a tie, a comma within cells is likelier than a tab or a semicolon.
+    fits = {mark: _fit(_split(text, mark)) for mark in _DELIMITERS}
+    if path.suffix.lower() in (".tsv", ".tab"):
+        fits["\t"] = max(fits["\t"], _fit(_split(text, "\t", quotes=False)))
+    return max(fits, key=fits.__getitem__) if any(fits.values()) else None
 
 
 def _split(

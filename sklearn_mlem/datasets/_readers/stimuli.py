@@ -1,7 +1,11 @@
 """Read a user's table of stimuli."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from os import PathLike
 from os.path import expanduser, isfile
 from pathlib import Path
@@ -15,6 +19,7 @@ from ..._checks import warn
 from ...exceptions import InputError
 from .table import (
     MISSING_VALUES,
+    NUMBER,
     Names,
     Table,
     as_list,
@@ -28,6 +33,16 @@ from .table import (
 
 _TEXT = "sentence"
 _LENGTH = "length"
+_SLICE = "Count characters from 0, and end after the last one, as a slice does."
+_BLANK = "(blank)"
+_SENTENCE_NUMBER = re.compile(r"sent(ence)?_?(id|no|nr|num|number|idx|index)?")
+_WORD_NUMBER = re.compile(
+    r"(word|token)_?(no|nr|num|number|idx|index|position)|position"
+)
+# What a corpus lists as a word of its own, but is written without a space before it.
+_CLINGS = re.compile(r"[.,;:!?…%)\]]+|n['’]t|['’](s|m|d|re|ve|ll)")
+# Fewer texts make too few folds, and leave a test almost no power.
+_MIN_TEXTS = 8
 
 
 class _StimulusColumns(NamedTuple):
@@ -60,9 +75,10 @@ def read_stimuli(
 ) -> Bunch:
     """Read a table with a row per stimulus and a column per feature.
 
-    A column of numbers is continuous and any other is categorical. Where the file
-    could mean two things, the error names the column and the row. Names are matched
-    whatever their case, and keep the file's spelling. Read more in :ref:`files`.
+    A column of numbers is continuous, unless a name such as "item" or "run" shows that
+    its whole numbers are labels. Any other is categorical. Where the file could mean
+    two things, the error names the column and the row. Names are matched whatever
+    their case, and keep the file's spelling. Read more in :ref:`files`.
 
     Parameters
     ----------
@@ -81,12 +97,13 @@ def read_stimuli(
         Columns that are categorical even if they hold numbers, or ``"all"``.
     groups : str, default=None
         A column, which may be the texts, whose equal values mark stimuli that must
-        stay in one fold.
+        stay in one fold. By default, the words of a text do, given 8 texts or more.
     items : str or dict of str, default=None
         The column that names each stimulus's item, such as the lemma of its verb,
         or a dict from features to such columns. They are returned as ``words``.
     word_column : str, default=None
-        A column with the word of each text that is the stimulus.
+        A column with the word of each text that is the stimulus. If the table only
+        numbers its sentences, each is made of the words in its rows.
     span_columns : pair of str, default=None
         The two columns with the start and the end of the part that is the stimulus.
         In a text they count characters from 0, as a slice does, and are checked
@@ -117,13 +134,13 @@ def read_stimuli(
         features : DataFrame of shape (n_stimuli, n_features)
             Categorical features as categories, continuous ones as floats.
         groups : ndarray of shape (n_stimuli,), or None
-            The labels in the `groups` column.
+            The label of each stimulus's group.
         words : dict of ndarray of shape (n_stimuli,), or None
             The labels in the `items` columns, under the name of each feature. Pass
             it as ``items`` to an analysis.
         names : dict of list of str
-            The columns in which every stimulus has a value of its own, against which
-            the labels in a file of responses or distances can be checked.
+            The cells of each column, to which the labels in a file of responses or
+            distances can be matched.
         rows : list of int of length n_stimuli
             The row of each stimulus in the file, counted from 1.
         columns : dict of list of str
@@ -136,14 +153,14 @@ def read_stimuli(
     >>> from sklearn_mlem.datasets import read_stimuli
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "stimuli.csv")
-    ...     _ = path.write_text("Sentence;Number;Zipf\\nI ran.;sg;7,1\\nYou ran.;;7")
+    ...     _ = path.write_text("Sentence;Number;Zipf\\nI ran.;sg;7,1\\nWe ran.;pl;7")
     ...     data = read_stimuli(path)
     >>> data.sentences
-    ['I ran.', 'You ran.']
+    ['I ran.', 'We ran.']
     >>> data.features
       Number  Zipf
     0     sg   7.1
-    1    NaN   7.0
+    1     pl   7.0
     """
     expected = [str(text_column or _TEXT)]
     if media := image_column or audio_column:
@@ -157,9 +174,14 @@ def read_stimuli(
             "items must be a column's name, or a dict from features to columns' "
             f"names; got {items!r}."
         )
+    names = table.columns | ({"(index)": table.index} if table.index else {})
+    if span_columns is None and not media:
+        table, text_column, span_columns = _join_words(table, text_column, word_column)
     parts = _find_stimulus_columns(
         table, text_column, word_column, span_columns, image_column, audio_column
     )
+    if features is None and not parts.span and not parts.image:
+        parts = _find_spans(table, parts, table.resolve(ignore, "ignore"))
     group = table.resolve_one(groups, "groups")
     carriers = list(items.values()) if isinstance(items, Mapping) else items
     given = parts._asdict() | {"groups": group, "items": carriers}
@@ -190,7 +212,9 @@ def read_stimuli(
 
     sentences = table.texts(parts.text) if parts.text else None
     stimuli = _extractor_rows(table, parts, decimal_comma)
-    columns = {column: read(column, column in levels) for column in chosen}
+    columns = {
+        column: _mark_members(read(column, column in levels)) for column in chosen
+    }
     if add_length:
         columns[_LENGTH] = _lengths(table, sentences, chosen)
     if not columns:
@@ -207,15 +231,12 @@ def read_stimuli(
         problem = "the group is missing. Every stimulus needs one."
         _refuse_any(table, group, pd.isna(group_labels), problem, "groups")
     words = _words(table, frame, items, labels) if items else None
-    if column := parts.image or parts.audio or parts.text:
-        # Two words of one recording are not copies. Two of one text share it all.
-        key = [column, *parts.span] if parts.audio else [column]
-        _warn_of_repeats(table, key, group_labels)
-        if column == parts.text:
-            warn_of_unseen(table, column)
-    if features is None and not parts.span and (parts.text or parts.audio):
-        _warn_of_spans(table, frame)
+    if parts.text and not media:
+        warn_of_unseen(table, parts.text)
+        if stimuli and sentences and len(set(stimuli)) > len(set(sentences)):
+            group_labels = _keep_texts_whole(table, parts.text, group_labels)
     roles = {k: v for k, v in roles.items() if v or k in ("text", "groups")}
+    roles = {k: [c for c in v if c in names] for k, v in roles.items()}
     roles["ignored"] = [c for c in table.columns if c not in (*taken, *chosen)]
     return Bunch(
         stimuli=stimuli,
@@ -223,7 +244,7 @@ def read_stimuli(
         features=frame,
         groups=group_labels,
         words=words,
-        names={c: v for c, v in table.columns.items() if len(set(v)) == len(v)},
+        names=names,
         rows=table.row_numbers,
         columns=roles,
     )
@@ -289,17 +310,82 @@ def _lengths(table: Table, sentences: list[str] | None, taken: list[str]) -> np.
     return np.array([len(sentence.split()) for sentence in sentences], dtype=float)
 
 
-def _warn_of_spans(table: Table, features: pd.DataFrame) -> None:
-    numeric = {name_key(name): name for name in features.select_dtypes("number")}
-    for key, start in numeric.items():
-        if "start" in key and (end := numeric.get(key.replace("start", "end"))):
-            warn(
-                f"{table.path}: {start!r} and {end!r} are read as features, and each "
-                "stimulus is taken whole. If they mark a part of it, name them in "
-                "span_columns=. If they are features, list them in features=.",
-                "span_columns",
-            )
-            return
+def _mark_members(values: pd.Categorical | np.ndarray) -> pd.Categorical | np.ndarray:
+    """A column with one value and blanks says who has that value, and who has not."""
+    missing = pd.isna(values)
+    if not missing.any() or len(levels := set(values[~missing])) != 1:
+        return values
+    level = str(levels.pop()).removesuffix(".0")
+    return pd.Categorical(np.where(missing, _BLANK, level), categories=[level, _BLANK])
+
+
+def _join_words(
+    table: Table, text_column: str | None, word_column: str | None
+) -> tuple[Table, str | None, list[str] | None]:
+    """Make the texts of a table that only numbers them, and each word's span."""
+    column = table.find(str(text_column or _TEXT))
+    if column is None and text_column in (_TEXT, None):
+        named = (c for c in table.columns if _SENTENCE_NUMBER.fullmatch(name_key(c)))
+        column = next(named, None)
+    elif column and not all(map(NUMBER.fullmatch, table.columns[column])):
+        column = None  # which holds the texts themselves
+    if not column or not (word := table.resolve_one(word_column, "word_column")):
+        return table, text_column, None
+
+    words, numbers = table.texts(word), table.texts(column)
+    goes_on = np.array(numbers) == np.array([None, *numbers[:-1]])
+    wrong = pd.Index(numbers).duplicated() & ~goes_on
+    for name in table.columns:
+        if _WORD_NUMBER.fullmatch(name_key(name)):
+            places = pd.to_numeric(pd.Series(table.columns[name]), errors="coerce")
+            wrong |= goes_on & (places.diff() <= 0).to_numpy()
+    problem = (
+        "the word is out of order. List each sentence's words once, together and in "
+        "order, under a number of its own, or add a column of texts."
+    )
+    _refuse_any(table, column, wrong, problem, "text_column")
+
+    texts: list[str] = []
+    starts, ends = [], []
+    for _, rows in groupby(range(len(words)), numbers.__getitem__):
+        text = ""
+        for row in rows:
+            text += " " * (bool(text) and not _CLINGS.fullmatch(words[row]))
+            starts.append(str(len(text)))
+            ends.append(str(len(text := text + words[row])))
+        texts += [text] * (len(ends) - len(texts))
+    span = {"(start)": starts, "(end)": ends}
+    table = replace(table, columns=table.columns | {column: texts} | span)
+    return table, column, list(span)
+
+
+def _find_spans(
+    table: Table, parts: _StimulusColumns, ignored: list[str]
+) -> _StimulusColumns:
+    """Take columns "start" and "end" as the span, if they mark words in every text."""
+    numeric = {
+        name_key(name): name
+        for name, cells in table.columns.items()
+        if name not in ignored and any(map(NUMBER.fullmatch, cells))
+    }
+    spans = (
+        [start, end]
+        for key, start in numeric.items()
+        if "start" in key and (end := numeric.get(key.replace("start", "end")))
+    )
+    if not (parts.text or parts.audio) or not (span := next(spans, None)):
+        return parts
+    if parts.text and not parts.audio:
+        with suppress(InputError):
+            if not _spans(table, parts.text, span, parts.word, False)[1]:
+                return parts._replace(span=span)
+    warn(
+        f"{table.path}: {span[0]!r} and {span[1]!r} are read as features, and each "
+        "stimulus is taken whole. If they mark a part of it, name them in "
+        "span_columns=. If they are features, list them in features=.",
+        "span_columns",
+    )
+    return parts
 
 
 def _find_stimulus_columns(
@@ -355,7 +441,10 @@ def _extractor_rows(
     if not text:
         return None
     if span:
-        return _spans(table, text, span, word, decimal_comma)
+        rows, cut = _spans(table, text, span, word, decimal_comma)
+        if cut:  # that is how offsets from 1, in bytes or in tokens show
+            warn(f"{cut[0]} ({len(cut)} such spans in all). {_SLICE}", "span_columns")
+        return rows
     texts = table.texts(text)
     return list(zip(texts, table.texts(word), strict=True)) if word else texts
 
@@ -378,11 +467,10 @@ def _paths(table: Table, column: str, parameter: str) -> list[str]:
 
 def _spans(
     table: Table, text: str, span: list[str], word: str | None, decimal_comma: bool
-) -> list[tuple[str, int, int]]:
-    """Each text with a span of its characters, which must spell `word` if given."""
+) -> tuple[list[tuple[str, int, int]], list[str]]:
+    """Each text with a span, which must spell `word` if given, and the words cut."""
     starts, ends = _ends(table, span, decimal_comma)
     words = table.texts(word) if word else None
-    rule = "Count characters from 0, and end after the last one, as a slice does."
     rows, cut = [], []
     for index, (sentence, start, end) in enumerate(
         zip(table.texts(text), starts, ends, strict=True)
@@ -390,18 +478,15 @@ def _spans(
         place = f"{table.locate(span[0], index)}: the span ({start:g}, {end:g})"
         if start % 1 or end % 1 or end > len(sentence):
             message = f"{place} does not fit a text of {len(sentence)} characters."
-            raise InputError(f"{message} {rule}", parameter="span_columns")
+            raise InputError(f"{message} {_SLICE}", parameter="span_columns")
         rows.append((sentence, int(start), int(end)))
         part = sentence[int(start) : int(end)]
         if words and part != words[index]:
             message = f"{place} holds {part!r}, and not {words[index]!r}."
-            raise InputError(f"{message} {rule}", parameter="span_columns")
+            raise InputError(f"{message} {_SLICE}", parameter="span_columns")
         if not words and (part != part.strip() or _cuts_a_word(*rows[-1])):
             cut.append(f"{place} holds {part!r}, which is not a whole word")
-    # That is how offsets from 1, in bytes or in tokens show.
-    if cut:
-        warn(f"{cut[0]} ({len(cut)} such spans in all). {rule}", "span_columns")
-    return rows
+    return rows, cut
 
 
 def _cuts_a_word(text: str, start: int, end: int) -> bool:
@@ -426,21 +511,23 @@ def _ends(
     return starts, ends
 
 
-def _warn_of_repeats(table: Table, parts: list[str], groups: np.ndarray | None) -> None:
-    keys = list(zip(*map(table.cells, parts), strict=True))
-    first: dict[Hashable, int] = {}
-    leaks = [
-        index
-        for index, key in enumerate(keys)
-        if (earlier := first.setdefault(key, index)) != index
-        and (groups is None or groups[earlier] != groups[index])
-    ]
-    if leaks:
-        key = keys[leaks[0]]
+def _keep_texts_whole(
+    table: Table, column: str, groups: np.ndarray | None
+) -> np.ndarray | None:
+    """The words of one text share their context, so they belong in one fold."""
+    texts = np.array(table.columns[column], dtype=object)
+    if groups is None and len(set(texts)) >= _MIN_TEXTS:
+        return texts
+    codes = pd.factorize(texts)[0]
+    first = np.unique(codes, return_index=True)[1][codes]
+    folds = np.arange(len(texts)) if groups is None else groups
+    if (apart := folds != folds[first]).any():
+        row = int(apart.argmax())
         warn(
-            f"{table.locate(parts[0], leaks[0])}: {key[0]!r} repeats row "
-            f"{table.row_numbers[first[key]]} ({len(leaks)} repeated in all). "
-            "Copies in different folds inflate the held-out scores. Keep them "
-            f"together with groups={parts[0]!r}.",
+            f"{table.locate(column, row)}: the text is that of row "
+            f"{table.row_numbers[first[row]]}, but in another group. Words that share "
+            "their context inflate the held-out scores if they fall in different "
+            "folds. Keep them together with groups=, by text or by passage.",
             "groups",
         )
+    return groups

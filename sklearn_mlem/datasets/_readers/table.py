@@ -14,6 +14,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from ..._checks import warn
+from ..._inputs.labels import SUMMARY, holds_labels, is_summary
 from ...exceptions import InputError
 from . import formats
 from .formats import Row, Unreadable
@@ -27,7 +28,7 @@ _UNNAMED = re.compile(r"(Unnamed: [\d.]+|\.\.\.\d+|__index_level_\d+__)?")
 _ROWS_TO_SEARCH = 100
 # Control characters other than tabs and line breaks, and look-alike spaces.
 _UNSEEN = re.compile("[\0-\b\x0e-\x1f\xa0\xad\u200b\u202f\u2060\ufeff]")
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_NOTES = re.compile(r"read.?me|notes?|info|about|legend|code.?book|instructions?", re.I)
 
 MISSING_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN")
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
@@ -56,6 +57,8 @@ class Table:
     categorical: Collection[str] = ()
     # What a message calls a row.
     row: str = "row"
+    # The unnamed first column that pandas and R write.
+    index: list[str] | None = None
 
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name."""
@@ -166,7 +169,7 @@ def read_table(
             sheets = formats.read_sheets(path, sheet)
         rows = _drop_titles(_choose_sheet(path, sheets, wanted), wanted)
     else:
-        rows, delimiter = formats.read_delimited(path, encoding)
+        rows, delimiter = formats.split_rows(path, formats.decode(path, encoding))
         rows = _drop_titles([row for row in rows if any(row.cells)], wanted)
     if len(rows) < 2:
         raise InputError(f"{path} has no data. It needs a header and rows below it.")
@@ -177,7 +180,10 @@ def read_table(
     if suffix in _DELIMITED + _WORKBOOKS:
         _check_rows(path, header, body)
     numbers = [row.number for row in body]
-    return Table(path, _columns(path, header, body), numbers, delimiter, levels)
+    first = [row.cells[0] for row in body]
+    index = first if _UNNAMED.fullmatch(header.cells[0]) and all(first) else None
+    columns = _columns(path, header, body)
+    return Table(path, columns, numbers, delimiter, levels, index=index)
 
 
 def _names_any(row: Row, wanted: set[str]) -> bool:
@@ -191,15 +197,26 @@ def _n_filled(row: Row) -> int:
 def _choose_sheet(
     path: Path, sheets: dict[str, list[Row]], wanted: set[str]
 ) -> list[Row]:
-    titles = [
-        title
-        for title, rows in sheets.items()
-        if _names_any(_drop_titles(rows, wanted)[0], wanted)
-    ] or list(sheets)
+    sheets = {k: v for k, v in sheets.items() if not _NOTES.fullmatch(k)} or sheets
+    titles = (
+        [
+            title
+            for title, rows in sheets.items()
+            if _names_any(_drop_titles(rows, wanted)[0], wanted)
+        ]
+        or [title for title, rows in sheets.items() if not _is_prose(rows)]
+        or list(sheets)
+    )
     if len(titles) > 1:
         problem = f"{path} has several sheets that could hold the table: {titles}."
         raise InputError(f"{problem} Choose one with sheet=.", parameter="sheet")
     return sheets[titles[0]] if titles else []
+
+
+def _is_prose(rows: list[Row]) -> bool:
+    """Whether a sheet is a single column of phrases."""
+    n_words = [len(max(row.cells).split()) for row in rows]
+    return max(map(_n_filled, rows)) == 1 and median_high(n_words) > 2
 
 
 def _drop_titles(rows: list[Row], wanted: set[str]) -> list[Row]:
@@ -255,8 +272,8 @@ def _check_rows(path: Path, header: Row, body: list[Row]) -> None:
     )
     if _is_summary(body):
         raise InputError(
-            f"{path}, row {body[-1].number}: {body[-1].cells[0]!r} looks like a "
-            "summary of the rows above. Delete it, or fill in all its cells."
+            f"{path}, row {body[-1].number}: {next(filter(None, body[-1].cells))!r} "
+            "looks like a summary of the rows above. Delete the row."
         )
     for previous, row in zip([header, *body], body, strict=False):
         place = f"{path}, row {row.number}"
@@ -277,9 +294,17 @@ def _check_rows(path: Path, header: Row, body: list[Row]) -> None:
 
 
 def _is_summary(body: list[Row]) -> bool:
-    """Whether the last row has a name such as "Total", and is emptier than the rest."""
+    """Whether the last row holds totals, or is named so and is emptier than others."""
     *others, last = map(_n_filled, body)
-    return bool(_SUMMARY.fullmatch(body[-1].cells[0])) and last < max(others, default=0)
+    cells = body[-1].cells
+    if SUMMARY.fullmatch(cells[0]) and last < max(others, default=0):
+        return True
+    numeric = [index for index, cell in enumerate(cells) if NUMBER.fullmatch(cell)]
+    texts = (
+        row.cells[i] if i < len(row.cells) else "" for row in body for i in numeric
+    )
+    numbers = [to_number(text) if NUMBER.fullmatch(text) else np.nan for text in texts]
+    return is_summary(cells, np.reshape(numbers, (len(body), len(numeric))))
 
 
 def _columns(path: Path, header: Row, body: list[Row]) -> dict[str, list[str]]:
@@ -339,6 +364,8 @@ def read_feature(
 
     levels: dict[str, object]
     numeric = bool(first) and not words
+    if numeric and holds_labels(column):
+        categorical |= all(to_number(cell).is_integer() for cell in first)
     if numeric and not categorical:
         return _numbers(table, column, first, decimal_comma)
     if numeric and not _has_codes(first, table.delimiter, decimal_comma):
@@ -428,9 +455,9 @@ def doubt_about_marks(
             "file."
         )
     # Only semicolons show that a comma is the file's decimal mark.
-    seen: dict[float, str] = {}
+    seen: dict[str, str] = {}  # not by float, under which -0,0 and 0,0 would clash
     for cell in commas if delimiter != ";" else ():
-        if (other := seen.setdefault(to_number(cell), cell)) != cell:
+        if (other := seen.setdefault(str(to_number(cell)), cell)) != cell:
             return cell, (
                 f"would be the same number as {other!r}. Spell them alike or, if they "
                 "are labels, name the column in categorical=."

@@ -194,6 +194,12 @@ def _words(path: Path, sentence: conllu.TokenList, lines: list[int]) -> Iterator
                 f"{path}, line {line}: word {word['id']} stands where word {expected} "
                 "should. Number each sentence from 1, after an empty line."
             )
+    if len(words) > 1 and all(word["form"] == "_" for word in words.values()):
+        raise InputError(
+            f"{path}, sentence at line {lines[0]}: every word's form is '_', as in a "
+            "treebank that may not publish its text. Restore the words as the "
+            "treebank's README says, or delete such sentences."
+        )
     text, spans = _align(path, sentence, lines)
     heads = {word["id"]: word["head"] for word in words.values()}
     for line, word in words.items():
@@ -211,7 +217,7 @@ def _words(path: Path, sentence: conllu.TokenList, lines: list[int]) -> Iterator
                 "part_of_speech": upos,
                 "relation": relation and relation.partition(":")[0],
                 "position": word["id"],
-                "length": end - start,
+                "length": len(word["form"]),
                 "depth": _depth(word["id"], heads, f"{path}, line {line}"),
             },
         )

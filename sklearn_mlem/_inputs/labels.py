@@ -157,11 +157,13 @@ def check_order(
 def _disorder(
     ours: pd.Index, theirs: pd.Index, row: int, other: str, name: str
 ) -> InputError:
+    pair = ours.tolist()[row], theirs.tolist()[row]
+    # A file's ending would look like the difference that is meant.
+    first, second = (_ENDING.sub("", x) if isinstance(x, str) else x for x in pair)
     return InputError(
         f"The labels of {other} and of {name} have the same names in another order: "
-        f"row {row} is {ours.tolist()[row]!r} in {other} and {theirs.tolist()[row]!r} "
-        f"in {name}. Put them in one order, as X.loc[labels] does, or drop the labels "
-        "to pair the rows by position."
+        f"row {row} is {first!r} in {other} and {second!r} in {name}. Put them in one "
+        "order, as X.loc[labels] does, or drop the labels to pair the rows by position."
     )
 
 

@@ -72,7 +72,7 @@ def test_the_words_of_a_text_stay_together(read):
     data = read(text, word_column="word")
     assert data.groups.tolist() == data.sentences
     for content, groups in (text, "half"), (text.replace("7", "6"), None):
-        with pytest.warns(InputWarning, match="row 3: the text is that of row 2"):
+        with pytest.warns(InputWarning, match="row 3: .* repeats row 2"):
             read(content, word_column="word", groups=groups)
 
 
@@ -158,6 +158,8 @@ def test_paths_start_from_the_table(read, tmp_path):
     assert list(data.features) == ["kind"]
     with pytest.raises(InputError, match=r"'file', row 3: there is no file.*e\.png"):
         read(text.replace("a.png", "e.png"), image_column="file")
+    with pytest.warns(InputWarning, match="repeats row 3.*groups='file'"):
+        read(text + "\nmedia/a.png,x", image_column="file")
 
 
 def test_parts_of_a_recording(read, tmp_path):

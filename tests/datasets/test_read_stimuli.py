@@ -168,6 +168,7 @@ def test_any_table_in_any_dialect(
     assert_frame_equal(data.features, pd.DataFrame(expected))
 
 
+@pytest.mark.filterwarnings("ignore:.*repeats row")
 @given(st.text('a1,;"\n\r .\0', max_size=30))
 def test_any_text_is_read_or_refused_by_name(read, body):
     try:
@@ -316,7 +317,10 @@ def test_numeric_labels_keep_their_identity(read):
 
 def test_repeated_sentences_may_be_trials_or_groups(read):
     text = "sentence,n,item,run\na,sg,1,1\nb,pl,2,1\na,sg,1,2"
-    assert read(text).groups is None
+    assert read(text, text_column=None).groups is None
+    for groups in None, "run":
+        with pytest.warns(UserWarning, match="row 4: 'a' repeats row 2.*groups="):
+            read(text, groups=groups)
     assert read(text, groups="item").groups.tolist() == [1, 2, 1]
     assert read(text, groups="sentence").groups.tolist() == ["a", "b", "a"]
 
@@ -417,6 +421,8 @@ def test_one_value_and_blanks_mark_members(read, mark):
     data = read(f"sentence,animal,size\na,{mark},1\nb,,\nc,{mark},2\nd,,2")
     assert data.features["animal"].tolist() == [mark[0], "(blank)"] * 2
     assert data.features["size"].isna().tolist() == [False, True, False, False]
+    data = read(f"sentence,animal\na,{mark}\nb,?", missing_values="?")
+    assert data.features["animal"].isna().tolist() == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -212,9 +212,11 @@ def read_stimuli(
 
     sentences = table.texts(parts.text) if parts.text else None
     stimuli = _extractor_rows(table, parts, decimal_comma)
-    columns = {
-        column: _mark_members(read(column, column in levels)) for column in chosen
-    }
+    columns = {column: read(column, column in levels) for column in chosen}
+    for name, values in columns.items():
+        # A mark of the user's own, such as "?", says that the value is unknown.
+        if missing.intersection(table.columns[name]) <= {"", *MISSING_VALUES}:
+            columns[name] = _mark_members(values)
     if add_length:
         columns[_LENGTH] = _lengths(table, sentences, chosen)
     if not columns:
@@ -233,8 +235,15 @@ def read_stimuli(
     words = _words(table, frame, items, labels) if items else None
     if parts.text and not media:
         warn_of_unseen(table, parts.text)
-        if stimuli and sentences and len(set(stimuli)) > len(set(sentences)):
-            group_labels = _keep_texts_whole(table, parts.text, group_labels)
+        # The words of one text share their context, so they belong in one fold.
+        n_texts = len(set(table.columns[parts.text]))
+        if not group and _MIN_TEXTS <= n_texts < len(set(stimuli or ())):
+            group_labels = labels(parts.text)
+    # Without texts or files for a model, a repeat is a trial with noise of its own.
+    if column := parts.image or parts.audio or (text_column and parts.text):
+        # Two words of one recording are not copies. Two of one text share it all.
+        key = [column, *parts.span] if parts.audio else [column]
+        _warn_of_repeats(table, key, group_labels)
     roles = {k: v for k, v in roles.items() if v or k in ("text", "groups")}
     roles = {k: [c for c in v if c in names] for k, v in roles.items()}
     roles["ignored"] = [c for c in table.columns if c not in (*taken, *chosen)]
@@ -511,23 +520,21 @@ def _ends(
     return starts, ends
 
 
-def _keep_texts_whole(
-    table: Table, column: str, groups: np.ndarray | None
-) -> np.ndarray | None:
-    """The words of one text share their context, so they belong in one fold."""
-    texts = np.array(table.columns[column], dtype=object)
-    if groups is None and len(set(texts)) >= _MIN_TEXTS:
-        return texts
-    codes = pd.factorize(texts)[0]
-    first = np.unique(codes, return_index=True)[1][codes]
-    folds = np.arange(len(texts)) if groups is None else groups
-    if (apart := folds != folds[first]).any():
-        row = int(apart.argmax())
+def _warn_of_repeats(table: Table, parts: list[str], groups: np.ndarray | None) -> None:
+    keys = list(zip(*map(table.cells, parts), strict=True))
+    first: dict[Hashable, int] = {}
+    leaks = [
+        index
+        for index, key in enumerate(keys)
+        if (earlier := first.setdefault(key, index)) != index
+        and (groups is None or groups[earlier] != groups[index])
+    ]
+    if leaks:
+        key = keys[leaks[0]]
         warn(
-            f"{table.locate(column, row)}: the text is that of row "
-            f"{table.row_numbers[first[row]]}, but in another group. Words that share "
-            "their context inflate the held-out scores if they fall in different "
-            "folds. Keep them together with groups=, by text or by passage.",
+            f"{table.locate(parts[0], leaks[0])}: {key[0]!r} repeats row "
+            f"{table.row_numbers[first[key]]} ({len(leaks)} repeated in all). "
+            "Copies in different folds inflate the held-out scores. Keep them "
+            f"together with groups={parts[0]!r}.",
             "groups",
         )
-    return groups

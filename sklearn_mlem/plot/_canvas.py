@@ -240,7 +240,8 @@ class LayerAxis:
 
     def tick(self, axis: Axis, label: str, most: int = 16) -> None:
         """Tick and label either axis, with at `most` so many names."""
-        axis.set_label_text(label, **PLAIN)
+        lone_name = len(self.x) == 1 and not self.numeric
+        axis.set_label_text("" if lone_name and label == "Layer" else label, **PLAIN)
         whole = self.layers.dtype.kind in "iu"
         if not self.numeric:
             kept = slice(None, None, math.ceil(len(self.x) / most))
@@ -252,6 +253,13 @@ class LayerAxis:
             axis.set_major_locator(
                 MaxNLocator("auto", steps=[1, 2, 5, 10], integer=whole)
             )
+
+
+def layer_name(layer: object, label: str = "Layer") -> str:
+    """A number follows its label, as in "Layer 3". A name needs no "Layer"."""
+    if not isinstance(layer, str) or layer.isdigit():
+        return f"{label} {layer}"
+    return layer if label == "Layer" else f"{label}: {layer}"
 
 
 def write_centred(ax: Axes, text: str) -> None:

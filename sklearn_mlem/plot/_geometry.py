@@ -15,7 +15,7 @@ from .._inputs.tables import as_table
 from ..analysis import hierarchy_profile
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
-from ._canvas import Canvas, Display, LayerAxis, Panels, write_centred
+from ._canvas import Canvas, Display, LayerAxis, Panels, layer_name, write_centred
 from ._curves import Curve, Curves
 from ._looks import (
     GREY,
@@ -174,7 +174,7 @@ class MDSDisplay(Display):
             if points.empty:
                 write_centred(panel, "no result")
             stress = f" (stress {points['stress'].mean():.2f})" * (not points.empty)
-            canvas.name(panel, f"Layer {layer}{stress}")
+            canvas.name(panel, layer_name(layer) + stress)
             panel.set(xticks=[], yticks=[])
             panel.set_aspect("equal", adjustable="datalim")
             panel.spines[:].set(visible=True, color="0.8")

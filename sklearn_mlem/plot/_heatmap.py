@@ -24,6 +24,7 @@ from ._canvas import (
     add_baseline,
     add_grid,
     count_lines,
+    draw_boxes,
     set_labels,
     text_width,
 )
@@ -41,6 +42,7 @@ from ._looks import (
     symbol,
 )
 from ._reading import (
+    NOT_SIGNIFICANT,
     SIGNIFICANT,
     THESE_ITEMS,
     UNTESTED,
@@ -52,8 +54,10 @@ from ._reading import (
 
 _DECADES = 4
 _MAX_ROWS = 200
-# A (layer, head) pair as text, in which NumPy's integers show their type.
-_HEAD = re.compile(r"\((?:np\.\w+\()?(\d+)\)?, *(?:np\.\w+\()?(\d+)\)?\)")
+_MAX_FRAMED = 5
+# A (layer, head) or (layer, word) pair as text, in which NumPy's scalars show a type.
+_PAIR = re.compile(r"""\((?:np\.\w+\()?(\d+)\)?, *(?:np\.\w+\()?(\d+|'.*'|".*")\)?\)""")
+_FRAME: Look = {"facecolor": "none", "edgecolor": "black", "linewidth": 1.6}
 # Each mark is both black and white, to show on any colour.
 _DOT: Look = {"color": "black", "marker": "o", "ls": ""}
 _MARKS: dict[int, Look] = {
@@ -78,19 +82,25 @@ _DOUBT: Look = {"marker": "X", "color": "black", "ms": 5, "mec": "white", "mew":
 
 
 class HeatmapDisplay(Display):
-    """A heat map of features by layers, or of each feature's layers by heads.
+    """A heat map of features by layers, or of each feature's layers by heads or words.
 
     It stays readable where the lines of :class:`ProfileDisplay` would tangle, from
     about five features up. A significant cell has a dot, which is half filled if it is
     significant for these items but not for new ones. Past 50 layers, lines take the
-    place of the dots. A cell without a result is hatched.
+    place of the dots. A cell without a result is hatched, and one without a verdict
+    has a cross.
+
+    Most heads tend to be significant, so their dots are small. Frames pick out up to
+    five of a feature's strongest heads, among those that reach half of its peak and
+    did not fail the test.
 
     Parameters
     ----------
     profile : DataFrame
         Any table that :class:`ProfileDisplay` draws. A ``model`` column gives a panel
-        per model. If each ``layer`` is a (layer, head) pair, or such a pair as a CSV
-        gives it back, each feature has a panel of layers by heads.
+        per model. If each ``layer`` is a (layer, head) or a (layer, word) pair, or
+        such a pair as a CSV gives it back, each feature has a panel of layers by
+        heads, or by words in the table's order.
 
     Attributes
     ----------
@@ -129,6 +139,7 @@ class HeatmapDisplay(Display):
         *,
         features: Sequence[Hashable] | None = None,
         top: int | None = 30,
+        include: Sequence[Hashable] | None = None,
         log: bool | None = None,
         significance: float = 0.05,
         pvalue: str | None = None,
@@ -145,6 +156,8 @@ class HeatmapDisplay(Display):
             The features to draw, in order. By default, the `top` ones.
         top : int or None, default=30
             How many features to draw, ranked by their peak. None is all of them.
+        include : list, default=None
+            Features to draw as well, whatever their rank.
         log : bool, default=None
             Whether the colours are on a log scale, which spans at most four powers of
             ten. By default, only for the importances of whole layers.
@@ -163,7 +176,7 @@ class HeatmapDisplay(Display):
             The display, with its artists.
         """
         reading = Reading(self.profile, significance=significance, pvalue=pvalue)
-        self.features_ = names = reading.choose(features, top)
+        self.features_ = names = reading.choose(features, top, include)
         if len(names) > _MAX_ROWS:
             raise InputError(
                 f"The limit is {_MAX_ROWS} features in a figure; got {len(names)}. "
@@ -171,9 +184,9 @@ class HeatmapDisplay(Display):
                 parameter="top" if features is None else "features",
             )
         labels = [reading.label(name) for name in names]
-        rows, of_heads = _split_heads(reading.of(names))
+        rows, part = _split_layers(reading.of(names))
         if log is None:
-            log = reading.kind.measure == "importance" and not of_heads
+            log = reading.kind.measure == "importance" and not part
         norm = _scale(reading, rows["value"], log)
         extend = "min" if (rows["value"] < norm.vmin).any() else "neither"
         if log and norm.vmin:
@@ -182,7 +195,7 @@ class HeatmapDisplay(Display):
         panels = []  # the title, rows, x axis and y axis of each
         for model, own in rows.groupby("model", sort=False, observed=True):
             x = LayerAxis(own["layer"], cells=True)
-            if of_heads:
+            if part:
                 y = LayerAxis(own["row"], cells=True)
                 for name, label in zip(names, labels, strict=True):
                     words = f"{model}\n{label}" if reading.models[1:] else label
@@ -193,18 +206,28 @@ class HeatmapDisplay(Display):
         n_x = max(len(x.x) for _, _, x, _ in panels)
         n_y = max(len(y.x) for _, _, _, y in panels)
         dense = n_x > MAX_MARKED
-        key = reading.key(rows, _STROKES if dense else _MARKS)
+        marks = _STROKES if dense else _MARKS
+        framed = [_strongest(own, reading) for _, own, _, _ in panels if part == "Head"]
+        if framed and not dense:
+            marks = {k: mark | {"ms": 0.6 * mark["ms"]} for k, mark in marks.items()}
+        key = reading.key(rows, marks)
+        if any(map(len, framed)):
+            key.insert(0, (Patch(**_FRAME), "strongest heads"))
         if any(own["value"].count() < len(x.x) * len(y.x) for _, own, x, y in panels):
             key.append((Patch(**BLANK), "no result"))
         entries = sections(reading.count(names), key)
-        if of_heads:
+        if part:
             size = np.clip(0.15 * np.array([n_x, n_y]), 2, 5) + 0.8
+            if part == "Word":
+                ticks = rows["row"].unique()
+                size[0] += text_width(ticks, 40)
+                size[1] = max(1.4, (0.12 + 0.15 * count_lines(ticks)) * n_y) + 0.9
         else:
             pitch = 0.12 + 0.15 * count_lines(labels)
             height = max(2.2, pitch * n_y) + 0.8 + panels[0][2].margin
             size = np.array([np.clip(0.36 * n_x, 1.5, 7), height])
         n_columns = min(3, len(panels))
-        size[0] += (1.3 + (not of_heads) * text_width(labels, 40)) / n_columns
+        size[0] += (1.3 + (not part) * text_width(labels, 40)) / n_columns
         canvas = Canvas(ax, (size[0], size[1]), len(panels), legend=entries)
 
         self.images_ = []
@@ -213,10 +236,12 @@ class HeatmapDisplay(Display):
             values = _to_grid(own["value"], x, own["layer"], y, own["row"])
             self.images_.append(_draw_cells(panel, values, x, y, norm))
             if reading.tested:
-                _draw_marks(panel, own, x, y, dense)
-            x.tick(panel.xaxis, xlabel, most=10 if of_heads else 16)
-            if of_heads:
-                y.tick(panel.yaxis, "Head", most=10)
+                _draw_marks(panel, own, x, y, marks, dense)
+            if framed:
+                _draw_frames(panel, framed[k], x, y)
+            x.tick(panel.xaxis, xlabel, most=10 if part else 16)
+            if part:
+                y.tick(panel.yaxis, part, most=10 if part == "Head" else _MAX_ROWS)
             elif canvas.owned and k % canvas.n_columns:
                 panel.set_yticks([])
             else:
@@ -282,6 +307,7 @@ class SimilarityDisplay(Display):
         *,
         features: Sequence[Hashable] | None = None,
         top: int | None = 4,
+        include: Sequence[Hashable] | None = None,
         names: tuple[str, str] = ("a", "b"),
         colors: Colors = None,
         title: str | None = None,
@@ -296,6 +322,8 @@ class SimilarityDisplay(Display):
             The features to draw, in order. By default, the `top` ones.
         top : int or None, default=4
             How many features to draw, ranked by their peak. None is all of them.
+        include : list, default=None
+            Features to draw as well, whatever their rank.
         names : pair of str, default=("a", "b")
             What to call the two systems.
         colors : dict, default=None
@@ -317,12 +345,12 @@ class SimilarityDisplay(Display):
         has_shares = {"feature", "share"} <= set(table)
         check_unique(table, "similarity", _KEYS + ["feature"] * has_shares)
         self.features_: list[Hashable] = []
-        count = []
+        count: list[Entry] = []
         if has_shares or features is not None:
             source = "layer_similarity with features"
             check_table(table, "similarity", ["feature", "share"], source)
             peaks = table.groupby("feature", sort=False, observed=True)["share"].max()
-            self.features_ = choose_features(peaks, features, top)
+            self.features_ = choose_features(peaks, features, top, include)
             count = count_entries(len(self.features_), len(peaks))
 
         self.images_: list[AxesImage] = []
@@ -359,7 +387,10 @@ class SimilarityDisplay(Display):
         panels = [(_WHOLE[k], whole[k], norm) for k in _WHOLE if k in whole]
         centred = CenteredNorm(0, np.fmax.reduce(np.abs(shares), None, initial=1e-3))
         for name, share in zip(self.features_, shares, strict=True):
-            panels.append((f"Share of {name}", share, centred))
+            # In a legend, this remark would take a column of the figure for itself.
+            words = "".join(f"\n({text} drawn)" for _, text in count)
+            last = name == self.features_[-1]
+            panels.append((f"Share of {name}" + words * last, share, centred))
 
         key: list[Entry] = []
         doubtful = np.zeros(whole["similarity"].shape, dtype=bool)
@@ -372,7 +403,7 @@ class SimilarityDisplay(Display):
             key.append((Patch(**BLANK), "no result"))
         side = 4.2 if len(panels) == 1 else 3.0
         size = side + 0.8 + (not a.numeric) * text_width(a.layers, 40), side + b.margin
-        canvas = Canvas(ax, size, len(panels), legend=sections(count, key))
+        canvas = Canvas(ax, size, len(panels), legend=key)
         for panel, (words, values, scale) in zip(canvas.axes, panels, strict=True):
             image = _draw_cells(panel, values, b, a, scale)
             under = scale is norm and (values < 0).any()
@@ -417,13 +448,32 @@ class SimilarityDisplay(Display):
         return canvas
 
 
-def _split_heads(rows: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
-    """The rows with each head as a `row` of its layer, if the layers are heads."""
-    pairs = [_HEAD.fullmatch(str(layer)) for layer in rows["layer"]]
+def _split_layers(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The rows with each head or word as a `row` of its layer, and which they are."""
+    pairs = [_PAIR.fullmatch(str(layer)) for layer in rows["layer"]]
     if not all(pairs):
-        return rows, False
-    layer, head = np.array([pair.groups() for pair in pairs if pair], dtype=int).T
-    return rows.assign(layer=layer, row=head), True
+        return rows, ""
+    layers, parts = zip(*(pair.groups() for pair in pairs if pair), strict=True)
+    rows = rows.assign(layer=list(map(int, layers)))
+    if all(map(str.isdigit, parts)):
+        return rows.assign(row=list(map(int, parts))), "Head"
+    # Take off the quotes and the backslashes that a pair's text adds.
+    words = [re.sub(r"""^['"]|['"]$|\\(.)""", r"\1", part) for part in parts]
+    return rows.assign(row=words), "Word"
+
+
+def _strongest(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """The few rows of one feature that get a frame."""
+    rows = rows[rows["verdict"] != NOT_SIGNIFICANT]
+    size = rows["value"] - reading.kind.chance
+    size = size.abs() if reading.kind.two_sided else size
+    return rows.loc[size[size > size.max() / 2].nlargest(_MAX_FRAMED).index]
+
+
+def _draw_frames(ax: Axes, rows: pd.DataFrame, x: LayerAxis, y: LayerAxis) -> None:
+    low = y.locate(rows["row"], "profile") - y.step / 2
+    look: Look = _FRAME | {"clip_on": False, "zorder": 3}
+    draw_boxes(ax, x.locate(rows["layer"], "profile"), low, low + y.step, x.step, look)
 
 
 def _scale(reading: Reading, values: pd.Series, log: bool) -> Normalize:
@@ -469,11 +519,16 @@ def _draw_cells(
 
 
 def _draw_marks(
-    ax: Axes, rows: pd.DataFrame, x: LayerAxis, y: LayerAxis, dense: bool
+    ax: Axes,
+    rows: pd.DataFrame,
+    x: LayerAxis,
+    y: LayerAxis,
+    marks: dict[int, Look],
+    dense: bool,
 ) -> None:
     rows = rows.dropna(subset="value")
     verdicts = _to_grid(rows["verdict"], x, rows["layer"], y, rows["row"])
-    for verdict in _MARKS:
+    for verdict, mark in marks.items():
         if not (own := verdicts == verdict).any():
             continue
         if dense:
@@ -482,7 +537,7 @@ def _draw_marks(
             ]
             at, left, right = np.transpose(runs)
             ax.hlines(at, left, right, color="white", linewidth=3)
-            ax.hlines(at, left, right, **_STROKES[verdict])
+            ax.hlines(at, left, right, **mark)
         else:
             i, j = np.nonzero(own)
-            ax.plot(x.x[j], y.x[i], **_MARKS[verdict])
+            ax.plot(x.x[j], y.x[i], **mark)

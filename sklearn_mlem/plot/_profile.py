@@ -17,6 +17,7 @@ from ._canvas import (
     LayerAxis,
     Panels,
     add_baseline,
+    layer_name,
     one_or_all,
     set_labels,
     text_width,
@@ -33,10 +34,10 @@ class ProfileDisplay(Display):
 
     Nothing is dropped in silence. A result that is not significant is hollow, or a
     thin line in a long series. One that is significant for these items but not for
-    new ones is half filled. One that a log axis cannot show lies in a grey strip
-    at the bottom, and a layer without a result is hatched. The band is the interval
-    from ``ci_low`` to ``ci_high`` if the table has one, and otherwise one standard
-    deviation, which is not a confidence interval.
+    new ones is half filled, and one without a verdict is grey. One that a log axis
+    cannot show lies in a grey strip at the bottom, and a layer without a result is
+    hatched. The band is the interval from ``ci_low`` to ``ci_high`` if the table has
+    one, and otherwise one standard deviation, which is not a confidence interval.
 
     Parameters
     ----------
@@ -130,6 +131,7 @@ class ProfileDisplay(Display):
         *,
         features: Sequence[Hashable] | None = None,
         top: int | None = 4,
+        include: Sequence[Hashable] | None = None,
         log: bool | None = None,
         significance: float = 0.05,
         pvalue: str | None = None,
@@ -150,13 +152,15 @@ class ProfileDisplay(Display):
         top : int or None, default=4
             How many features to draw, ranked by their peak, which in a contrast
             may be negative. None is all of them.
+        include : list, default=None
+            Features to draw as well, whatever their rank.
         log : bool, default=None
             Whether the y axis is logarithmic. By default, only for importances.
         significance : float, default=0.05
             The level under which a p-value is significant.
         pvalue : str, default=None
-            The column of p-values. By default it is ``"pvalue_fdr"``. It is
-            ``"pvalue_fwer"`` across subjects, and with :ref:`few groups <few_groups>`.
+            The column of p-values to judge by. By default, and at the level of 0.05,
+            the marks are the table's own ``significant``. See :ref:`marks`.
         score : bool, default=False
             Whether to draw each layer's held-out R² above.
         colors : dict, default=None
@@ -182,7 +186,7 @@ class ProfileDisplay(Display):
         kind, models, table = reading.kind, reading.models, reading.rows
         if kind is NESTING:
             _name_mixed_levels(reading)
-        self.features_ = names = reading.choose(features, top)
+        self.features_ = names = reading.choose(features, top, include)
         looks = styles(
             names, colors, COLORS if kind.series == "feature" else OTHER_COLORS
         )
@@ -215,7 +219,7 @@ class ProfileDisplay(Display):
                 places = list(np.arange(len(names))[:, None])
                 set_labels(panel.xaxis, range(len(names)), labels)
                 panel.set_xlim(-0.6, len(names) - 0.4)
-                panel.set_xlabel(f"{xlabel} {layers.layers[0]}", **PLAIN)
+                panel.set_xlabel(layer_name(layers.layers[0], xlabel), **PLAIN)
             own = (layers.series(rows, name) for name in names)
             lines.append(
                 curves.draw(panel, zip(places, own, looks.values(), strict=True))
@@ -300,6 +304,7 @@ class DepthDisplay(Display):
         *,
         features: Sequence[Hashable] | None = None,
         top: int | None = 1,
+        include: Sequence[Hashable] | None = None,
         log: bool = False,
         significance: float = 0.05,
         pvalue: str | None = None,
@@ -316,6 +321,8 @@ class DepthDisplay(Display):
             The features to draw, in order. By default, the `top` ones.
         top : int or None, default=1
             How many features to draw, ranked by their peak. None is all of them.
+        include : list, default=None
+            Features to draw as well, whatever their rank.
         log : bool, default=False
             Whether the y axes are logarithmic.
         significance : float, default=0.05
@@ -339,7 +346,7 @@ class DepthDisplay(Display):
             pvalue=pvalue,
             confidence=self.confidence,
         )
-        self.features_ = names = reading.choose(features, top)
+        self.features_ = names = reading.choose(features, top, include)
         looks = styles(reading.models, colors, OTHER_COLORS)
         depths = dict(self.depths or {})
         if unknown := [model for model in depths if model not in looks]:

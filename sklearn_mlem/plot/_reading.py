@@ -1,6 +1,6 @@
 """What a table measures, which of its rows are drawn, and which are significant."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,13 @@ from ._looks import GREY, Entry, Look, count_entries, line_entry, styles
 
 # The verdicts of a table's test.
 SIGNIFICANT, THESE_ITEMS, NOT_SIGNIFICANT, UNTESTED = range(4)
+_LEVEL = 0.05  # that of a stored verdict
+# In the order of preference, for a table that stores no verdict.
 _CORRECTIONS = {
-    "pvalue": "uncorrected",
-    "pvalue_fdr": "FDR",
-    "pvalue_fwer": "FWER",
     "pvalue_cluster": "cluster",
+    "pvalue_fwer": "FWER",
+    "pvalue_fdr": "FDR",
+    "pvalue": "uncorrected",
 }
 
 
@@ -30,11 +32,10 @@ class Kind(NamedTuple):
     chance: float = 0.0
     series: str = "feature"
     spread: str = "folds"  # what the band is taken over
-    pvalues: tuple[str, ...] = ("pvalue_fdr", "pvalue_fwer", "pvalue")
     two_sided: bool = False
 
 
-_GROUP = Kind(spread="subjects", pvalues=("pvalue_fwer", "pvalue_fdr", "pvalue"))
+_GROUP = Kind(spread="subjects")
 _WEIGHTS = _GROUP._replace(measure="weight", label="Weight")
 _RSA = Kind("correlation", "Correlation with neural distances")
 _CONTRAST = Kind("difference", "Difference in importance (a − b)", two_sided=True)
@@ -78,7 +79,7 @@ class Reading:
         significance: float = 0.05,
         pvalue: str | None = None,
         confidence: float | None = None,
-        over_time: bool = False,
+        standard_error: bool = False,
     ) -> None:
         check_fraction("significance", significance)
         check_table(table, name, ["layer"], "layer_profile")
@@ -90,9 +91,8 @@ class Reading:
         rows = table[["layer"]].assign(feature=table[kind.series].astype(object))
         rows["model"] = table.get("model", "")
         rows["value"] = table[kind.measure].astype(float)
-        rows["low"], rows["high"], self.band = self._band(confidence, over_time)
-        preferred = ["pvalue_cluster"] * over_time + [table.attrs.get("pvalue", "")]
-        rows["verdict"], self._words = self._judge(pvalue, significance, preferred)
+        rows["low"], rows["high"], self.band = self._band(confidence, standard_error)
+        rows["verdict"], self._words = _judge(table, name, pvalue, significance)
         rows["n_items"], self.tested = table.get("n_items", np.nan), bool(self._words)
         self.rows = rows = rows.dropna(subset="feature")
         if (repeated := rows.duplicated(["model", "layer", "feature"])).any():
@@ -108,7 +108,7 @@ class Reading:
         self, confidence: float | None, standard_error: bool
     ) -> tuple[pd.Series, pd.Series, str]:
         table, spread = self.table, self.kind.spread
-        if {"ci_low", "ci_high"} <= set(table):
+        if {"ci_low", "ci_high"} <= set(table) and table["ci_low"].notna().any():
             words = interval_words(table, confidence)
             words += "\nover models" * (spread == "models")
             return table["ci_low"].astype(float), table["ci_high"].astype(float), words
@@ -118,40 +118,13 @@ class Reading:
         low, high = (value - half).astype(float), (value + half).astype(float)
         return low, high, f"± 1 {words} over {spread}"
 
-    def _judge(
-        self, pvalue: str | None, level: float, preferred: list[str]
-    ) -> tuple[np.ndarray, dict[int, str]]:
-        """Each row's verdict, and the words for each. No other code decides this."""
-        table = self.table
-        if pvalue is None:
-            known = (p for p in (*preferred, *self.kind.pvalues) if p in table)
-            if (pvalue := next(known, None)) is None:
-                return np.full(len(table), SIGNIFICANT), {}
-        check_option("pvalue", pvalue, list(_CORRECTIONS))
-        if pvalue not in table:
-            message = f"pvalue is {pvalue!r}, but {self.name} has no such column."
-            raise InputError(message, parameter="pvalue")
-        p = table[pvalue].astype(float)
-        limited = np.zeros(len(table), dtype=bool)
-        column = "pvalue_items" if pvalue == "pvalue" else "pvalue_items_fdr"
-        if column in table:
-            # Items that are too few for any test have not shown the effect either.
-            has_items = table.get("n_items", table[column]).notna()
-            limited = has_items & ~(table[column].astype(float) < level)
-        cases = [p.isna(), p >= level, limited]
-        found = np.select(cases, [UNTESTED, NOT_SIGNIFICANT, THESE_ITEMS], SIGNIFICANT)
-        return found, {
-            SIGNIFICANT: f"significant\n({_CORRECTIONS[pvalue]} p < {level:g})",
-            THESE_ITEMS: "significant, but not\nshown for new items",
-            NOT_SIGNIFICANT: f"not significant\n({_CORRECTIONS[pvalue]} p ≥ {level:g})",
-            UNTESTED: "no p-value",
-        }
-
-    def choose(self, features: object, top: int | None) -> list[Hashable]:
-        """The features asked for, or else the `top` ones by their peak."""
+    def choose(
+        self, features: object, top: int | None, include: object = None
+    ) -> list[Hashable]:
+        """As `choose_features`, by each feature's peak in any layer."""
         size = self.rows["value"].abs() if self.kind.two_sided else self.rows["value"]
         peaks = size.groupby(self.rows["feature"], sort=False).max()
-        return choose_features(peaks, features, top)
+        return choose_features(peaks, features, top, include)
 
     def of(self, features: list[Hashable]) -> pd.DataFrame:
         """The rows of some features."""
@@ -186,10 +159,9 @@ class Reading:
         self, rows: pd.DataFrame, marks: dict[int, Look], lacking: str = "no mark"
     ) -> list[Entry]:
         """The legend's line for each verdict in these rows, with its mark if any."""
-        words, has_items = dict(self._words), rows["n_items"].notna()
-        if self.tested and has_items.any():
-            which = "" if has_items.all() else ",\nif the feature has items"
-            words[SIGNIFICANT] += f"\nand for new items too{which}"
+        words = dict(self._words)
+        if self.tested and rows["n_items"].notna().any():
+            words[SIGNIFICANT] += "\nand for new items too,\nwhere items can tell"
         found = set(rows.dropna(subset="value")["verdict"])
         return [
             line_entry(text, {"color": GREY} | marks[verdict])
@@ -198,6 +170,71 @@ class Reading:
             for verdict, text in words.items()
             if verdict in found
         ]
+
+
+def _judge(
+    table: pd.DataFrame, name: str, pvalue: str | None, level: float
+) -> tuple[np.ndarray, dict[int, str]]:
+    """Each row's verdict, and the words for each. No other code decides this.
+
+    A stored verdict stands, unless the user asks for another column or level.
+    """
+    asked = pvalue is not None or level != _LEVEL
+    stored = "significant" in table and not asked
+    if pvalue is not None:
+        check_option("pvalue", pvalue, list(_CORRECTIONS))
+        if pvalue not in table:
+            message = f"pvalue is {pvalue!r}, but {name} has no such column."
+            raise InputError(message, parameter="pvalue")
+    else:  # a stored verdict comes from one of the first two
+        known = list(_CORRECTIONS)[: 2 if stored else None]
+        pvalue = next((column for column in known if column in table), None)
+    if pvalue is None and "significant" not in table:
+        return np.full(len(table), SIGNIFICANT), {}
+    if pvalue is None and asked:
+        message = f"significance is {level}, but {name} has no p-values to judge anew."
+        raise InputError(message, parameter="significance")
+
+    found = _flags(table, name, "significant")
+    for_items = _flags(table, name, "significant_items")
+    if not stored:
+        found = _under(table, pvalue, level, found)
+    if asked or "significant_items" not in table:
+        alike = str(pvalue).replace("pvalue", "pvalue_items")
+        if (column := alike if alike in table else "pvalue_items_fdr") in table:
+            for_items = _under(table, column, level, for_items)
+    cases = [np.isnan(found), found == 0, for_items == 0]
+    verdicts = np.select(cases, [UNTESTED, NOT_SIGNIFICANT, THESE_ITEMS], SIGNIFICANT)
+    test = "" if pvalue is None else f"\n({_CORRECTIONS[pvalue]} p < {level:g})"
+    return verdicts, {
+        SIGNIFICANT: f"significant{test}",
+        THESE_ITEMS: "significant, but not\nshown for new items",
+        NOT_SIGNIFICANT: f"not significant{test.replace('<', '≥')}",
+        UNTESTED: "no verdict: no test,\nor too few cases",
+    }
+
+
+def _flags(table: pd.DataFrame, name: str, column: str) -> np.ndarray:
+    """A stored verdict as 1, 0 or NaN. A table without it holds nothing back."""
+    if column not in table:
+        return np.ones(len(table))
+    try:
+        return table[column].astype("boolean").to_numpy(float, na_value=np.nan)
+    except TypeError as error:
+        raise InputError(
+            f"The column {column!r} of {name} must hold True, False or nothing. If "
+            "rows were averaged, drop it and the p-values, which no longer hold.",
+            parameter=name,
+        ) from error
+
+
+def _under(
+    table: pd.DataFrame, column: str | None, level: float, stored: np.ndarray
+) -> np.ndarray:
+    """1 where a p-value is under the level, 0 where it fails, and otherwise NaN."""
+    p = table[column].to_numpy(float, na_value=np.nan)
+    # Where no data could have passed the stored test, to fail another says nothing.
+    return np.select([p < level, np.isnan(p + stored)], [1, np.nan], 0)
 
 
 def check_values(table: pd.DataFrame, name: str, column: str) -> None:
@@ -220,14 +257,19 @@ def choose(name: str, wanted: object, known: list[Hashable]) -> list[Hashable]:
 
 
 def choose_features(
-    peaks: pd.Series, features: object, top: int | None
+    peaks: pd.Series, features: object, top: int | None, include: object = None
 ) -> list[Hashable]:
-    """The features asked for, or else the `top` ones by their peak."""
+    """The features asked for, or else the `top` ones, and then those to `include`."""
+    known = peaks.index.tolist()
     if features is not None:
-        return choose("features", features, peaks.index.tolist())
-    if top is not None:
-        check_count("top", top)
-    return peaks.sort_values(ascending=False, kind="stable").index[:top].tolist()
+        chosen = choose("features", features, known)
+    else:
+        if top is not None:
+            check_count("top", top)
+        chosen = peaks.sort_values(ascending=False, kind="stable").index[:top].tolist()
+    if include is None or (isinstance(include, Sized) and not len(include)):
+        return chosen
+    return list(dict.fromkeys(chosen + choose("include", include, known)))
 
 
 def by_layer(table: pd.DataFrame) -> dict[Hashable, pd.DataFrame]:

@@ -12,6 +12,7 @@ _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # many publishers refuse matplotlib's default, Type 3
     "figure.constrained_layout.use": False,
     "figure.autolayout": False,
+    "savefig.bbox": None,  # "tight" would draw each file twice
 }
 
 

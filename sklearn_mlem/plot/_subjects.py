@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from ..analysis._tables import check_table, check_unique
-from ._canvas import Canvas, Display, LayerAxis, Panels, add_baseline, draw_boxes
+from ._canvas import Canvas, Display, LayerAxis, Panels, add_baseline, draw_boxes, wrap
 from ._curves import Curves, add_score_strip, draw_bars
 from ._looks import (
     GREY,
+    PLAIN,
     Colors,
     Entry,
     Look,
@@ -43,10 +44,11 @@ _SIGNS: dict[int, Look] = {
 class TimeCourseDisplay(Display):
     """A group's profile over time, on a linear axis.
 
-    The band is the standard error of the mean over subjects. Under the curves, a bar
-    in each feature's colour spans the times at which it is significant. A significant
-    cluster shows an effect somewhere in its span, and not when the effect begins. The
-    strip above has the R² and the noise ceiling.
+    The band is the table's confidence interval, or else the standard error of the mean
+    over subjects. Under the curves, a bar in each feature's colour spans the times at
+    which it is significant. A significant cluster shows an effect somewhere in its
+    span, and not when the effect begins. The strip above has the R² and the noise
+    ceiling.
 
     Parameters
     ----------
@@ -56,6 +58,9 @@ class TimeCourseDisplay(Display):
         band is that of :class:`ProfileDisplay`.
     ceiling : DataFrame, default=None
         From :func:`~sklearn_mlem.analysis.noise_ceiling`, drawn behind R².
+    confidence : float, default=None
+        The level of the table's intervals, for the legend. A table knows its own
+        until it is saved as a CSV.
 
     Attributes
     ----------
@@ -89,11 +94,18 @@ class TimeCourseDisplay(Display):
     array([ 5., 25.])
     """
 
+    confidence: float | None = None  # a stored pickle may have none
+
     def __init__(
-        self, profile: pd.DataFrame, *, ceiling: pd.DataFrame | None = None
+        self,
+        profile: pd.DataFrame,
+        *,
+        ceiling: pd.DataFrame | None = None,
+        confidence: float | None = None,
     ) -> None:
         self.profile = profile
         self.ceiling = ceiling
+        self.confidence = confidence
 
     def plot(
         self,
@@ -101,6 +113,7 @@ class TimeCourseDisplay(Display):
         *,
         features: Sequence[Hashable] | None = None,
         top: int | None = 4,
+        include: Sequence[Hashable] | None = None,
         significance: float = 0.05,
         pvalue: str | None = None,
         colors: Colors = None,
@@ -117,11 +130,12 @@ class TimeCourseDisplay(Display):
             The features to draw, in order. By default, the `top` ones.
         top : int or None, default=4
             How many features to draw, ranked by their peak. None is all of them.
+        include : list, default=None
+            Features to draw as well, whatever their rank.
         significance : float, default=0.05
             The level under which a p-value is significant.
         pvalue : str, default=None
-            The column of p-values. By default it is ``"pvalue_cluster"`` if the table
-            has it, and otherwise as in :meth:`ProfileDisplay.plot`.
+            The column of p-values, as in :meth:`ProfileDisplay.plot`.
         colors : dict, default=None
             The colour of each feature, as from :func:`feature_colors`.
         xlabel : str, default="Time"
@@ -136,10 +150,14 @@ class TimeCourseDisplay(Display):
         """
         check_table(self.profile, "profile", ["layer"], "group_profile")
         reading = Reading(
-            self.profile, significance=significance, pvalue=pvalue, over_time=True
+            self.profile,
+            significance=significance,
+            pvalue=pvalue,
+            confidence=self.confidence,
+            standard_error=True,
         )
         reading.check_one_model()
-        self.features_ = names = reading.choose(features, top)
+        self.features_ = names = reading.choose(features, top, include)
         curves, looks = Curves(reading, names, marks="bars"), styles(names, colors)
         rows, times = curves.rows, LayerAxis(reading.rows["layer"])
         ceiling, above = _ceiling(self.ceiling, times)
@@ -179,6 +197,10 @@ class RegionDisplay(Display):
     from left to right in every cloud of dots. The strip above has each subject's
     R² and the noise ceiling.
 
+    Importances share one panel. A weight is in the units of its own feature, so
+    weights get a panel for each feature, and are ranked by their mean over their root
+    mean square, which has no unit.
+
     Parameters
     ----------
     subjects : DataFrame
@@ -197,10 +219,10 @@ class RegionDisplay(Display):
         The dots of each.
     means_ : list of ErrorbarContainer
         The means of each, with their standard errors.
-    ax_ : Axes
-        The panel.
+    ax_ : Axes, or ndarray of shape (n_features,)
+        The panel, or those of the weights.
     score_ax_ : Axes or None
-        The strip above it, if there is a score or a ceiling.
+        The strip above the first, if there is a score or a ceiling.
     legend_ : Legend or None
         The legend, if there is anything to explain.
     figure_ : Figure
@@ -233,6 +255,7 @@ class RegionDisplay(Display):
         *,
         features: Sequence[Hashable] | None = None,
         top: int | None = 4,
+        include: Sequence[Hashable] | None = None,
         significance: float = 0.05,
         pvalue: str | None = None,
         colors: Colors = None,
@@ -243,12 +266,14 @@ class RegionDisplay(Display):
 
         Parameters
         ----------
-        ax : Axes, default=None
+        ax : Axes or array-like of shape (n_panels,), default=None
             Where to draw. By default, in a new figure.
         features : list, default=None
             The features to draw, in order. By default, the `top` ones.
         top : int or None, default=4
             How many features to draw, ranked by their peak. None is all of them.
+        include : list, default=None
+            Features to draw as well, whatever their rank.
         significance : float, default=0.05
             The level under which a p-value is significant.
         pvalue : str, default=None
@@ -268,7 +293,12 @@ class RegionDisplay(Display):
         table, keys = self.subjects, ["subject", "layer", "feature"]
         source = "group_profile with return_subjects=True"
         check_table(table, "subjects", keys, source)
-        kind = kind_of(table)
+        kind, reading = kind_of(table), None
+        if self.profile is not None:
+            reading = Reading(self.profile, significance=significance, pvalue=pvalue)
+            reading.check_one_model()
+            if reading.kind.measure in table:  # the subjects may have several measures
+                kind = reading.kind
         check_table(table, "subjects", [kind.measure], source)
         check_unique(table, "subjects", keys)
         regions = LayerAxis(table["layer"], cells=True)
@@ -280,8 +310,11 @@ class RegionDisplay(Display):
         )
         check_values(table, "subjects", kind.measure)
         cells = table.groupby(["feature", "x"], sort=False, observed=True)["value"]
-        peaks = cells.mean().groupby("feature", sort=False, observed=True).max()
-        self.features_ = names = choose_features(peaks, features, top)
+        means, apart = cells.mean(), kind.measure == "weight"
+        if apart:
+            means /= np.hypot(means, cells.std(ddof=0))
+        peaks = means.groupby("feature", sort=False, observed=True).max()
+        self.features_ = names = choose_features(peaks, features, top, include)
         looks, (ceiling, above) = styles(names, colors), _ceiling(self.ceiling, regions)
         if scored := _has_scores(table):
             above.insert(0, (symbol(".", "black"), "a subject's R²"))
@@ -289,42 +322,44 @@ class RegionDisplay(Display):
         series = count_entries(len(names), len(peaks))
         series += [(symbol(k["marker"], k["color"], ms=5), n) for n, k in looks.items()]
         key: list[Entry] = [(symbol("+", "black", ms=9), "mean ± 1 SE over subjects")]
-        tests = None
-        if self.profile is not None:
-            reading = Reading(self.profile, significance=significance, pvalue=pvalue)
-            reading.check_one_model()
-            tests = reading.of(names) if reading.tested else None
+        if reading is not None:
             key += reading.key(reading.of(names), _SIGNS)
-        width = np.clip(1 + len(regions.x) * (0.3 + 0.3 * len(names)), 4, 24)
-        size = width, 3.7 + regions.margin + (_STRIP + 0.2) * bool(above)
-        canvas = Canvas(ax, size, legend=sections(above, series, key))
-        (ax,) = canvas.axes
+        n_panels, n_lanes = (len(names), 1) if apart else (1, len(names))
+        width = np.clip(1 + len(regions.x) * (0.3 + 0.3 * n_lanes), 4, 24)
+        height = (
+            max(3.7, 1.7 * n_panels) + regions.margin + (_STRIP + 0.2) * bool(above)
+        )
+        size, entries = (width, height / n_panels), sections(above, series, key)
+        canvas = Canvas(ax, size, n_panels, n_columns=1, legend=entries)
 
-        self.lines_, self.means_, lane = [], [], 0.8 / len(names)
+        self.lines_, self.means_, lane = [], [], 0.8 / n_lanes
         for k, (name, look) in enumerate(looks.items()):
-            offset = lane * (k + 0.5 - len(names) / 2) * regions.step
+            panel = canvas.axes[k // n_lanes]
+            offset = lane * (k % n_lanes + 0.5 - n_lanes / 2) * regions.step
             own = table[table["feature"].isin([name])]
             x = own["x"] + offset + 0.6 * lane * own["shift"]
             dots: Look = look | {"linestyle": "", "ms": 4, "mew": 0, "alpha": 0.7}
-            self.lines_ += ax.plot(x, own["value"], **dots)
+            self.lines_ += panel.plot(x, own["value"], **dots)
             stats = own.groupby("x")["value"].agg(["mean", "sem"])
             x, y, error = stats.index + offset, stats["mean"], stats["sem"]
             self.means_.append(
-                ax.errorbar(x, y, error, fmt="k_", ms=10, lw=1.2, zorder=3)
+                panel.errorbar(x, y, error, fmt="k_", ms=10, lw=1.2, zorder=3)
             )
-            if tests is not None:
-                _draw_signs(ax, regions.series(tests, name), offset)
-        add_baseline(ax)
-        ax.margins(y=0.1)
-        for x in regions.x[1::2]:
-            ax.axvspan(x - regions.step / 2, x + regions.step / 2, fc="0.96", zorder=0)
-        ax.set_xlim(regions.ends)
-        regions.tick(ax.xaxis, xlabel, most=100)
-        canvas.label_y(kind.label)
+            if reading is not None and reading.tested:
+                _draw_signs(panel, regions.series(reading.rows, name), offset)
+            label = f"Weight of\n{wrap(name, 18)}" if apart else kind.label
+            panel.set_ylabel(label, **PLAIN)
+        for panel in canvas.axes:
+            _draw_regions(panel, regions, xlabel)
+        for panel in canvas.axes[:-1] if canvas.owned else []:
+            panel.set_xlabel("")
+            panel.tick_params(labelbottom=False)
 
         self.score_ax_ = None
         if above:
-            self.score_ax_ = strip = add_score_strip(canvas, ax, "R²", _STRIP)
+            self.score_ax_ = strip = add_score_strip(
+                canvas, canvas.axes[0], "R²", _STRIP
+            )
             if ceiling is not None:
                 width = 0.8 * regions.step
                 draw_boxes(strip, regions.x, ceiling[0], ceiling[1], width, _CEILING)
@@ -352,9 +387,18 @@ def _has_scores(table: pd.DataFrame) -> bool:
     return "score" in table and table["score"].notna().any()
 
 
+def _draw_regions(ax: Axes, regions: LayerAxis, label: str) -> None:
+    add_baseline(ax)
+    ax.margins(y=0.2)
+    for x in regions.x[1::2]:
+        ax.axvspan(x - regions.step / 2, x + regions.step / 2, fc="0.96", zorder=0)
+    ax.set_xlim(regions.ends)
+    regions.tick(ax.xaxis, label, most=100)
+
+
 def _draw_signs(ax: Axes, rows: pd.DataFrame, offset: float) -> None:
     """Mark a feature's verdicts along the top. The rows are indexed by position."""
     for verdict, sign in _SIGNS.items():
         x = rows.index[rows["verdict"].eq(verdict) & rows["value"].notna()] + offset
         if len(x):
-            ax.plot(x, [0.97] * len(x), transform=ax.get_xaxis_transform(), **sign)
+            ax.plot(x, [0.95] * len(x), transform=ax.get_xaxis_transform(), **sign)

@@ -20,6 +20,7 @@ from ._canvas import (
     Panels,
     add_baseline,
     draw_boxes,
+    layer_name,
     write_centred,
 )
 from ._looks import (
@@ -394,7 +395,7 @@ class UnitClusterDisplay(Display):
             panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
             panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         canvas.label_y("Importance")
-        return self._finish(canvas, f"Layer {layer}" if title is None else title)
+        return self._finish(canvas, layer_name(layer) if title is None else title)
 
 
 class LayerClusterDisplay(Display):
@@ -483,7 +484,7 @@ class LayerClusterDisplay(Display):
                 draw_boxes(panel, x, low, high, 0.8, look)
             panel.set_xticks(x, [f"{n:,}" for n in rows["n_units"]], fontsize="x-small")
             panel.set(xlim=(-0.6, n_slots - 0.4), ylim=(0, 1), yticks=[0, 0.5, 1])
-            canvas.name(panel, f"Layer {layer}")
+            canvas.name(panel, layer_name(layer))
             if rows.empty:
                 write_centred(panel, "no unit was clustered")
         for panel in canvas.axes[-canvas.n_columns :]:

@@ -82,9 +82,8 @@ def test_a_time_without_a_result_has_no_bar(group, measure):
 
 
 def test_each_subject_is_a_dot_in_its_region(subjects):
-    display = RegionDisplay(through_csv(subjects)).plot()
-    assert display.features_ == ["face", "size"]
-    assert ticks(display.ax_.xaxis) == ["V1", "IT"]
+    display = RegionDisplay(through_csv(subjects)).plot(features=["face", "size"])
+    assert ticks(np.ravel(display.ax_)[-1].xaxis) == ["V1", "IT"]
     x, y = display.lines_[0].get_data()
     assert_allclose(np.round(x), [0, 1] * 3)
     assert_allclose(y, [0, 4, -1, 6, 1, 8])
@@ -99,8 +98,9 @@ def test_regions_have_the_groups_verdict_and_the_ceiling(subjects, measure):
     profile[measure] = 1.0
     ceiling = pd.DataFrame({"layer": ["IT", "V1"], "lower": [0.6, 0.2], "upper": 0.9})
     display = RegionDisplay(subjects, profile=profile, ceiling=ceiling).plot()
-    ((x, _),) = points(display.ax_, lambda line: line.get_marker() == (6, 2, 0))
-    assert x == pytest.approx(display.means_[0].lines[0].get_xdata()[1])
+    face = display.means_[display.features_.index("face")].lines[0]
+    ((x, _),) = points(face.axes, lambda line: line.get_marker() == (6, 2, 0))
+    assert x == pytest.approx(face.get_xdata()[1])
     strip = display.score_ax_
     boxes = [path.get_extents() for path in strip.collections[0].get_paths()]
     assert_allclose([box.intervaly for box in boxes], [[0.2, 0.9], [0.6, 0.9]])
@@ -108,6 +108,35 @@ def test_regions_have_the_groups_verdict_and_the_ceiling(subjects, measure):
     assert strip.get_ylim()[1] >= 0.9
     with pytest.raises(InputError, match="return_subjects=True"):
         RegionDisplay(profile).plot()
+
+
+def test_only_importances_share_an_axis_and_are_ranked_by_size(subjects, measure):
+    rescaled = subjects.astype({measure: float})
+    rescaled.loc[subjects["feature"] == "face", measure] /= 1000
+    before, after = (RegionDisplay(table).plot() for table in (subjects, rescaled))
+    first, second = (line.axes for line in after.lines_)
+    if measure == "weight":
+        assert before.features_ == after.features_ == ["size", "face"]
+        assert second.get_ylim()[1] < 0.01 < 2 < first.get_ylim()[1]
+        assert second.get_ylabel() == "Weight of\nface"
+    else:
+        assert before.features_ == after.features_[::-1] == ["face", "size"]
+        assert first is second
+
+
+def test_subjects_are_drawn_in_the_measure_of_the_groups_table(group, measure):
+    each = group[["layer", "feature"]].assign(subject=1, importance=1.0, weight=2.0)
+    dots = RegionDisplay(each, profile=group).plot().lines_[0]
+    assert_allclose(dots.get_ydata(), each[measure][:6])
+
+
+def test_a_time_course_prefers_an_interval_and_keeps_its_times(group, measure):
+    group = group.assign(ci_low=group[measure] - 0.3, ci_high=1.0)
+    display = TimeCourseDisplay(through_csv(group), confidence=0.9).plot()
+    assert_allclose(span(display.ax_.collections[0], 0.2), [0.5, 1])
+    assert legend(display)[-1] == "90% confidence interval"
+    assert display.ax_.get_xscale() == "linear"
+    assert_allclose(display.ax_.get_xlim(), [-0.16, 0.46])
 
 
 def without_diagonal(matrix):

@@ -119,6 +119,34 @@ def test_heads_are_a_grid_for_each_feature(number, read):
     assert_allclose(line.get_ydata(), np.arange(6, 12))
 
 
+@pytest.mark.parametrize("text", [str, np.str_])
+@pytest.mark.parametrize("read", [pd.DataFrame.copy, through_csv])
+def test_words_are_rows_in_the_order_of_the_table(text, read):
+    words = ["verb", "the noun's (1, 2)", r"$\a$", "7"]
+    layer = [(k, text(word)) for k in (2, 1) for word in words]
+    table = pd.DataFrame({"layer": layer, "feature": "a", "importance": range(8)})
+    display = plot.HeatmapDisplay(read(table)).plot()
+    display.figure_.draw_without_rendering()
+    assert (display.ax_.get_ylabel(), ticks(display.ax_.yaxis)) == ("Word", words)
+    assert_allclose(cells(display.images_[0]), [[4, 0], [5, 1], [6, 2], [7, 3]])
+
+
+def test_the_strongest_heads_that_did_not_fail_the_test_are_framed():
+    layer = [(k, head) for k in range(4) for head in range(4)]
+    table = pd.DataFrame({"layer": layer, "feature": "a", "importance": 0.01})
+    table.loc[[1, 6, 11, 12], "importance"] = 0.9, 0.6, 0.3, 2
+    display = plot.HeatmapDisplay(table.assign(significant=table.index != 12)).plot()
+    frames = [path.get_extents() for path in display.ax_.collections[0].get_paths()]
+    assert_allclose([box.get_points().mean(axis=0) for box in frames], [[0, 1], [1, 2]])
+    assert legend(display)[0] == "strongest heads"
+
+
+def test_a_count_of_shares_takes_no_legend(similarity):
+    display = plot.SimilarityDisplay(similarity.assign(ci_low=0.05)).plot(top=1)
+    assert display.legend_ is None
+    assert "1 of 2 features" in display.ax_[-1].get_title().replace("\n", " ")
+
+
 def test_a_long_heat_map_has_lines_where_it_is_significant():
     table = pd.DataFrame({"layer": range(60), "feature": "a", "importance": 0.1})
     table["pvalue_fdr"] = np.where(table["layer"].between(10, 19), 0.01, 1)

@@ -183,8 +183,9 @@ def test_refusals(profile):
     ("columns", "correction", "spread"),
     [
         (["weight"], "FDR", "folds"),
-        (["weight", "sign_flips", "pvalue_fwer"], "FDR", "folds"),
-        (["sign_flips", "pvalue_fwer"], "FDR", "folds"),
+        (["weight", "sign_flips", "pvalue_fwer"], "FWER", "folds"),
+        (["sign_flips", "pvalue_fwer"], "FWER", "folds"),
+        (["weight", "pvalue_fwer", "pvalue_cluster"], "cluster", "folds"),
         (["pvalue_fwer"], "FWER", "subjects"),
         (["pvalue_fwer", "n_subjects"], "FWER", "subjects"),
     ],

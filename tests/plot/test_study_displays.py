@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 from sklearn_mlem import DistanceMatrix, analysis, plot
 from sklearn_mlem.behavior import pair_accuracy
+from sklearn_mlem.plot._save import render
 
 ODD = ["=1+1", "<b>x</b>", "$a_b$", "_hidden", "a/b"]
 LAYERS = [r"_$\first$", "$second$"]
@@ -55,7 +56,7 @@ FIGURES = {
     "clusters": (lambda s: plot.UnitClusterDisplay(s.clusters), ODD),
     "layer clusters": (
         lambda s: plot.LayerClusterDisplay(s.clusters),
-        [*ODD, f"Layer {LAYERS[0]}"],
+        ODD + LAYERS,
     ),
     "heat map": (lambda s: plot.HeatmapDisplay(s.profile), ODD + LAYERS),
     "time course": (lambda s: plot.TimeCourseDisplay(s.profile), ODD[:4] + LAYERS),
@@ -285,3 +286,33 @@ def test_refusals(study):
     ]:
         with pytest.raises(ValueError, match=message):
             display.plot(**params)
+
+
+@pytest.mark.parametrize("bbox", [None, "tight"])
+def test_saving_lays_a_figure_out_once_and_draws_it_once_a_file(
+    study, monkeypatch, bbox
+):
+    figure, calls = plot.ProfileDisplay(study.profile).plot().figure_, []
+    engine = figure.get_layout_engine()
+    execute = engine.execute
+    monkeypatch.setattr(
+        engine, "execute", lambda f: calls.append("layout") or execute(f)
+    )
+    figure.canvas.mpl_connect("draw_event", lambda _: calls.append("draw"))
+    with plt.rc_context({"savefig.bbox": bbox}):
+        files = render(figure)
+    assert calls == ["layout", "draw", "draw"]
+    assert (files["png"][:4], files["pdf"][:4]) == (b"\x89PNG", b"%PDF")
+
+
+def test_only_a_numbered_layer_is_called_a_layer(study):
+    one = study.profile[:5]
+    named, numbered = one.assign(layer="recordings"), one.assign(layer=3)
+    assert plot.ProfileDisplay(named).plot().ax_.get_xlabel() == "recordings"
+    assert (
+        plot.ProfileDisplay(named).plot(xlabel="Site").ax_.get_xlabel()
+        == "Site: recordings"
+    )
+    assert plot.ProfileDisplay(numbered).plot().ax_.get_xlabel() == "Layer 3"
+    assert plot.HeatmapDisplay(named).plot().ax_.get_xlabel() == ""
+    assert plot.HeatmapDisplay(numbered).plot().ax_.get_xlabel() == "Layer"

@@ -1,7 +1,6 @@
 """Figures of the analyses' tables, as scikit-learn's Display objects."""
 
-import sys
-
+from .._stored import answer_for_moved_modules
 from ._accuracy import PairAccuracyDisplay
 from ._geometry import MDSDisplay, NestingDisplay
 from ._heatmap import HeatmapDisplay, SimilarityDisplay
@@ -35,9 +34,4 @@ __all__ = [
     "feature_colors",
 ]
 
-# A stored pickle names the module that its Display was in, and finds the class here.
-for _module in (
-    *("clusters", "correlations", "depth", "distances", "mds"),
-    *("nesting", "regions", "similarity", "time_course"),
-):
-    sys.modules[f"{__name__}._{_module}"] = sys.modules[__name__]
+answer_for_moved_modules(__name__)

@@ -294,7 +294,7 @@ def test_few_runs_are_judged_by_the_family_wise_rate(run, figures, trials):
     assert "(FWER < 0.05) in a significant cluster at" in " ".join(done.lines)
     assert any(line.endswith("8-12 8-12") for line in done.lines)
     texts = [text.get_text() for text in figures[0].findobj(Text)]
-    assert "significant\n(FWER p < 0.05)" in texts
+    assert "significant\n(cluster p < 0.05)" in texts
 
 
 def test_one_region_and_a_forgotten_run(run, figures, trials):

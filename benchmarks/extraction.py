@@ -3,28 +3,29 @@
 Run: python benchmarks/extraction.py [PART ...] [--blimp FOLDER]. It fails if a goal is
 missed. The parts, all by default, are:
 
-- decoder: shared prefixes in distilgpt2, beside release 0.1.0 (8 minutes);
-- encoder: BERT beside the release and the machine's matrix products (2 minutes);
+- decoder: shared prefixes in distilgpt2, beside ordinary batches (8 minutes);
+- encoder: BERT beside the machine's matrix products (1 minute);
 - loop: BERT beside a plain padded loop (8 minutes, or 20 on a CPU without instructions
   for bfloat16).
 """
 
 import argparse
-import json
 import resource
+import signal
 import sys
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
+from unittest.mock import patch
 
 import numpy as np
 import torch
 import transformers
-from release import python, versions
+from numpy.linalg import norm
 from sklearn.base import clone
 
 from sklearn_mlem import HFActivationExtractor
 from sklearn_mlem.analysis import layer_profile
+from sklearn_mlem.behavior import SentenceScorer
 from sklearn_mlem.datasets import (
     load_blimp,
     make_relative_clauses,
@@ -33,6 +34,8 @@ from sklearn_mlem.datasets import (
 
 MODEL = "google-bert/bert-base-uncased"
 DECODER = "distilbert/distilgpt2"
+# Rows, inner size and columns. A square product of 2,048 is no faster.
+N, K, M = 2048, 768, 3072
 
 
 def make_texts(n=1000):
@@ -78,29 +81,47 @@ def precision(extractor):
     return (scores[0] - scores[1]).abs().max()
 
 
-def beside_release(task, model, texts):
-    """Each version's CPU seconds, and the machine's operations a second meanwhile."""
-    runs = {}
-    with versions() as folders:
-        for name, folder in folders.items():
-            with TemporaryDirectory() as work:
-                Path(work, "texts.json").write_text(json.dumps(list(texts)))
-                python(
-                    folder,
-                    Path(__file__).with_name("timed_model.py"),
-                    task,
-                    model,
-                    work,
-                )
-                with np.load(Path(work, "result.npz")) as run:
-                    runs[name] = dict(run)
-    old, new = (runs[name]["result"] for name in ("released", "today"))
-    if task == "scores":
-        old, new = old[:, None], new[:, None]
-    error = (np.linalg.norm(new - old, axis=-1) / np.linalg.norm(old, axis=-1)).max()
-    if not error < 1e-5:
-        sys.exit(f"The {task} of {model} differ from the release's by {error:.0e}.")
-    return {name: (run["seconds"], run["rate"]) for name, run in runs.items()}, error
+def timed_beside_products(function, texts):
+    """The result, its CPU seconds, and the products' operations a second meanwhile.
+
+    A shared machine's speed drifts by a third within seconds, even in CPU time. So the
+    pass is interrupted twice a second to time a large product, whose time is left out.
+    """
+    left, right, out = torch.randn(N, K), torch.randn(M, K), torch.zeros(N, M)
+    times = []
+
+    def sample(*_):
+        start = process_time()
+        torch.mm(left, right.T, out=out)
+        times.append(process_time() - start)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+
+    torch.mm(left, right.T, out=out)
+    signal.signal(signal.SIGALRM, sample)
+    start = process_time()
+    sample()
+    result = function(texts)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    seconds = process_time() - start - sum(times)
+    return result, seconds, np.mean(2 * N * K * M / np.array(times))
+
+
+def run(task, model, texts):
+    """Time "activations", "scores" or filling a "cache", with the weights loaded."""
+    with TemporaryDirectory() as folder:
+        if task == "scores":
+            function = SentenceScorer(model, device="cpu").score_samples
+        else:
+            cache = task == "cache" and folder
+            extractor = HFActivationExtractor(model, device="cpu", cache=cache)
+            function = extractor.transform_layers
+        function(["Warm up."])
+        return timed_beside_products(function, list(texts))
+
+
+def without_packs():
+    """Make every text run in an ordinary batch."""
+    return patch("sklearn_mlem.hf._packs._shapes", lambda checkpoint: [])
 
 
 def decoder(options):
@@ -122,11 +143,17 @@ def decoder(options):
         rows += [("BLiMP", task, blimp, 0) for task in ("activations", "scores")]
     print(f"{DECODER}, CPU time on one thread")
     for name, task, texts, goal in rows:
-        runs, error = beside_release(task, DECODER, texts)
-        (old, old_rate), (new, new_rate) = runs["released"], runs["today"]
+        with without_packs():
+            expected, old, old_rate = run(task, DECODER, texts)
+        result, new, new_rate = run(task, DECODER, texts)
+        if task == "scores":
+            result, expected = result[:, None], expected[:, None]
+        error = (norm(result - expected, axis=-1) / norm(expected, axis=-1)).max()
+        if not error < 1e-5:
+            sys.exit(f"Packs change the {task} by {error:.0e}.")
         gain = old * old_rate / (new * new_rate)
         print(
-            f"{name}, {task}: {old:.1f} s released, {new:.1f} s today, "
+            f"{name}, {task}: {old:.1f} s in batches, {new:.1f} s in packs, "
             f"{old / new:.2f} times faster, or {gain:.2f} at one speed of the machine. "
             f"Results differ by {error:.0e}.",
             flush=True,
@@ -146,21 +173,17 @@ def encoder(options):
     operations = (
         config.num_hidden_layers * 2 * d * (n * (4 * d + 2 * inner + 2 * n)).sum()
     )
-    runs, _ = beside_release("activations", MODEL, texts)
-    for name, (seconds, rate) in runs.items():
-        print(
-            f"{MODEL}, {name}: {seconds:.1f} s, {operations / seconds / rate:.1%} of "
-            f"the {rate / 1e9:.0f} GFLOP/s of a matrix product."
-        )
-    seconds, rate = runs["today"]
+    _, seconds, rate = run("activations", MODEL, texts)
+    print(
+        f"{MODEL}: {seconds:.1f} s, {operations / seconds / rate:.1%} of the "
+        f"{rate / 1e9:.0f} GFLOP/s of a matrix product."
+    )
     if operations / seconds / rate <= 0.75:
         yield "the encoder's share of the matrix-product rate"
 
 
 def loop(options):
     """Yield the name of each method that gains too little on a plain loop."""
-    # On a busy machine, threads wait for each other and the clock is no measure.
-    torch.set_num_threads(1)
     texts = make_texts()
     extractor = HFActivationExtractor(MODEL, layer=5, device="cpu")
     # Every timing starts with the weights in memory.
@@ -209,6 +232,8 @@ def main():
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--blimp", help="a folder of BLiMP's .jsonl files")
     options = parser.parse_args()
+    # On a busy machine, threads wait for each other and the clock is no measure.
+    torch.set_num_threads(1)
     chosen = [parts[name] for name in options.parts or parts]
     if missed := [name for part in chosen for name in part(options)]:
         sys.exit(f"Too slow: {'; '.join(missed)}.")

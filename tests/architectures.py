@@ -151,7 +151,7 @@ def plain_layers(model):
 
 
 def check_layers(model, expected):
-    extractor = HFActivationExtractor(model, pooling="mean", layer=2)
+    extractor = HFActivationExtractor(model, pooling="mean", layer=2, prepend_bos=False)
     assert_close(extractor.transform_layers(TEXTS), expected)
     assert_close(extractor.transform(TEXTS), expected[:, 2])
 

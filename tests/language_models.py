@@ -2,11 +2,13 @@
 
 import traceback
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
 import transformers
+
+from sklearn_mlem import HFActivationExtractor
 
 BERT = "google-bert/bert-base-uncased"
 ROBERTA = "FacebookAI/roberta-base"
@@ -14,6 +16,9 @@ GPT2 = "openai-community/gpt2"
 T5 = "google/flan-t5-small"
 # A BERT of 12 layers that is quick to run.
 MINI = "sentence-transformers/all-MiniLM-L12-v2"
+
+# An extractor that reads the tokenizer's own tokens, as the plain models below do.
+as_tokenized = partial(HFActivationExtractor, prepend_bos=False)
 
 FORTY_WORDS = (
     "When the old ferryman finally reached the northern shore, the passengers who had "

@@ -27,6 +27,13 @@ _SETTINGS = {
         "num_heads": [2, 2],
         "window_size": 2,
     },
+    "hiera": {
+        "embed_dim": 8,
+        "image_size": [32, 32],
+        "depths": [1] * 4,
+        "num_heads": [1] * 4,
+    },
+    "dinov3_vit": _VIT | {"num_register_tokens": 2},
     "yolos": _VIT | {"image_size": [32, 32]},
     "clip": {"vision_config": _VIT, "text_config": _BLOCKS},
     "whisper": {
@@ -95,7 +102,12 @@ def sound_states(model, processor, samples):
         inputs = processor(samples, return_attention_mask=True, **options)
         output = model.encoder(inputs.input_features, output_hidden_states=True)
         n_frames = model._get_feat_extract_output_lengths(inputs.attention_mask.sum())
+        last = output.hidden_states
     else:
-        output = model(**processor(samples, **options), output_hidden_states=True)
-        n_frames = None
-    return torch.cat(output.hidden_states)[:, :n_frames].numpy()
+        # Versions of transformers differ on whether the last state is normalised.
+        last, n_frames = [], None
+        with model.encoder.layers[-1].register_forward_hook(
+            lambda module, args, out: last.append(out[0] if type(out) is tuple else out)
+        ):
+            output = model(**processor(samples, **options), output_hidden_states=True)
+    return torch.cat([*output.hidden_states[:-1], last[-1]])[:, :n_frames].numpy()

@@ -37,7 +37,7 @@ def share_run(batches, texts):
 def check_prefixes(model, texts):
     """Check activations and scores, and tell for each whether prefixes were shared."""
     network = model[0]
-    extractor = HFActivationExtractor(model, pooling="mean")
+    extractor = HFActivationExtractor(model, pooling="mean", prepend_bos=False)
     with tokens_run() as extracted:
         layers = extractor.transform_layers(texts)
     with tokens_run() as scored:

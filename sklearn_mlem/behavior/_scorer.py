@@ -250,6 +250,7 @@ class SentenceScorer(SurprisalMixin, ModelEstimator):
         tokenized = checkpoint.tokenize(
             texts, special_tokens=not start, reserve=len(start[1:])
         )
+        checkpoint.check_known(texts, tokenized)
         scores = token_log_probabilities(
             runtime, tokenized, method, self.verbose, start
         )

@@ -11,9 +11,10 @@ class HFAudioExtractor(MediaExtractor):
     Each stimulus is a path, or ``(samples, rate)`` with the rate in hertz. A start and
     an end in seconds pick a part of it: ``(path, start, end)`` or
     ``(samples, rate, start, end)``. The model still hears the whole recording, once
-    for all of its parts. Channels are averaged, the sound is resampled to the model's
-    rate, and its result is that of the model run on it alone. Nothing is learned, so
-    `transform` works without `fit`. Read more in :ref:`media`.
+    for all of its parts, or 30 seconds around the part if the recording is too long.
+    Channels are averaged, the sound is resampled to the model's rate, and its result
+    is that of the model run on it alone. Nothing is learned, so `transform` works
+    without `fit`. Read more in :ref:`media`.
 
     Parameters
     ----------
@@ -22,8 +23,8 @@ class HFAudioExtractor(MediaExtractor):
         wav2vec 2.0 or a model built like it, or Whisper, whose encoder is used. A
         loaded model is never changed.
     layer : int, default=-1
-        Layer k is ``hidden_states[k]``: 0 is the input of the first block, k the
-        output of block k, and -1 the last.
+        Layer 0 is the input of the first block, k the output of block k, and -1 the
+        last.
     pooling : {"auto", "mean", "first", "last"}, default="auto"
         The frames that stand for a recording, or for a part of it. "auto" is "mean".
         The frames of Whisper's padding are never among them.
@@ -38,8 +39,8 @@ class HFAudioExtractor(MediaExtractor):
         The most recordings in a batch. Batches are also limited in frames, and "auto"
         sets no other limit.
     truncate : bool, default=False
-        Whether to cut a recording that is too long, or to refuse it. The limit is 30
-        seconds for Whisper, and 120 for the others.
+        Whether to cut a recording that is too long, or to read only parts of it. The
+        limit is 30 seconds for Whisper, and 120 for the others.
     untrained : bool, default=False
         Whether to use the same architecture and preprocessing with random weights.
     random_state : int, default=0

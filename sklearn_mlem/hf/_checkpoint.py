@@ -6,7 +6,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import chain, product
@@ -21,7 +21,7 @@ from torch.nn.utils import parametrize
 
 from .._checks import check_option
 from ..exceptions import InputError
-from ._inputs import EXTRACTORS
+from ._inputs import name_extractor
 
 # What a configuration states if its model reads each kind. A model of speech has a
 # vocabulary too, for what it writes, so text comes last.
@@ -34,6 +34,10 @@ _SIGNS = {
 # it and pickles hold none of it.
 _recent: dict[tuple, torch.nn.Module] = {}
 _recent_lock = threading.Lock()
+# torch's precision is global, so the last of the threads that run models restores it.
+_running: list[object] = []
+_running_lock = threading.Lock()
+_users_precision = ExitStack()
 # Weights that no hidden state depends on, and that a checkpoint may leave out.
 _NEVER_READ = re.compile(r"pooler\.|masked_spec_embed$|mask_token$")
 
@@ -75,6 +79,7 @@ class Checkpoint(ABC):
         network = _unwrap(model[0]) if is_pair else None
         if isinstance(network, transformers.PreTrainedModel):
             name = network.name_or_path or type(network).__name__
+            _refuse_timm(name, vars(network.config))
             cls.check_kind(name, network.config)
             # A processor holds a preprocessor for each kind of stimuli.
             part = getattr(model[1], label, model[1])
@@ -106,6 +111,7 @@ class Checkpoint(ABC):
     def build(self) -> Any:
         """A model without a head, with new weights in float32."""
         config, model_class = copy.deepcopy(self.config), self.model_class("none")
+        _drop_flash_attention(config, None)
         with loading(self.name):
             if not hasattr(model_class, "from_config"):
                 return model_class(config)
@@ -179,10 +185,24 @@ def _read(
         raise model_error(name, problem)
     options: dict = {"revision": commit, "trust_remote_code": trust}
     with loading(name):
+        _refuse_timm(
+            name, transformers.PretrainedConfig.get_config_dict(name, **options)[0]
+        )
         config = transformers.AutoConfig.from_pretrained(name, **options)
         kind.check_kind(name, config)
         preprocessor = kind.read_preprocessor(name, config, options)
     return kind(name, config, preprocessor, commit, trust)
+
+
+def _refuse_timm(name: str, settings: dict) -> None:
+    if "pretrained_cfg" in settings:
+        raise model_error(
+            name,
+            "is a checkpoint of timm, for which transformers reports feature maps "
+            "in place of the layers and the class token. Give a checkpoint of "
+            "transformers, such as 'microsoft/resnet-50', or pass its activations as "
+            "responses.",
+        )
 
 
 def kind_of_model(config: Any) -> str | None:
@@ -196,14 +216,12 @@ def kind_of_model(config: Any) -> str | None:
 
 def wrong_model(name: str, config: Any, wanted: str) -> InputError:
     """The error for a model that does not read the `wanted` kind of stimuli."""
-    remedy = "Pass its activations as responses."
-    if (kind := kind_of_model(config)) not in (None, wanted):
-        remedy = (
-            f"It reads {kind}: use {EXTRACTORS[str(kind)]} for those, or give "
-            f"{EXTRACTORS[wanted]} a model of {wanted}."
-        )
-    message = f"model {name!r} does not read {wanted}. {remedy}"
-    return InputError(message, parameter="model")
+    kind = kind_of_model(config)
+    if kind is None or kind == wanted:
+        remedy = "Pass its activations as responses."
+        return model_error(name, f"does not read {wanted}. {remedy}")
+    remedy = f"It reads {kind}: give it {kind}, or choose a model of {wanted}."
+    return name_extractor(model_error(name, f"does not read {wanted}. {remedy}"), kind)
 
 
 def model_error(name: str, problem: str) -> InputError:
@@ -300,6 +318,42 @@ def enough_memory(parameter: str = "batch_size") -> Iterator[None]:
         raise OutOfMemory(message, parameter=parameter) from error
 
 
+@contextmanager
+def running() -> Iterator[None]:
+    """Run a model without gradients, and with all the bits of float32.
+
+    A recent GPU rounds convolutions to TF32 by default, and a training script may have
+    asked for that everywhere. The cache could not tell such results from exact ones.
+    """
+    backends: Any = torch.backends
+    with _running_lock:
+        _running.append(None)
+        for operation in (
+            backends.cuda.matmul,
+            backends.cudnn.conv,
+            backends.mkldnn.matmul,
+            backends.mkldnn.conv,
+        ):
+            if (theirs := operation.fp32_precision) in ("tf32", "bf16"):
+                _users_precision.callback(_restore_precision, operation, theirs)
+                operation.fp32_precision = "ieee"
+    try:
+        with torch.no_grad(), enough_memory():
+            yield
+    finally:
+        with _running_lock:
+            _running.pop()
+            if not _running:
+                _users_precision.close()
+
+
+def _restore_precision(operation: Any, precision: str) -> None:
+    # If it was inherited from torch's general setting, it must go on following that.
+    operation.fp32_precision = "none"
+    if operation.fp32_precision != precision:
+        operation.fp32_precision = precision
+
+
 @enough_memory("dtype")
 def get_network(
     checkpoint: Checkpoint,
@@ -346,7 +400,18 @@ def _borrow(
             parameter="device",
         )
     dtypes = {} if quantized else precisions(model, part, dtype)
-    return _twin(part, None if stays else device, dtypes, users_hooks)
+    twin = _twin(part, None if stays else device, dtypes, users_hooks)
+    if dtype == torch.float32 or device.type != "cuda":
+        kernel = "sdpa" if getattr(model, "_supports_sdpa", False) else "eager"
+        for module in twin.modules():
+            _drop_flash_attention(getattr(module, "config", None), kernel)
+    return twin
+
+
+def _drop_flash_attention(config: Any, instead: str | None) -> None:
+    """Choose another kernel for the same attention: this one needs 16 bits on a GPU."""
+    if "flash" in str(getattr(config, "_attn_implementation", "")):
+        config._attn_implementation = instead  # noqa: SLF001
 
 
 def _pretrained(
@@ -389,7 +454,7 @@ def _untrained(
     checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, seed: int
 ) -> torch.nn.Module:
     # Drawn on the CPU in float32, so that a seed means the same on every device.
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         model = checkpoint.build()
     trunk = checkpoint.trunk(model)

@@ -264,19 +264,7 @@ class Extractor(TransformerMixin, ModelEstimator, ABC):
             differ in width, a dict from each layer to an array of shape
             (n_stimuli, n_units).
         """
-        reader = self._prepare(stimuli)
-        layers = reader.layers if layers is None else layers
-        if not isinstance(layers, Sized) or len(layers) == 0:
-            message = f"layers must be a list of layers; got {layers!r}."
-            raise InputError(message, parameter="layers")
-        layers = [reader.layer(k, "layers") for k in layers]
-        rows = [row for k in layers for row in reader.rows(k)]
-        responses = self._responses(reader, rows)
-        if not reader.n_heads and len(set(reader.widths)) == 1:
-            return responses.reshape(len(responses), len(layers), -1)
-        labels = product(layers, range(reader.n_heads)) if reader.n_heads else layers
-        ends = np.cumsum([reader.widths[row] for row in rows])
-        return dict(zip(labels, np.split(responses, ends[:-1], axis=1), strict=True))
+        return self._layers(self._prepare(stimuli), layers)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Return the names of the units at `layer`.
@@ -321,6 +309,23 @@ class Extractor(TransformerMixin, ModelEstimator, ABC):
         self.revision_ = reader.checkpoint.revision
         self.device_ = str(reader.runtime.device)
         self.cache_folder_ = cache_folder(self.cache)
+
+    def _layers(
+        self, reader: Reader, layers: Sequence[int] | None, keyed: bool = False
+    ) -> Any:
+        """The layers as one array or, if `keyed` or they do not fit in one, a dict."""
+        layers = reader.layers if layers is None else layers
+        if not isinstance(layers, Sized) or len(layers) == 0:
+            message = f"layers must be a list of layers; got {layers!r}."
+            raise InputError(message, parameter="layers")
+        layers = [reader.layer(k, "layers") for k in layers]
+        rows = [row for k in layers for row in reader.rows(k)]
+        responses = self._responses(reader, rows)
+        if not (keyed or reader.n_heads) and len(set(reader.widths)) == 1:
+            return responses.reshape(len(responses), len(layers), -1)
+        labels = product(layers, range(reader.n_heads)) if reader.n_heads else layers
+        ends = np.cumsum([reader.widths[row] for row in rows])
+        return dict(zip(labels, np.split(responses, ends[:-1], axis=1), strict=True))
 
     def _responses(self, reader: Reader, rows: Sequence[int]) -> np.ndarray:
         """These rows side by side, with each distinct stimulus extracted once."""

@@ -1,16 +1,17 @@
 """The transformer from texts to activations."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
 
 from ..exceptions import InputError
 from ._estimator import Device, DType, Extractor, Model
-from ._inputs import read_stimuli
+from ._inputs import RowError, read_stimuli, read_words
 
 if TYPE_CHECKING:
     from ._texts import TextReader
@@ -42,12 +43,13 @@ class HFActivationExtractor(Extractor):
         With ``site="heads"``, the head that `transform` returns, counted from 0.
     pooling : {"auto", "cls", "first", "mean", "last"}, default="auto"
         The tokens that stand for a text, or for a word. A text includes its special
-        tokens. "auto" is "mean" for words. For texts it is "cls" for an encoder that
-        has such a token, "last" for a decoder or a text tower, and otherwise "mean".
-        It warns if a sentence-transformers checkpoint states another pooling.
-    prepend_bos : bool, default=False
+        tokens. "auto" is "mean" for words. For texts it is the pooling that a
+        sentence-transformers checkpoint states, or else "cls" for an encoder that has
+        such a token, "last" for a decoder or a text tower, and otherwise "mean".
+    prepend_bos : bool or "auto", default="auto"
         Whether a decoder reads its start token before each text. That token is left
-        out of the pooling. Other families of model are not affected.
+        out of the pooling. "auto" gives it to every decoder that has one, except a
+        sentence-transformers checkpoint. Other families of model are not affected.
     revision : str, default=None
         A branch, tag or commit on the hub.
     device : str, default="auto"
@@ -77,6 +79,8 @@ class HFActivationExtractor(Extractor):
     ----------
     pooling_ : str
         The pooling, with "auto" resolved for the rows given to `fit`.
+    prepend_bos_ : bool
+        Whether a start token is put before each text, with "auto" resolved.
     start_token_ : str or None
         The token that `prepend_bos` puts before each text, if any.
     n_layers_ : int
@@ -110,7 +114,8 @@ class HFActivationExtractor(Extractor):
     # For an extractor that was pickled before these parameters existed.
     site = "hidden"
     head: int | None = None
-    prepend_bos = False
+    prepend_bos: bool | str = False
+    _follows_checkpoint = True
 
     def __init__(
         self,
@@ -120,7 +125,7 @@ class HFActivationExtractor(Extractor):
         site: str = "hidden",
         head: int | None = None,
         pooling: str = "auto",
-        prepend_bos: bool = False,
+        prepend_bos: bool | str = "auto",
         revision: str | None = None,
         device: Device = "auto",
         dtype: DType = "float32",
@@ -165,6 +170,7 @@ class HFActivationExtractor(Extractor):
             The extractor, with the model's facts recorded.
         """
         self._record(reader := self._prepare(texts))
+        self.prepend_bos_ = bool(reader.start)
         self.start_token_ = reader.checkpoint.spell(reader.start) or None
         self.n_heads_ = reader.n_heads
         return self
@@ -192,8 +198,12 @@ class HFActivationExtractor(Extractor):
         return self._responses(reader, [reader.rows(self.layer)[self.head or 0]])
 
     def transform_layers(
-        self, texts: ArrayLike, layers: Sequence[int] | None = None
-    ) -> np.ndarray | dict[tuple[int, int], np.ndarray]:
+        self,
+        texts: ArrayLike,
+        layers: Sequence[int] | None = None,
+        *,
+        words: pd.DataFrame | Mapping | None = None,
+    ) -> np.ndarray | dict[tuple, np.ndarray]:
         """Return the activations at every layer, from one forward pass.
 
         Parameters
@@ -202,28 +212,56 @@ class HFActivationExtractor(Extractor):
             As in `transform`.
         layers : sequence of int, default=None
             Return only these layers, in this order.
+        words : DataFrame or dict of columns, default=None
+            Several places to read in each of the `texts`, which are then plain texts.
+            Each column has, for each text, a word, ``(word, occurrence)`` or
+            ``(start, end)``.
 
         Returns
         -------
         responses : ndarray of shape (n_stimuli, len(layers), n_units), or dict
             By default the middle axis runs from the embeddings for the "hidden"
             site, and from block 1 for the others. For "heads", a dict from each
-            ``(layer, head)`` to an array of shape (n_stimuli, n_units).
+            ``(layer, head)`` to an array of shape (n_stimuli, n_units). With
+            `words`, a dict from each ``(layer, word)``, or ``(layer, head, word)``,
+            where the word is the name of its column.
         """
-        return super().transform_layers(texts, layers)
+        if words is None:
+            return super().transform_layers(texts, layers)
+        stimuli, names = read_words(texts, words), list(words)
+        n_texts = len(stimuli[0]) // len(names)
+        try:
+            reader = self._reader().admit(stimuli)
+        except RowError as error:
+            row, name, problem = error.args
+            raise RowError(row % n_texts, name, problem, error.parameter) from None
+        return {
+            (*(label if reader.n_heads else [label]), name): responses
+            for label, stacked in self._layers(reader, layers, keyed=True).items()
+            for name, responses in zip(
+                names, np.split(stacked, len(names)), strict=True
+            )
+        }
 
     def _reader(self) -> "TextReader":
         seed, runtime = self._seed(), self._runtime()
         from ._texts import TextReader
 
-        settings = self.pooling, self.prepend_bos, self.truncate
+        settings = (
+            self.pooling,
+            self.prepend_bos,
+            self.truncate,
+            self._follows_checkpoint,
+        )
         return TextReader(runtime, seed, self.site, self.head, *settings)
 
     def _prepare(self, stimuli: Any) -> "TextReader":
         rows = read_stimuli(stimuli)  # before any download
         return self._reader().admit(rows)
 
-    def _responses(self, reader: Any, rows: Sequence[int]) -> np.ndarray:
-        responses = super()._responses(reader, rows)
-        reader.check_first_token(responses.reshape(len(responses), len(rows), -1))
-        return responses
+    def __setstate__(self, state: dict) -> None:
+        super().__setstate__(state)
+        # An extractor that was fitted before "auto" followed a checkpoint's pooling
+        # must go on giving the responses that a stored MLEM was fitted to.
+        if "pooling_" in state and "prepend_bos_" not in state:
+            self._follows_checkpoint = False

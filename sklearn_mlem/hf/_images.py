@@ -31,7 +31,10 @@ from ._media import (
 
 _FORMS = "a path, a PIL image or an array of pixels"
 _PIXELS_IN_A_TOKEN = 16 * 16
-# The learned tokens that come before the patches.
+_LIKE_VIT = ("vit", "vit_mae", "vit_msn", "deit", "ijepa", "dinov3_vit")
+# The settings of the processors that can cut an image into tiles.
+_TILING = re.compile(r"max_patches|to_patches|pan_and_scan|splitting|tiles|pinpoints")
+# The learned tokens that are not patches.
 _CLASS_TOKEN = re.compile(r"(cls_token|class_embedding)$")
 _OTHER_TOKENS = re.compile(r"(distillation_token|register_tokens)$")
 
@@ -41,8 +44,8 @@ class ImageStates(NamedTuple):
 
     # Each is (tokens, units) or (channels, height, width).
     shapes: list[tuple[int, ...]]
-    n_leading: int  # the tokens before the patches
-    has_class_token: bool
+    patches: slice = slice(None)  # among the tokens
+    class_token: int | None = None
 
 
 class ImageCheckpoint(MediaCheckpoint):
@@ -56,20 +59,42 @@ class ImageCheckpoint(MediaCheckpoint):
         """The configuration of the part that reads images."""
         return getattr(self.skeleton, "config", self.config)
 
+    @property
+    def ends_in_norm(self) -> bool:
+        """Whether it is ViT, or a close copy."""
+        return self.vision_config.model_type in _LIKE_VIT
+
+    @property
+    def class_comes_last(self) -> bool:
+        """Whether the class token follows the patches, as in Llama 4."""
+        return self.vision_config.model_type == "llama4_vision_model"
+
+    def hidden_states(self, trunk: Any, inputs: torch.Tensor, **extra: Any) -> list:
+        """Show a masked autoencoder all of its patches, in their order."""
+        if trunk.config.model_type == "vit_mae":
+            trunk.config.mask_ratio = 0.0
+            # It sorts the patches by this noise.
+            order = torch.arange(trunk.embeddings.patch_embeddings.num_patches)
+            extra["noise"] = order.to(inputs.device).float().expand(len(inputs), -1)
+        return super().hidden_states(trunk, inputs, **extra)
+
     @cached_property
     def states(self) -> Callable[[tuple[int, ...]], ImageStates]:
         """Find the states of an input of some shape, by a pass without weights."""
         return cache(self._trace)
 
     def _trace(self, shape: tuple[int, ...]) -> ImageStates:
-        if hasattr(self.vision_config, "mask_ratio"):
+        config = self.vision_config
+        # Hiera hides patches only under its head for pretraining.
+        shows_all = config.model_type in ("vit_mae", "hiera")
+        if hasattr(config, "mask_ratio") and not shows_all:
             raise self._unreadable("it hides and shuffles patches at random")
         skeleton = self.skeleton.eval()
         try:
             with torch.no_grad():
                 pixels = torch.empty(1, *shape, device="meta")
-                output = skeleton(pixels, output_hidden_states=True, return_dict=True)
-            shapes = [tuple(states.shape[1:]) for states in output.hidden_states]
+                states = self.hidden_states(skeleton, pixels)
+            shapes = [tuple(layer.shape[1:]) for layer in states]
         except Exception as error:  # whatever a model raises for an input it rejects
             cause = first_sentence(error).rstrip(".")
             raise self._unreadable(f"pixels of shape {shape} gave: {cause}") from error
@@ -79,8 +104,10 @@ class ImageCheckpoint(MediaCheckpoint):
             len(s) == 3 and abs(s[1] * width - s[2] * height) <= 2 * max(height, width)
             for s in shapes
         ):
-            return ImageStates(shapes, 0, False)
-        patch = getattr(self.vision_config, "patch_size", None)
+            return ImageStates(shapes)
+        patch = getattr(config, "patch_size", None)
+        if config.model_type == "hiera":  # Its patches overlap.
+            patch = config.patch_stride[0]
         if not isinstance(patch, int) or any(len(s) != 2 for s in shapes):
             raise self._unreadable("its states are neither patches nor maps")
         n_class, n_others = (
@@ -97,7 +124,9 @@ class ImageCheckpoint(MediaCheckpoint):
             n_leading and len({s[0] for s in shapes}) > 1
         ):
             raise self._unreadable("its patches cannot be told from its other tokens")
-        return ImageStates(shapes, n_leading, n_class > 0)
+        if self.class_comes_last:
+            return ImageStates(shapes, slice(-1), -1)
+        return ImageStates(shapes, slice(n_leading, None), 0 if n_class else None)
 
     def _unreadable(self, cause: str) -> Exception:
         remedy = "Pass its activations as responses."
@@ -139,19 +168,19 @@ class ImageReader(MediaReader[ImageCheckpoint]):
             item = MediaItem(i, image, decode_image, (self.background,))
             if not is_path(image) and not isinstance(image, Image.Image | np.ndarray):
                 raise item.error(f"must be {_FORMS}; got {brief(image)}.")
-            self.stimuli.append(Clip(item.inspect().digest))
+            self.stimuli.append(Clip(item.inspect(self.checksum).digest))
             self.items.setdefault(self.stimuli[-1].digest, item)
         checkpoint, pooling = self.checkpoint, self.pooling
         self.shape = self._pixel_values(self.stimuli[0].digest).shape
         self.cost = math.prod(self.shape[1:]) / _PIXELS_IN_A_TOKEN
         self.states = checkpoint.states(self.shape)
-        if pooling == "cls" and not self.states.has_class_token:
+        if pooling == "cls" and self.states.class_token is None:
             raise InputError(
                 f"{checkpoint.name} has no class token. Use pooling='mean' or "
                 "'flatten'.",
                 parameter="pooling",
             )
-        automatic = "cls" if self.states.has_class_token else "mean"
+        automatic = "mean" if self.states.class_token is None else "cls"
         self.pooling = automatic if pooling == "auto" else pooling
         self.widths = [
             math.prod(s) if pooling == "flatten" else s[1] if len(s) == 2 else s[0]
@@ -164,6 +193,11 @@ class ImageReader(MediaReader[ImageCheckpoint]):
         """The preprocessing and the pooling."""
         shape = {"shape": self.shape} if self.pooling == "flatten" else {}
         return {"images": preprocessing, "pooling": self.pooling, **shape}
+
+    def was_misread(self, settings: dict) -> bool:
+        """They may hold one tile for a whole image, or a patch for the class token."""
+        tiles = any(value and _TILING.search(name) for name, value in settings.items())
+        return tiles or (self.checkpoint.class_comes_last and self.pooling != "flatten")
 
     def length(self, stimulus: Clip) -> int:
         """One image."""
@@ -184,7 +218,14 @@ class ImageReader(MediaReader[ImageCheckpoint]):
         # One at a time, as some processors pad an image to the size of its neighbours.
         image = Image.fromarray(self.items[digest].load(digest).values)
         output = self.checkpoint.preprocessor(image, return_tensors="pt")
-        return output["pixel_values"][0].numpy()
+        values = output["pixel_values"]
+        if (n_tiles := math.prod(values.shape[:-3])) > 1:
+            raise self.items[digest].error(
+                f"is cut into {n_tiles} tiles for {self.checkpoint.name}, so no one "
+                "state stands for it. Shrink it to one tile, or choose another model.",
+                "model",
+            )
+        return values.flatten(end_dim=max(values.ndim - 4, 0))[0].numpy()
 
     def pool(self, states: torch.Tensor, picks: list[Pick]) -> torch.Tensor:
         """Pool every image of the batch, each of which is picked once."""
@@ -192,10 +233,10 @@ class ImageReader(MediaReader[ImageCheckpoint]):
             return states.flatten(1).float()
         if self.pooling == "cls":
             # A view would keep all the tokens in memory.
-            return states[:, 0].to(torch.float32, copy=True)
+            return states[:, self.states.class_token].to(torch.float32, copy=True)
         if states.ndim == 4:
             return states.mean(dim=(2, 3), dtype=torch.float32)
-        return states[:, self.states.n_leading :].mean(dim=1, dtype=torch.float32)
+        return states[:, self.states.patches].mean(dim=1, dtype=torch.float32)
 
 
 def decode_image(source: Any, background: tuple[int, int, int]) -> Decoded:

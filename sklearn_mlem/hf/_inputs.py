@@ -16,12 +16,13 @@ from ..exceptions import InputError
 
 Span = tuple[int, int]
 
-EXTRACTORS = {
+_EXTRACTORS = {
     "text": "HFActivationExtractor",
     "images": "HFImageExtractor",
     "sounds": "HFAudioExtractor",
 }
 _FORMS = "a text, (text, word), (text, word, occurrence) or (text, start, end)"
+_CHOICES = "a word, (word, occurrence) or (start, end)"
 
 
 class RowError(InputError):
@@ -32,6 +33,12 @@ class RowError(InputError):
 
     def __str__(self) -> str:
         return "Row {} of {} {}".format(*self.args)
+
+
+def name_extractor(error: InputError, kind: str) -> InputError:
+    """Add the class for a kind of stimuli as a note, which commands do not print."""
+    error.add_note(f"For {kind}, use {_EXTRACTORS[kind]}.")
+    return error
 
 
 class Tokens(NamedTuple):
@@ -101,11 +108,9 @@ def read_texts(texts: object, name: str = "texts") -> list[str]:
 def read_stimuli(stimuli: object) -> tuple[list[str], list[Span] | None]:
     """Return the texts, and each one's character span if the rows choose any."""
     if kind := _kind_of_stimuli(stimuli):  # A model would read their files' names.
-        raise InputError(
-            f"These stimuli are {kind}, and {EXTRACTORS['text']} reads text. Use "
-            f"{EXTRACTORS[kind]}, with a model of {kind}.",
-            parameter="texts",
-        )
+        message = f"These stimuli are {kind}, and not text. Have them read as {kind}."
+        column = "image_column" if kind == "images" else "audio_column"
+        raise name_extractor(InputError(message, parameter=column), kind)
     rows = _rows(stimuli, "texts")
     if len(rows[0]) not in (1, 2, 3):
         raise InputError(
@@ -117,6 +122,38 @@ def read_stimuli(stimuli: object) -> tuple[list[str], list[Span] | None]:
     if len(rows[0]) == 1:
         return texts, None
     return texts, [_span(texts[i], row[1:], i) for i, row in enumerate(rows)]
+
+
+def read_words(texts: object, words: Any) -> tuple[list[str], list[Span]]:
+    """Return each text once for each column of `words`, with that word's span."""
+    texts = read_texts(texts)
+    if not hasattr(words, "items") or hasattr(words, "to_frame"):
+        raise TypeError(
+            "words must be a DataFrame, or a dict from names to columns of words; got "
+            f"{type(words).__name__}."
+        )
+    if not (names := list(words)) or len(set(names)) < len(names):
+        message = f"words must have columns with distinct names; got {names}."
+        raise InputError(message, parameter="words")
+    spans = []
+    for name, column in words.items():
+        check_list(column, label := f"words[{name!r}]")
+        if len(column) != len(texts):
+            message = f"{label} has {len(column)} rows, for {len(texts)} texts."
+            raise InputError(f"{message} Give one for each.", parameter="words")
+        for row, word in enumerate(column):
+            choice = (
+                tuple(word) if isinstance(word, list | tuple | np.ndarray) else (word,)
+            )
+            try:
+                if len(choice) not in (1, 2):
+                    raise RowError(
+                        row, label, f"must be {_CHOICES}; got {brief(word)}."
+                    )
+                spans.append(_span(texts[row], choice, row))
+            except RowError as error:
+                raise RowError(row, label, error.args[2], "words") from None
+    return texts * len(names), spans
 
 
 def check_list(table: object, name: str) -> None:

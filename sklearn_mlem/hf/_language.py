@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ._checkpoint import check_finite, enough_memory, model_error
+from ._checkpoint import check_finite, model_error, running
 from ._estimator import TextRuntime
 from ._inputs import Tokens
 from ._packs import ForwardPass, passes
@@ -100,8 +100,7 @@ def answer(
     return np.concatenate(answers, dtype=np.float64)
 
 
-@torch.no_grad()
-@enough_memory()
+@running()
 def _read(
     runtime: TextRuntime, network: Any, batch: ForwardPass, queries: list[Query]
 ) -> torch.Tensor:
@@ -137,7 +136,7 @@ def _read(
     return values
 
 
-@enough_memory()
+@running()
 def generate(
     runtime: TextRuntime,
     prompts: Sequence[Tokens],

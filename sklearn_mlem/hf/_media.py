@@ -11,9 +11,9 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -25,17 +25,20 @@ from ._cache import ActivationCache, Entry, fingerprint
 from ._checkpoint import (
     Checkpoint,
     check_finite,
-    enough_memory,
     kind_of_model,
     model_error,
+    running,
     wrong_model,
 )
-from ._estimator import Kind, Reader, Runtime
-from ._inputs import EXTRACTORS, RowError, check_list
+from ._estimator import Reader, Runtime
+from ._inputs import RowError, check_list, name_extractor
+from ._probe import Tap, find_blocks
 
 
 class Unusable(Exception):
     """What is wrong with a stimulus, in words that follow "it"."""
+
+    kind: str | None = None  # of stimuli, if it seems to be of another
 
 
 class Decoded(NamedTuple):
@@ -63,13 +66,13 @@ class MediaItem(NamedTuple):
     decode: Callable[..., Decoded]
     options: tuple[Hashable, ...]
 
-    def inspect(self) -> Content:
+    def inspect(self, checksum: Callable[[str], bytes]) -> Content:
         """Check that it can be decoded, and identify it."""
         with self._blamed():
             if not is_path(self.value):
                 return _identify(self.decode(self.value, *self.options))
             path = os.path.expanduser(self.value)
-            return _inspect_file(path, _checksum(path), self.decode, self.options)
+            return _inspect_file(path, checksum(path), self.decode, self.options)
 
     def load(self, digest: str) -> Decoded:
         """Decode it, provided that it is still what `inspect` saw."""
@@ -92,7 +95,10 @@ class MediaItem(NamedTuple):
         try:
             yield
         except Unusable as problem:
-            raise self.error(str(problem)) from problem.__cause__
+            error = self.error(str(problem))
+            if problem.kind:
+                name_extractor(error, problem.kind)
+            raise error from problem.__cause__
 
 
 def is_path(value: object) -> bool:
@@ -134,12 +140,15 @@ def decoding(source: object, kind: str, formats: str) -> Iterator[None]:
     except (MemoryError, Unusable):
         raise
     except Exception as error:
+        other = None if kind_of_file(source) == kind else kind_of_file(source)
         remedy = f"Save it again, as {formats}."
-        if (other := kind_of_file(source)) and other != kind:
-            remedy = f"For {other}, use {EXTRACTORS[other]}."
+        if other:
+            remedy = f"Have it read with the {other}, by a model of {other}."
         cause = str(getattr(error, "error_string", error)).rstrip(".")
         cause = cause.removesuffix(f" {source!r}") if is_path(source) else cause
-        raise Unusable(f"cannot be decoded ({cause}). {remedy}") from error
+        problem = Unusable(f"cannot be decoded ({cause}). {remedy}")
+        problem.kind = other
+        raise problem from error
 
 
 def split_rows(table: Any) -> list[tuple]:
@@ -183,10 +192,30 @@ class MediaCheckpoint(Checkpoint):
 
     def trunk(self, model: Any) -> Any:
         """The vision tower, the encoder of an encoder-decoder, or the base model."""
-        base = model.base_model
+        # DINOv3 gives the name of a base model to its blocks alone.
+        base = model if hasattr(model, "embeddings") else model.base_model
         if model.config.is_encoder_decoder:
             return base.encoder if hasattr(base, "encoder") else base.get_encoder()
         return getattr(base, "vision_model", base)
+
+    @property
+    @abstractmethod
+    def ends_in_norm(self) -> bool:
+        """Whether some versions of transformers report the last layer after a norm."""
+
+    def hidden_states(self, trunk: Any, inputs: torch.Tensor, **extra: Any) -> list:
+        """Every layer of a copy of the trunk, for a batch."""
+        # Not every tower takes this as an argument.
+        trunk.config.return_dict = True
+        run = partial(trunk, inputs, output_hidden_states=True, **extra)
+        if not self.ends_in_norm:
+            return list(run().hidden_states)
+        n, last = trunk.config.num_hidden_layers, list[torch.Tensor]()
+        with Tap(f"{find_blocks(trunk, n)}.{n - 1}", False).watch(trunk, last.append):
+            return [*run().hidden_states[:-1], *last]
+
+
+Medium = TypeVar("Medium", bound=MediaCheckpoint)
 
 
 class Clip(NamedTuple):
@@ -201,20 +230,25 @@ class Clip(NamedTuple):
 Pick = tuple[int, Clip]
 
 
-class MediaReader(Reader[Kind]):
+class MediaReader(Reader[Medium]):
     """The way from images or sounds to pooled states."""
 
     max_bytes = 1e10  # which a few thousand flattened images reach
     cost: float  # the tokens that one unit of `length` is worth
 
-    def __init__(self, runtime: Runtime[Kind], seed: int | None):
+    def __init__(self, runtime: Runtime[Medium], seed: int | None):
         super().__init__(runtime, seed)
         self.stimuli: list[Clip] = []
         self.items: dict[str, MediaItem] = {}  # under their digests
+        self.checksum = cache(_checksum)  # A file is read once for all of its rows.
 
     @abstractmethod
     def key(self, preprocessing: dict) -> dict[str, object]:
         """What decides a clip's activations, besides the weights."""
+
+    @abstractmethod
+    def was_misread(self, settings: dict) -> bool:
+        """Whether entries without "corrected" in their key may be wrong."""
 
     @abstractmethod
     def preprocess(self, digest: str) -> np.ndarray:
@@ -231,7 +265,13 @@ class MediaReader(Reader[Kind]):
         settings.pop("processor_class", None)
         own = self.key({"class": type(preprocessor).__name__, "settings": settings})
         key = fingerprint(*self.runtime[:3], self.seed) | own
-        return ActivationCache(folder, self.checkpoint.name, self.widths, key)
+        under = partial(ActivationCache, folder, self.checkpoint.name, self.widths)
+        corrected: ActivationCache = under(key | {"corrected": True})
+        # What a GPU stored under the plain key may have been rounded to TF32.
+        rounded = self.runtime.device.type == "cuda" and key["dtype"] == "float32"
+        if rounded or self.was_misread(settings) or corrected.folder.exists():
+            return corrected
+        return under(key)
 
     def read(self, stimuli: list[Clip], rows: Sequence[int]) -> Iterator[Entry[Clip]]:
         """Yield each clip with these layers. The clips of an item share its pass."""
@@ -253,15 +293,14 @@ class MediaReader(Reader[Kind]):
                 for i, (_, clip) in enumerate(picks):
                     yield clip, [layer[i] for layer in pooled]
 
-    @torch.no_grad()
-    @enough_memory()
+    @running()
     def _run(
         self, inputs: np.ndarray, picks: list[Pick], layers: Sequence[int]
     ) -> list[np.ndarray]:
         network, device = self.network, self.runtime.device
         batch = torch.from_numpy(inputs).to(device, next(network.parameters()).dtype)
-        output = network(batch, output_hidden_states=True, return_dict=True)
-        if len(states := output.hidden_states) != len(self.widths):
+        states = self.checkpoint.hidden_states(network, batch)
+        if len(states) != len(self.widths):
             raise model_error(
                 self.checkpoint.name,
                 f"gave {len(states)} hidden states, where its configuration implies "

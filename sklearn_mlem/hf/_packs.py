@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from ._checkpoint import has_users_hooks
+from ._checkpoint import has_users_hooks, running
 from ._estimator import TextRuntime
 from ._inputs import Tokens, n_shared
 from ._probe import Trial, conduct, probe, same
@@ -179,7 +179,7 @@ class _Shape:
     depth: int
     width: int
 
-    @torch.no_grad()
+    @running()
     def __call__(self, trial: Trial) -> bool:
         """Whether texts get their own states, in packs that reach both limits.
 

@@ -21,10 +21,10 @@ from ..exceptions import InputError
 from ._checkpoint import (
     OutOfMemory,
     check_finite,
-    enough_memory,
     first_sentence,
     loading,
     model_error,
+    running,
 )
 from ._estimator import Batching, TextRuntime
 from ._inputs import Tokens
@@ -74,6 +74,7 @@ class Tap(NamedTuple):
 
     path: str
     is_input: bool
+    scale: float = 1  # by which the model multiplies them on their way to the stream
 
     def watch(
         self, network: torch.nn.Module, see: Callable[[Any], None]
@@ -107,8 +108,6 @@ class Trial:
         # and between batches, whose shapes decide the order of the sums.
         self.rounding = max(1e-5, 2 * torch.finfo(dtype).eps)
         self.drift = max(3e-5, 16 * torch.finfo(dtype).eps)
-        if torch.get_float32_matmul_precision() != "highest":
-            self.drift = max(self.drift, 1e-2)
         # Two texts that differ in their middle tokens alone.
         tokenizer = self.checkpoint.tokenizer
         size = min(len(tokenizer), self.checkpoint.n_embeddings)
@@ -122,13 +121,12 @@ class Trial:
         """The model's arguments for these token ids."""
         return self.checkpoint.pad([Tokens(ids) for ids in texts], self.device, width)
 
-    @torch.no_grad()
     def run(self, inputs: dict) -> Any:
         """The model's output, or an error that names a model which gives none."""
         name = self.checkpoint.name
         with loading(name):
             try:
-                with enough_memory():
+                with running():
                     return self.network(
                         **inputs,
                         return_dict=True,
@@ -226,7 +224,7 @@ def layout(trial: Trial) -> BlockMap:
     """Compare the hidden states that a model reports with what its blocks receive."""
     checkpoint, n = trial.checkpoint, trial.checkpoint.n_layers
     shape = (2, _LENGTH, checkpoint.n_units)
-    blocks = find_blocks(trial.network, checkpoint)
+    blocks = find_blocks(trial.network, n)
     paths = [f"{blocks}.{k}" for k in range(n)] if blocks else []
     output, calls = trial.record(paths, trial.inputs(trial.text, trial.other))
     states = list(getattr(output, "hidden_states", None) or ())
@@ -267,13 +265,10 @@ def layout(trial: Trial) -> BlockMap:
     raise model_error(checkpoint.name, f"{problem}, so its layers cannot be read.")
 
 
-def find_blocks(network: torch.nn.Module, checkpoint: TextCheckpoint) -> str | None:
+def find_blocks(network: torch.nn.Module, n_layers: int) -> str | None:
     """The path of the first list that has a module for each layer."""
     for path, module in network.named_modules():
-        if (
-            isinstance(module, torch.nn.ModuleList)
-            and len(module) == checkpoint.n_layers
-        ):
+        if isinstance(module, torch.nn.ModuleList) and len(module) == n_layers:
             return path
     return None
 
@@ -326,11 +321,13 @@ def find_taps(runtime: TextRuntime, site: str, seed: int | None) -> dict[int, Ta
             why = "it normalises the sum of its heads, so that none adds its own part"
             raise _no_site(checkpoint, why, "heads")
         if site in ("attention", "mlp"):
-            taps[k] = Tap(addition, False)
+            taps[k] = Tap(addition, False, checkpoint.branch_scale)
         elif projection is None:
             raise _no_site(checkpoint, _NO_NEURONS, "neurons")
         else:
-            taps[k] = Tap(projection, True)
+            taps[k] = Tap(
+                projection, True, checkpoint.branch_scale if site == "heads" else 1
+            )
     return taps
 
 
@@ -355,7 +352,7 @@ def branches(trial: Trial) -> list[tuple[Branch, Branch]]:
             )
             for path in inside[block]
         }
-        both = _additions(states, block, pair, trial.rounding)
+        both = _additions(states, block, pair, trial)
         if both is None:
             reason = "its blocks do more than add an attention and an MLP to the stream"
             raise _no_site(trial.checkpoint, reason)
@@ -377,9 +374,10 @@ def split_heads(
 
 
 def _additions(
-    states: dict[str, tuple], block: str, pair: _Projections, tolerance: float
+    states: dict[str, tuple], block: str, pair: _Projections, trial: Trial
 ) -> tuple[Branch, Branch] | None:
     """The two modules whose outputs account for a block's change of the stream."""
+    tolerance, scale = trial.rounding, trial.checkpoint.branch_scale
     before, after = states[block]
     if before is None:
         return None
@@ -400,7 +398,7 @@ def _additions(
         return [Branch(path, addition) for addition in (path, *norms)]
 
     def error(both: tuple[Branch, Branch]) -> float:
-        attention, mlp = (outputs[branch.addition] for branch in both)
+        attention, mlp = (scale * outputs[branch.addition] for branch in both)
         errors = [] if after is None else [_gap(after, before, attention, mlp)]
         # BERT normalises the stream after each addition.
         for given, middle in fed:
@@ -424,7 +422,7 @@ def _gap(total: torch.Tensor, *terms: torch.Tensor) -> float:
 
 def _projections(checkpoint: TextCheckpoint) -> dict[str, _Projections]:
     """Each block's last projections onto the stream, in its attention and outside."""
-    blocks = find_blocks(checkpoint.skeleton, checkpoint)
+    blocks = find_blocks(checkpoint.skeleton, checkpoint.n_layers)
     if blocks is None:
         raise _no_site(checkpoint, "it has no block of its own for each layer")
     found = {}

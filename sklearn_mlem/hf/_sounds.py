@@ -1,6 +1,7 @@
 """From any sound to one channel, by the rules in doc/media.rst, and on to responses."""
 
 import math
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from numbers import Real
@@ -39,8 +40,16 @@ _LOUDEST = 16
 # wav2vec 2.0 has no limit of its own, but its time grows with the square of the
 # length, and its first convolution alone gives 6.6 MB a second.
 _MAX_SECONDS = 120
-# Aligners round their times, so a last word may end this long after its recording.
-_SLACK = 0.02
+# A last word may end this long after its recording: a few of an aligner's frames.
+_SLACK = 0.1
+# The seconds that are heard around a part of a recording that is too long.
+_CONTEXT = 30
+# How libsndfile reports a header that promises more bytes than the file has.
+_PROMISE = re.compile(
+    r"(?:data|SSND|Data Size|Riff size|riff) *: (\d+) \(should be (\d+)"
+)
+# A program that writes to a pipe cannot know the size, and states one of over this.
+_UNKNOWN_SIZE = 0x7F000000
 
 
 class AudioCheckpoint(MediaCheckpoint):
@@ -61,6 +70,12 @@ class AudioCheckpoint(MediaCheckpoint):
                 "is built like neither wav2vec 2.0 nor Whisper, so the times of its "
                 "frames are not known. Pass its activations as responses.",
             )
+
+    @property
+    def ends_in_norm(self) -> bool:
+        """Whether a model like wav2vec 2.0 has a layer norm after its last block."""
+        stable = getattr(self.config, "do_stable_layer_norm", False)
+        return stable or self.config.model_type == "wav2vec2-conformer"
 
     @property
     def rate(self) -> int:
@@ -112,27 +127,60 @@ class AudioReader(MediaReader[AudioCheckpoint]):
         self.widths = [self.checkpoint.config.hidden_size] * len(self.layers)
         self.cost = 1 / self.checkpoint.hop
         self.lengths: dict[str, int] = {}  # in samples, at the model's rate
+        self.seen: dict[tuple, Content] = {}
 
     def admit(self, stimuli: Any) -> Self:
         """Check each recording, and find the frames that stand for each row."""
-        seen: dict[tuple, Content] = {}
-        for item, span in _recordings(stimuli, self.checkpoint.max_seconds):
-            value = item.value
-            name = (value if is_path(value) else id(value), *item.options)
-            if name not in seen:
-                seen[name] = self._inspect(item)
-            self.stimuli.append(self._clip(item, seen[name], span))
+        checkpoint = self.checkpoint
+        for item, span in _recordings(stimuli, checkpoint.max_seconds):
+            content = self._inspect(item)
+            is_long = content.seconds > checkpoint.max_seconds and not self.truncate
+            if span is not None:
+                self._check_span(item, content, span)
+            if is_long:
+                item, span = self._in_context(item, content, span)
+                content = self._inspect(item)
+            self.stimuli.append(self._clip(content, span))
         return self
 
-    def _inspect(self, item: MediaItem) -> Content:
-        checkpoint, content = self.checkpoint, item.inspect()
-        if content.seconds > checkpoint.max_seconds and not self.truncate:
+    def _in_context(
+        self, item: MediaItem, content: Content, span: Seconds | None
+    ) -> tuple[MediaItem, Seconds]:
+        """The window of a long recording in which a part is heard, and its times there.
+
+        Windows overlap by half, so that the parts in the middle of one share its pass.
+        """
+        limit, name = self.checkpoint.max_seconds, self.checkpoint.name
+        if span is None:
             raise item.error(
-                f"lasts {content.seconds:g} s, and the limit for {checkpoint.name} is "
-                f"{checkpoint.max_seconds:g} s. Cut it into shorter recordings, or "
-                "pass truncate=True to read only its start.",
+                f"lasts {content.seconds:g} s, and the limit for {name} is {limit:g} "
+                "s. Give parts of it, with a start and an end, or pass truncate=True "
+                "to read only its start.",
                 "truncate",
             )
+        start, end = span[0], min(span[1], content.seconds)
+        if end - start > limit:
+            raise item.error(
+                f"has a span of {end - start:g} s, and the limit for {name} is "
+                f"{limit:g} s. Choose shorter spans."
+            )
+        size = min(limit, _CONTEXT)
+        offset = (round((start + end) / size) - 1) * size / 2
+        # A long part has a window of its own.
+        if start < offset or end > offset + size:
+            size = max(size, end - start)
+            offset = (start + end - size) / 2
+        offset = max(0, min(offset, content.seconds - size))
+        first = round(offset * content.rate)
+        window = item._replace(options=(item.options[0], size, first))
+        return window, (start - first / content.rate, end - first / content.rate)
+
+    def _inspect(self, item: MediaItem) -> Content:
+        name = (item.value if is_path(item.value) else id(item.value), *item.options)
+        if name in self.seen:
+            return self.seen[name]
+        checkpoint = self.checkpoint
+        self.seen[name] = content = item.inspect(self.checksum)
         length = -(-content.length * checkpoint.rate // content.rate)  # rounded up
         if length < checkpoint.shortest:
             raise item.error(
@@ -144,25 +192,26 @@ class AudioReader(MediaReader[AudioCheckpoint]):
         self.lengths[content.digest] = length
         return content
 
-    def _clip(self, item: MediaItem, content: Content, span: Seconds | None) -> Clip:
+    def _clip(self, content: Content, span: Seconds | None) -> Clip:
         n_frames = self.checkpoint.n_frames(self.lengths[content.digest])
         start, stop = 0, n_frames
         if span is not None:
-            self._check_span(item, content, span)
             start, stop = self._frames(span, n_frames)
         start = stop - 1 if self.pooling == "last" else start
         stop = start + 1 if self.pooling == "first" else stop
         return Clip(content.digest, start, stop)
 
     def _check_span(self, item: MediaItem, content: Content, span: Seconds) -> None:
-        (start, end), kept = span, content.length / content.rate
+        start, end = span
+        kept = content.length / content.rate if self.truncate else content.seconds
         if 0 <= start < min(end, kept) and end <= kept + _SLACK:
             return
         problem = f"has no span from {start:g} to {end:g} s."
         if 0 <= start < end <= content.seconds + _SLACK and kept < content.seconds:
             raise item.error(
-                f"{problem} It is truncated at {kept:g} s: cut it into shorter "
-                "recordings instead."
+                f"{problem} It is truncated at {kept:g} s. Leave truncate off, and "
+                "each span is heard in its own context.",
+                "truncate",
             )
         raise item.error(f"{problem} Choose 0 <= start < end <= {kept:g}, in seconds.")
 
@@ -180,6 +229,10 @@ class AudioReader(MediaReader[AudioCheckpoint]):
     def key(self, preprocessing: dict) -> dict[str, object]:
         """The preprocessing. The pooling is in each clip's frames."""
         return {"sounds": preprocessing}
+
+    def was_misread(self, settings: dict) -> bool:
+        """Their last layer may have been read after the final norm."""
+        return self.checkpoint.ends_in_norm
 
     def length(self, stimulus: Clip) -> int:
         """The samples that the model reads."""
@@ -221,14 +274,17 @@ def _recordings(
         yield MediaItem(i, sound, decode_sound, (int(rate), limit)), span
 
 
-def decode_sound(source: Any, rate: int, limit: float) -> Decoded:
-    """At most the first `limit` seconds, at the source's own rate."""
+def decode_sound(source: Any, rate: int, limit: float, first: int = 0) -> Decoded:
+    """At most `limit` seconds from the sample `first` on, at the source's own rate."""
     if is_path(source):
         with (
             decoding(source, "sounds", "WAV or FLAC"),
             soundfile.SoundFile(source) as file,
         ):
-            rate, length = file.samplerate, file.frames
+            _check_whole(file)
+            rate, length = file.samplerate, file.frames - first
+            if first:
+                file.seek(first)
             samples = file.read(int(limit * rate), dtype="float32")
         # The header of a compressed file may promise more than there is.
         length = length if len(samples) == int(limit * rate) else len(samples)
@@ -238,7 +294,8 @@ def decode_sound(source: Any, rate: int, limit: float) -> Decoded:
                 f"has the shape {source.shape}. A sound is (n_samples,) or "
                 "(n_samples, n_channels): transpose it if the channels come first."
             )
-        length, samples = len(source), _floats(source[: int(limit * rate)])
+        length = len(source) - first
+        samples = _floats(source[first : first + int(limit * rate)])
     if not samples.size:
         raise Unusable("has no samples. Remove the row.")
     if not (peak := np.abs(samples).max()) <= _LOUDEST:
@@ -248,6 +305,16 @@ def decode_sound(source: Any, rate: int, limit: float) -> Decoded:
         )
     mono = samples.mean(axis=1) if samples.ndim == 2 else samples
     return Decoded(mono, rate, length / rate)
+
+
+def _check_whole(file: soundfile.SoundFile) -> None:
+    for stated, found in _PROMISE.findall(file.extra_info):
+        # Some writers count their own header, of a few dozen bytes.
+        if int(found) + 64 < int(stated) < _UNKNOWN_SIZE:
+            raise Unusable(
+                f"is cut short: it has {int(found):,} of the {int(stated):,} bytes "
+                "that its header states. Copy or download it again."
+            )
 
 
 def _floats(samples: np.ndarray) -> np.ndarray:

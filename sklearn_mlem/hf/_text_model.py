@@ -8,7 +8,8 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import compress, groupby
 from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
@@ -18,9 +19,10 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 
+from .._checks import warn
 from ..exceptions import InputError
 from ._checkpoint import Checkpoint, kind_of_model, model_error, wrong_model
-from ._inputs import RowError, Tokens
+from ._inputs import RowError, Span, Tokens
 
 _TOKENIZER_FILE = re.compile(r"tokenizer|vocab|\.model$")
 # The family that has each head, and an example.
@@ -36,6 +38,9 @@ _TASKS = {
     "seq2seq": {"Seq2SeqLM": "SEQ_TO_SEQ_CAUSAL_LM"},
 }
 _LIMITS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+# The share of words that may be unknown to a tokenizer.
+_MAX_UNKNOWN = 0.1
+_MULTILINGUAL = "a multilingual one such as 'FacebookAI/xlm-roberta-base'"
 # A tokenizer keeps its truncation as state, and clones in threads share a tokenizer.
 _tokenizer_lock = threading.Lock()
 
@@ -154,6 +159,11 @@ class TextCheckpoint(Checkpoint):
         """The number of token ids that the model can read."""
         return getattr(self.text_config, "vocab_size", None) or len(self.tokenizer)
 
+    @property
+    def branch_scale(self) -> float:
+        """The factor by which Granite shrinks what a block adds to the stream."""
+        return getattr(self.text_config, "residual_multiplier", None) or 1
+
     def size(self, name: str) -> int:
         """One of the configuration's numbers, which a few models lack."""
         size = getattr(self.text_config, name, None)
@@ -193,8 +203,15 @@ class TextCheckpoint(Checkpoint):
 
     def start_ids(self, token: str | None = None) -> tuple[int, ...]:
         """What a causal model reads before a text: `token`, or what it is used to."""
+        if token is None and not self.usual_start:
+            raise InputError(
+                f"model {self.name!r} has no token that begins or ends a text. Set "
+                "the tokenizer's bos_token to one that the model has an embedding "
+                "for or, to score sentences, give a start_token.",
+                parameter="start_token",
+            )
         if token is None:
-            return self._usual_start
+            return self.usual_start
         known = isinstance(token, str) and token in self.tokenizer.get_vocab()
         index = self.tokenizer.convert_tokens_to_ids(token) if known else -1
         if not 0 <= index < self.n_embeddings:
@@ -210,7 +227,8 @@ class TextCheckpoint(Checkpoint):
         return "".join(self.tokenizer.convert_ids_to_tokens(list(ids)))
 
     @cached_property
-    def _usual_start(self) -> tuple[int, ...]:
+    def usual_start(self) -> tuple[int, ...]:
+        """What came before a text in training, or nothing if that is not known."""
         if self.prefix and max(self.prefix) < self.n_embeddings:
             return self.prefix
         # Without a prefix, texts began after the token that separates documents.
@@ -228,12 +246,7 @@ class TextCheckpoint(Checkpoint):
             if index is not None and index < self.n_embeddings
         ]
         if not candidates:
-            raise InputError(
-                f"model {self.name!r} has no token that begins or ends a text. Set "
-                "the tokenizer's bos_token to one that the model has an embedding "
-                "for, or give SentenceScorer a start_token.",
-                parameter="start_token",
-            )
+            return ()
         # A chat model may give those names to the marks that recur at every turn.
         chat = ""
         turns = [{"role": role, "content": "a"} for role in ("user", "assistant") * 2]
@@ -354,6 +367,50 @@ class TextCheckpoint(Checkpoint):
                 )
             )
         return result
+
+    def check_known(
+        self,
+        texts: Sequence[str],
+        tokenized: Sequence[Tokens],
+        spans: Sequence[Span] | None = None,
+    ) -> None:
+        """Refuse texts, or the words chosen in them, that the model cannot read.
+
+        All the words that a tokenizer does not know look alike to its model.
+        """
+        unknown, mark = self.tokenizer.unk_token_id, self.tokenizer.unk_token
+        if not any(unknown in compress(t.ids, t.in_text) for t in tokenized):
+            return
+        # Bare spaces and punctuation say nothing of which word it is.
+        tells = cache(lambda i: i == unknown or any(map(str.isalnum, self.spell((i,)))))
+        n_words, rows = 0, []
+        for row, tokens in enumerate(tokenized):
+            own = compress(range(len(tokens.ids)), tokens.in_text)
+            words = [
+                list(g)
+                for _, g in groupby(
+                    own, tokens.words.__getitem__ if tokens.words else None
+                )
+            ]
+            for word in words if spans is None else [tokens.overlapping(spans[row])]:
+                ids = set(filter(tells, (tokens.ids[i] for i in word)))
+                n_words += bool(ids) or spans is not None
+                # A text may spell the token out, as GPT-2's end of a text.
+                if ids == {unknown} and mark not in texts[row]:
+                    rows.append(row)
+        if not rows:
+            return
+        message = (
+            f"{self.name} reads {len(rows):,} of the {n_words:,} words "
+            f"({len(rows) / n_words:.1%}) as {mark}, and cannot tell them apart. "
+            f"The first is in {brief(texts[rows[0]])}."
+        )
+        if len(rows) > _MAX_UNKNOWN * n_words:
+            remedy = f"Choose a model of their language, or {_MULTILINGUAL}."
+            raise InputError(f"{message} {remedy}", parameter="model")
+        warn(
+            f"{message} If they matter, respell them or choose another model.", "model"
+        )
 
     def _encode(
         self, texts: Sequence[str], special: bool = True, limit: int | None = None

@@ -12,12 +12,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.linalg import norm
 
 from .._checks import check_flag, check_option, is_integer, warn
 from ..exceptions import InputError
 from ._cache import ActivationCache, fingerprint
-from ._checkpoint import check_finite, enough_memory
+from ._checkpoint import check_finite, running
 from ._estimator import Reader, TextRuntime
 from ._inputs import RowError, Span, Tokens
 from ._old_entries import trusted_cache
@@ -54,14 +53,18 @@ class TextReader(Reader[TextCheckpoint]):
         site: str,
         head: int | None,
         pooling: str,
-        prepend_bos: bool,
+        prepend_bos: bool | str,
         truncate: bool,
+        follows_checkpoint: bool = True,
     ):
         super().__init__(runtime, seed)
         check_option("site", site, ("hidden", "attention", "mlp", "neurons", "heads"))
         check_option("pooling", pooling, ("auto", "cls", "first", "mean", "last"))
         check_flag("truncate", truncate)
-        check_flag("prepend_bos", prepend_bos)
+        if prepend_bos not in ("auto", True, False):
+            message = f"prepend_bos must be 'auto', True or False; got {prepend_bos!r}."
+            raise InputError(message, parameter="prepend_bos")
+        self.prepend_bos, self.follows_checkpoint = prepend_bos, follows_checkpoint
         checkpoint = self.checkpoint
         self.site, self.pooling, self.truncate = site, pooling, bool(truncate)
         self.layers = range(site != "hidden", checkpoint.n_layers + 1)
@@ -82,14 +85,12 @@ class TextReader(Reader[TextCheckpoint]):
                     f"{checkpoint.name}; got {head!r}.",
                     parameter="head",
                 )
-        prepends = prepend_bos and checkpoint.family == "decoder"
-        # The tokens that each text begins with, which are not pooled.
-        self.start = checkpoint.start_ids() if prepends else ()
 
     def admit(self, stimuli: tuple[list[str], list[Span] | None]) -> Self:
         """Tokenise the texts, and find the tokens to pool in each."""
         (texts, spans), checkpoint = stimuli, self.checkpoint
-        self.pooling = _resolve_pooling(self.pooling, checkpoint, spans is not None)
+        self.pooling = self._resolve_pooling(words=spans is not None)
+        self.start = self._resolve_start()
         if spans is not None:
             checkpoint.require_offsets("Choosing words")
         elif self.pooling in ("cls", "first") and checkpoint.family == "decoder":
@@ -110,7 +111,56 @@ class TextReader(Reader[TextCheckpoint]):
             ends = len(self.start), len(tokens.ids)
             ends = ends if spans is None else _word_range(tokens, spans[row], row)
             self.stimuli.append(Excerpt(*tokens[:2], *self._narrow(tokens, *ends)))
+        checkpoint.check_known(texts, tokenized, spans)
         return self
+
+    def _resolve_pooling(self, words: bool) -> str:
+        """The pooling for whole texts, or for `words` within them."""
+        checkpoint, pooling = self.checkpoint, self.pooling
+        if words and pooling == "cls":
+            raise InputError(
+                "pooling='cls' stands for a whole text, and these rows choose words. "
+                "Use 'mean', 'first' or 'last'.",
+                parameter="pooling",
+            )
+        if words or pooling != "auto":
+            return "mean" if pooling == "auto" else pooling
+        stated = checkpoint.stated_pooling if self.follows_checkpoint else None
+        if stated in ("cls", "mean", "last"):
+            return str(stated)
+        if checkpoint.family != "encoder":
+            pooling = "last" if checkpoint.family == "decoder" else "mean"
+        elif checkpoint.tokenizer.cls_token is not None:
+            pooling = "cls"
+        else:
+            # The text towers of CLIP and its kin are trained through their last token.
+            tower = checkpoint.text_config.base_config_key == "text_config"
+            pooling = "last" if tower else "mean"
+        if stated:
+            warn(
+                f"{checkpoint.name} was trained with {stated!r} pooling, which is not "
+                f"offered, so {pooling!r} is taken. Name a pooling to choose yourself.",
+                "pooling",
+            )
+        return pooling
+
+    def _resolve_start(self) -> tuple[int, ...]:
+        """The tokens that each text begins with, which are not pooled."""
+        checkpoint, auto = self.checkpoint, self.prepend_bos == "auto"
+        if checkpoint.family != "decoder" or not self.prepend_bos:
+            return ()
+        # A decoder that was tuned to embed texts reads them as it did then.
+        if auto and checkpoint.stated_pooling:
+            return ()
+        if not checkpoint.usual_start:
+            message = (
+                f"{checkpoint.name} has no token that begins or ends a text, to put "
+                "before each. Set its tokenizer's bos_token, or turn prepend_bos off."
+            )
+            if not auto:
+                raise InputError(message, parameter="prepend_bos")
+            warn(message, "prepend_bos")
+        return checkpoint.usual_start
 
     def _narrow(self, tokens: Tokens, start: int, stop: int) -> tuple[int, int]:
         """The part of a range of tokens that the pooling takes."""
@@ -182,8 +232,7 @@ class TextReader(Reader[TextCheckpoint]):
             check_finite(values, checkpoint)
             yield from zip((s for _, s in chosen), values.numpy(), strict=True)
 
-    @torch.no_grad()
-    @enough_memory()
+    @running()
     def _run(
         self, batch: ForwardPass, ranges: torch.Tensor, layers: set[int]
     ) -> dict[int, torch.Tensor]:
@@ -199,6 +248,7 @@ class TextReader(Reader[TextCheckpoint]):
                 # The projection is linear, so it can follow the mean.
                 projection = network.get_submodule(taps[layer].path)
                 means = split_heads(projection, means.to(states.dtype), self.n_heads)
+            means *= taps[layer].scale if layer in taps else 1
             pooled[layer] = means.reshape(len(ranges), self.n_heads or 1, -1)
             if len(pooled) == len(layers):
                 raise _DeepEnough
@@ -213,74 +263,6 @@ class TextReader(Reader[TextCheckpoint]):
             for k in layers - taps.keys():
                 keep(k, output.last_hidden_state if taps else output.hidden_states[k])
         return {layer: means.cpu() for layer, means in pooled.items()}
-
-    def check_first_token(self, responses: np.ndarray) -> None:
-        """Warn if a decoder's huge first token decides the distances in some layer.
-
-        A response is w times the first token's state plus 1 - w times the mean of
-        the others. Regressing on w finds both, even in responses from the cache.
-        """
-        name, stimuli = self.checkpoint.name, self.stimuli
-        step = len(stimuli) // 1000 + 1
-        sample = np.random.default_rng(0).permutation(len(stimuli))[::step]
-        share = np.array([(s.start == 0) / s.stop for s in stimuli])[sample]
-        if (
-            self.checkpoint.family != "decoder"
-            or len(sample) < 10
-            or np.ptp(share) == 0
-        ):
-            return
-        centred = share - share.mean()
-        ratios = [0.0]
-        for row in range(responses.shape[1]):
-            values = responses[sample, row].astype(np.float64)
-            slope = centred @ values / (centred @ centred)
-            others = values.mean(axis=0) - slope * share.mean()
-            if share.var() * (slope @ slope) > 0.5 * values.var(axis=0).sum():
-                ratios.append(float(norm(others + slope) / norm(others)))
-        if max(ratios) > 5:
-            warn(
-                f"In {name}, the state of a text's first token is far larger than the "
-                "others, so the distances mostly measure how much of each stimulus "
-                "that token makes up. Pass prepend_bos=True to keep it out of the "
-                "pooling.",
-                "prepend_bos",
-            )
-
-
-def _resolve_pooling(pooling: str, checkpoint: TextCheckpoint, words: bool) -> str:
-    """Return the pooling to use for whole texts, or for `words` within them."""
-    if words:
-        if pooling == "cls":
-            raise InputError(
-                "pooling='cls' stands for a whole text, and these rows choose words. "
-                "Use 'mean', 'first' or 'last'.",
-                parameter="pooling",
-            )
-        return "mean" if pooling == "auto" else pooling
-    if pooling != "auto":
-        return pooling
-    if checkpoint.family != "encoder":
-        pooling = "last" if checkpoint.family == "decoder" else "mean"
-    elif checkpoint.tokenizer.cls_token is not None:
-        pooling = "cls"
-    else:
-        # The text towers of CLIP and its kin are trained through their last token.
-        tower = checkpoint.text_config.base_config_key == "text_config"
-        pooling = "last" if tower else "mean"
-    # Following it would change the results of programs that rely on the family's.
-    stated = checkpoint.stated_pooling
-    if stated and stated != pooling:
-        offered = stated in ("cls", "mean", "last")
-        remedy = (
-            f"Pass pooling={stated!r} to follow it" if offered else "Name a pooling"
-        )
-        warn(
-            f"{checkpoint.name} was trained with {stated!r} pooling, and "
-            f"pooling='auto' takes {pooling!r}. {remedy}.",
-            "pooling",
-        )
-    return pooling
 
 
 def _word_range(tokens: Tokens, span: Span, row: int) -> tuple[int, int]:

@@ -142,14 +142,15 @@ def test_queries_beyond_one_chunk_keep_their_order(monkeypatch):
     pd.testing.assert_frame_equal(scorer.token_surprisals(TEXTS), at_once)
 
 
+@pytest.mark.filterwarnings("ignore:.* reads 1 of the 10 words")  # the emoji, in BERT
 @pytest.mark.parametrize("name", [GPT2, BERT])
 def test_word_surprisals_add_up_their_tokens(name):
-    texts = [" Zoë's well-fed 😀 hyperventilated, twice.", "No"]
+    texts = [" Zoë's well-fed 😀 hyperventilated, twice.", "No", "Not once"]
     scorer = SentenceScorer(name)
     words, tokens = scorer.word_surprisals(texts), scorer.token_surprisals(texts)
     spelled = ["Zoë's", "well-fed", "😀", "hyperventilated", ",", "twice", ".", "No"]
-    assert words["word"].tolist() == spelled
-    assert words["row"].tolist() == [0] * 7 + [1]
+    assert words["word"].tolist() == [*spelled, "Not", "once"]
+    assert words["row"].tolist() == [0] * 7 + [1, 2, 2]
     assert words["n_tokens"].sum() == len(tokens)
     for word in words.itertuples():
         assert word.text[word.start : word.end] == word.word

@@ -14,6 +14,7 @@ from language_models import (
     MINI,
     ROBERTA,
     T5,
+    as_tokenized,
     assert_close,
     batches_run,
     calls_of,
@@ -57,7 +58,7 @@ def test_every_layer_and_pooling_whatever_the_batches_and_order(name):
         ("mean", 1, [3, 0]),
     ]
     for pooling, batch_size, order in cases:
-        extractor = HFActivationExtractor(name, pooling=pooling, batch_size=batch_size)
+        extractor = as_tokenized(name, pooling=pooling, batch_size=batch_size)
         result = extractor.transform_layers([TEXTS[i] for i in order])
         assert result.dtype == np.float32
         assert_close(result, expected(name, pooling)[order])
@@ -67,7 +68,7 @@ def test_every_layer_and_pooling_whatever_the_batches_and_order(name):
 def test_no_final_norm_slips_into_an_early_stop(name):
     full = expected(name, "mean")[[0, 3]]
     for layer in (0, 3, -2, -1):
-        extractor = HFActivationExtractor(name, layer=layer, pooling="mean")
+        extractor = as_tokenized(name, layer=layer, pooling="mean")
         assert_close(extractor.transform([TEXTS[0], TEXTS[3]]), full[:, layer])
 
 
@@ -75,7 +76,7 @@ def test_no_final_norm_slips_into_an_early_stop(name):
     ("name", "pooling"), [(BERT, "cls"), (ROBERTA, "cls"), (GPT2, "last"), (T5, "mean")]
 )
 def test_automatic_pooling_follows_the_family(name, pooling):
-    extractor = HFActivationExtractor(name, layer=1)
+    extractor = as_tokenized(name, layer=1)
     result = extractor.fit_transform(TEXTS[:1])
     assert extractor.pooling_ == pooling
     assert_close(result, expected(name, pooling)[:1, 1])
@@ -90,7 +91,7 @@ def test_the_padding_side_of_a_tokenizer_does_not_matter(name, side):
     # GPT-2 has no embedding for this one.
     tokenizer.add_special_tokens({"pad_token": "[PAD]"})
     for pooling in ("mean", "last"):
-        extractor = HFActivationExtractor((network, tokenizer), pooling=pooling)
+        extractor = as_tokenized((network, tokenizer), pooling=pooling)
         with batches_run() as batches:
             result = extractor.transform_layers(["Hi.", FORTY_WORDS], [0, 2])
         assert len(batches) == 1, "the short text must have been padded"
@@ -102,7 +103,7 @@ def test_gpt2_end_of_text_in_a_text_is_not_padding(pooling):
     end = "<|endoftext|>"
     # "!" has the id 0, which fills the padding of a model without a token for it.
     texts = [f"One{end}two{end}", f"Who left the door open?{end}", "Hi !"]
-    result = HFActivationExtractor(GPT2, pooling=pooling).transform_layers(texts)
+    result = as_tokenized(GPT2, pooling=pooling).transform_layers(texts)
     assert_close(result, [pool(hidden_states(plain(GPT2), t), pooling) for t in texts])
 
 
@@ -121,7 +122,7 @@ SETTINGS = {
 def test_architectures(model_type):
     model = tiny(model_type, **SETTINGS.get(model_type, {}))
     full = np.stack([pool(hidden_states(model, text), "mean") for text in TEXTS])
-    extractor = HFActivationExtractor(model, pooling="mean")
+    extractor = as_tokenized(model, pooling="mean")
     assert_close(extractor.transform_layers(TEXTS), full)
 
     def is_linear(module):
@@ -138,14 +139,14 @@ def test_architectures(model_type):
 
 
 def test_layers_come_in_the_order_asked_for():
-    extractor = HFActivationExtractor(tiny())
+    extractor = as_tokenized(tiny())
     every = extractor.transform_layers(TEXTS)
     chosen = extractor.transform_layers(TEXTS, np.array([2, 0, -1, 2]))
     np.testing.assert_array_equal(chosen, every[:, [2, 0, 3, 2]])
 
 
 def test_a_repeated_text_is_computed_once():
-    extractor = HFActivationExtractor(tiny())
+    extractor = as_tokenized(tiny())
     with batches_run() as batches:
         result = extractor.transform(["Hi.", "Who left?", "Hi.", "HI."])
     assert n_texts(batches) == 2
@@ -158,9 +159,7 @@ def test_batches_are_bounded_and_hold_little_padding(batch_size):
     texts = [f"{i} " + "word " * n for i, n in enumerate(lengths)]
     texts += [f"{i} " + "word " * 400 for i in range(12)]
     with batches_run() as batches:
-        HFActivationExtractor(tiny(), batch_size=batch_size, device="cpu").transform(
-            texts
-        )
+        as_tokenized(tiny(), batch_size=batch_size, device="cpu").transform(texts)
     assert n_texts(batches) == len(texts)
     assert max(batch.numel() for batch in batches) <= 2048
     assert (max(map(len, batches)) <= 7) == (batch_size == 7)
@@ -181,7 +180,7 @@ def test_a_loaded_model_is_handed_back_as_it_came():
         ] + [(p.dtype, p.requires_grad, p.sum().item()) for p in network.parameters()]
 
     before = state(), network.config.to_dict(), tokenizer.padding_side
-    extractor = HFActivationExtractor(model)
+    extractor = as_tokenized(model)
     first = extractor.transform_layers(TEXTS)
     assert_close(first, in_evaluation)
     np.testing.assert_array_equal(first, extractor.transform_layers(TEXTS))
@@ -193,10 +192,10 @@ def test_a_loaded_model_is_handed_back_as_it_came():
 
 def test_a_users_hooks_take_effect():
     model = tiny()
-    intact = HFActivationExtractor(model).transform(TEXTS[:1])
+    intact = as_tokenized(model).transform(TEXTS[:1])
     lesioned = model[0].encoder.layer[0].intermediate
     lesioned.register_forward_hook(lambda module, args, output: output * 50)
-    result = HFActivationExtractor(model).transform(TEXTS[:1])
+    result = as_tokenized(model).transform(TEXTS[:1])
     assert_close(result[0], hidden_states(model, TEXTS[0])[-1, 0])
     assert not np.allclose(result, intact, atol=1e-3)
 
@@ -209,13 +208,13 @@ def test_a_folder_is_read_again_after_it_is_saved_over(tmp_path, weights):
         if weights == "pytorch_model.bin":
             (tmp_path / "model.safetensors").unlink()
             torch.save(model[0].state_dict(), tmp_path / weights)
-        result = HFActivationExtractor(tmp_path).transform_layers(["Hi."])
+        result = as_tokenized(tmp_path).transform_layers(["Hi."])
         assert_close(result[0], hidden_states(model, "Hi.")[:, 0])
 
 
 def test_untrained_weights_follow_their_own_seed():
     def untrained(model, seed):
-        extractor = HFActivationExtractor(model, untrained=True, random_state=seed)
+        extractor = as_tokenized(model, untrained=True, random_state=seed)
         return extractor.transform_layers(TEXTS[:3])
 
     trained = tiny(seed=1)
@@ -228,9 +227,7 @@ def test_untrained_weights_follow_their_own_seed():
 
 
 def test_an_untrained_model_from_the_hub_keeps_none_of_its_weights():
-    result = HFActivationExtractor(
-        MINI, pooling="cls", untrained=True
-    ).transform_layers(["Hi."])
+    result = as_tokenized(MINI, pooling="cls", untrained=True).transform_layers(["Hi."])
     trained = hidden_states(plain(MINI), "Hi.")[:, 0]
     assert result[0].shape == trained.shape
     assert abs(np.corrcoef(result.ravel(), trained.ravel())[0, 1]) < 0.2
@@ -238,7 +235,7 @@ def test_an_untrained_model_from_the_hub_keeps_none_of_its_weights():
 
 @pytest.mark.parametrize(("dtype", "rtol"), [("bfloat16", 5e-2), (torch.float16, 1e-2)])
 def test_low_precision_is_used_and_close(dtype, rtol):
-    extractor = HFActivationExtractor(MINI, pooling="mean", dtype=dtype)
+    extractor = as_tokenized(MINI, pooling="mean", dtype=dtype)
     result = extractor.transform_layers(TEXTS[:1])
     exact = expected(MINI, "mean")[:1]
     assert result.dtype == np.float32
@@ -247,7 +244,7 @@ def test_low_precision_is_used_and_close(dtype, rtol):
 
 
 def test_the_automatic_device_agrees_with_the_cpu():
-    extractor = HFActivationExtractor(MINI, pooling="cls").fit(TEXTS)
+    extractor = as_tokenized(MINI, pooling="cls").fit(TEXTS)
     available = {"cuda": torch.cuda, "mps": torch.backends.mps, "cpu": torch.cpu}
     assert extractor.device_ == next(
         k for k, v in available.items() if v.is_available()
@@ -258,7 +255,20 @@ def test_the_automatic_device_agrees_with_the_cpu():
 
 def test_truncation_keeps_the_special_tokens():
     model = tiny()
-    extractor = HFActivationExtractor(model, pooling="mean", truncate=True)
+    extractor = as_tokenized(model, pooling="mean", truncate=True)
     result = extractor.transform_layers(["word " * 600, "Hi."])
     kept = ["word " * 510, "Hi."]
     assert_close(result, [pool(hidden_states(model, text), "mean") for text in kept])
+
+
+def test_gpt2_reads_its_start_token_by_default():
+    extractor = HFActivationExtractor(GPT2, pooling="mean").fit(["Hi there."])
+    assert extractor.start_token_ == "<|endoftext|>"
+    states = hidden_states(plain(GPT2), "<|endoftext|>Hi there.")
+    assert_close(extractor.transform_layers(["Hi there."])[0], states[:, 1:].mean(1))
+
+
+def test_a_sentence_transformer_from_the_hub_is_pooled_as_it_states():
+    extractor = HFActivationExtractor(MINI).fit(TEXTS)
+    assert extractor.pooling_ == "mean"
+    assert_close(extractor.transform_layers(TEXTS), expected(MINI, "mean"))

@@ -1,6 +1,7 @@
 """Models that break a convention are read rightly, or refused by name."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -17,6 +18,11 @@ from architectures import (
     small_tokenizer,
 )
 from language_models import GPT2, T5, assert_close, plain, save
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 from sklearn_mlem import HFActivationExtractor
 from sklearn_mlem.behavior import SentenceScorer
@@ -122,7 +128,7 @@ def test_a_last_layer_that_is_projected_to_fewer_units(tmp_path):
     # As in OPT-350m.
     settings = {"word_embed_proj_dim": 16, "do_layer_norm_before": False}
     network, _ = model = small_model("opt", **settings)
-    result = mean_layers(model, cache=tmp_path)
+    result = mean_layers(model, cache=tmp_path, prepend_bos=False)
     assert result.shape == (4, 5, 32)
     with torch.no_grad():
         projected = network.decoder.project_out(torch.tensor(result[0, -1]))
@@ -158,8 +164,8 @@ def test_the_start_token_is_read_once_and_not_pooled(template, pooling, tmp_path
     ids = torch.tensor([[1, *model[1](TEXTS[2], add_special_tokens=False).input_ids]])
     states = torch.cat(network(ids, output_hidden_states=True).hidden_states).detach()
     extractor = HFActivationExtractor(model, pooling=pooling, cache=tmp_path)
-    extractor.transform(TEXTS)
-    extractor.set_params(prepend_bos=True).fit(TEXTS)
+    clone(extractor).set_params(prepend_bos=False).transform(TEXTS)
+    assert extractor.fit(TEXTS).prepend_bos_
     assert extractor.start_token_ == "<s>"
     expected = states[:, 1:].mean(1) if pooling == "mean" else states[:, -1]
     assert_close(extractor.transform_layers(TEXTS)[2], expected)
@@ -180,13 +186,34 @@ def test_prepend_bos_leaves_an_encoder_alone():
     assert_close(mean_layers(model, prepend_bos=True), plain_layers(model))
 
 
-def test_the_huge_first_token_of_gpt2_gets_a_warning():
-    texts = make_short_sentences().sentences[::50]
-    extractor = HFActivationExtractor(plain(GPT2), layer=3, pooling="mean")
-    with pytest.warns(InputWarning, match="first token is far larger") as caught:
-        extractor.transform(texts)
-    assert caught[0].message.parameter == "prepend_bos"
-    extractor.set_params(prepend_bos=True).transform(texts)
+def test_the_distances_of_gpt2_do_not_measure_length_by_default():
+    texts = make_short_sentences().sentences[::25]
+    share = np.array([[1 / len(ids)] for ids in plain(GPT2)[1](list(texts)).input_ids])
+
+    def explained(**settings):
+        extractor = HFActivationExtractor(
+            plain(GPT2), layer=3, pooling="mean", **settings
+        )
+        y = extractor.transform(texts)
+        return r2_score(
+            y,
+            LinearRegression().fit(share, y).predict(share),
+            multioutput="variance_weighted",
+        )
+
+    assert explained(prepend_bos=False) > 0.9
+    assert explained() < 0.3
+
+
+def test_a_decoder_without_a_start_token():
+    network, _ = small_model("gpt2", bos_token_id=99, eos_token_id=99)
+    vocabulary = {letter: 6 + i for i, letter in enumerate("abc")}
+    bare = Tokenizer(WordLevel(vocabulary, "a"))
+    model = network, transformers.PreTrainedTokenizerFast(tokenizer_object=bare)
+    with pytest.warns(InputWarning, match="no token that begins or ends a text"):
+        assert not HFActivationExtractor(model).fit(["b"]).prepend_bos_
+    with pytest.raises(InputError, match="turn prepend_bos off"):
+        HFActivationExtractor(model, prepend_bos=True).fit(["b"])
 
 
 def test_the_first_token_of_a_word_is_not_a_bare_space():
@@ -198,21 +225,38 @@ def test_the_first_token_of_a_word_is_not_a_bare_space():
     assert_close(extractor.transform(["zebra"]), expected)
 
 
-@pytest.mark.parametrize(
-    ("stated", "message"),
-    [
-        ({"pooling_mode_mean_tokens": True}, "'mean' pooling.*Pass pooling='mean'"),
-        ({"pooling_mode": "max"}, "'max' pooling.*Name a pooling"),
-    ],
-)
-def test_a_checkpoint_that_states_another_pooling(stated, message, tmp_path):
-    model = small_model("bert")[0], small_tokenizer("<s> $A", cls="<s>")
-    (save(model, tmp_path) / "1_Pooling").mkdir()
-    (tmp_path / "1_Pooling" / "config.json").write_text(json.dumps(stated))
-    with pytest.warns(InputWarning, match=message):
+def stating(settings, folder, model_type="bert"):
+    """A folder as sentence-transformers saves it."""
+    model = small_model(model_type)[0], small_tokenizer("<s> $A", cls="<s>")
+    (save(model, folder) / "1_Pooling").mkdir()
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps(settings))
+    return model
+
+
+@pytest.mark.parametrize("model_type", ["bert", "gpt2"])
+def test_the_pooling_that_a_checkpoint_states_is_used(model_type, tmp_path):
+    model = stating({"pooling_mode_mean_tokens": True}, tmp_path, model_type)
+    extractor = HFActivationExtractor(tmp_path).fit(TEXTS)
+    assert (extractor.pooling_, extractor.prepend_bos_) == ("mean", False)
+    for same in (extractor, pickle.loads(pickle.dumps(extractor))):
+        assert_close(same.transform_layers(TEXTS), plain_layers(model))
+
+
+def test_a_stored_extractor_keeps_the_pooling_that_it_was_fitted_with(tmp_path):
+    stating({"pooling_mode": "mean"}, tmp_path)
+    old = HFActivationExtractor(tmp_path, pooling="cls", prepend_bos=False).fit(TEXTS)
+    expected = old.transform(TEXTS)
+    del old.set_params(pooling="auto").prepend_bos_
+    assert_close(pickle.loads(pickle.dumps(old)).transform(TEXTS), expected)
+
+
+def test_a_stated_pooling_that_is_not_offered(tmp_path):
+    stating({"pooling_mode": "max"}, tmp_path)
+    with pytest.warns(InputWarning, match="'max' pooling.*'cls' is taken"):
         result = HFActivationExtractor(tmp_path).transform(TEXTS)
-    named = HFActivationExtractor(tmp_path, pooling="cls").transform(TEXTS)
-    np.testing.assert_array_equal(result, named)
+    assert_close(
+        result, HFActivationExtractor(tmp_path, pooling="cls").transform(TEXTS)
+    )
 
 
 def test_a_first_token_that_sees_nothing_is_found_by_running_the_model():

@@ -11,6 +11,7 @@ from scipy.signal import resample_poly
 
 from sklearn_mlem import HFAudioExtractor
 from sklearn_mlem.exceptions import InputError
+from sklearn_mlem.hf._sounds import AudioReader
 
 RATE = 16_000
 SOUND = chord(0)
@@ -71,6 +72,7 @@ def test_parts_of_a_recording_share_one_pass(model_type, first, tmp_path):
         (0, 0.5),
         (0.1, 0.3),
         (0.3, 0.51),
+        (0.3, 0.58),
         (0.205, 0.209),
         (0.499, 0.5),
         (0, 0.001),
@@ -142,7 +144,7 @@ def test_other_rates(rate, tmp_path):
 def test_the_limit(whisper, tmp_path):
     sound = chord(0, 2.5, 8000)
     soundfile.write(path := tmp_path / "long.wav", sound, 8000, "FLOAT")
-    for row in (path, (sound, 8000), (path, 0.1, 0.2)):
+    for row in (path, (sound, 8000)):
         with pytest.raises(InputError, match=r"lasts 2.5 s.* is 2 s.*truncate=True"):
             whisper.fit([row])
     cutting = HFAudioExtractor(whisper.model, truncate=True)
@@ -173,7 +175,7 @@ def test_the_limit(whisper, tmp_path):
         ((SOUND, RATE, 100, 200), "has no span from 100 to 200 s.* 0.5, in seconds"),
         ((SOUND, RATE, 0.2, 0.2), "has no span"),
         ((SOUND, RATE, -0.1, 0.2), "has no span"),
-        ((SOUND, RATE, 0.4, 0.53), "has no span"),
+        ((SOUND, RATE, 0.4, 0.61), "has no span"),
         ("absent.wav", "is 'absent.wav', which is not a file"),
     ],
 )
@@ -197,3 +199,76 @@ def test_a_model_whose_frames_have_no_known_times(tmp_path):
         config.save_pretrained(folder := tmp_path / config.model_type)
         with pytest.raises(InputError, match=r"neither wav2vec 2\.0 nor Whisper"):
             HFAudioExtractor(folder).fit([(SOUND, RATE)])
+
+
+@pytest.mark.parametrize("rate", [16_000, 8000])
+def test_a_part_of_a_long_recording_is_heard_in_a_window(rate, tmp_path):
+    model, passes = tiny_speech("whisper"), []  # Its limit is 2 seconds.
+    extractor, sound = HFAudioExtractor(model), chord(0, 6.5, rate)
+    soundfile.write(path := tmp_path / "long.flac", sound, rate)
+    sound = soundfile.read(path)[0]
+    # Each span, after the start of its window.
+    parts = [
+        (0, 0.1, 0.3),
+        (2, 2.7, 2.9),
+        (2, 3.1, 3.4),
+        (3, 3.6, 3.8),
+        (4.5, 6.2, 6.55),
+        (2.5, 2.6, 4.4),
+    ]
+    cut = [
+        (sound[int(at * rate) : int((at + 2) * rate)], rate, a - at, b - at)
+        for at, a, b in parts
+    ]
+    expected = extractor.transform_layers(cut)
+    model[0].encoder.register_forward_pre_hook(lambda _, x: passes.append(len(x[0])))
+    for recording in ([path], [sound, rate]):
+        rows = [(*recording, start, end) for _, start, end in parts]
+        assert_allclose(extractor.transform_layers(rows), expected, atol=1e-5)
+    assert sum(passes) == 2 * 5
+    with pytest.raises(InputError, match=r"has a span of 2.5 s, .* is 2 s"):
+        extractor.fit([(path, 1, 3.5)])
+    with pytest.raises(InputError, match=r"has no span from 6.4 to 6.7 s.* <= 6.5,"):
+        extractor.fit([(path, 6.4, 6.7)])
+
+
+def test_the_window_of_wav2vec_lasts_30_seconds():
+    extractor = HFAudioExtractor(tiny_speech())
+    sound = np.random.default_rng(0).uniform(-1, 1, 121 * 1000)
+    heard = extractor.transform([(sound, 1000, 61, 61.5)])
+    assert_array_equal(
+        heard, extractor.transform([(sound[45_000:75_000], 1000, 16, 16.5)])
+    )
+
+
+@pytest.mark.parametrize("kind", ["WAV", "AIFF", "RF64", "W64", "AU"])
+def test_a_file_that_is_cut_short(whisper, kind, tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", SOUND, RATE, format=kind)
+    whisper.fit([path])
+    path.write_bytes(path.read_bytes()[:4800])
+    with pytest.raises(
+        InputError, match=r"is cut short: it has 4,\d+ of the 16,\d+ bytes"
+    ):
+        whisper.fit([path])
+
+
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000, 16_044])
+def test_a_whole_file_whose_header_is_loose_about_its_size(whisper, size, tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", SOUND, RATE)
+    expected, data = whisper.transform([path]), path.read_bytes()
+    assert data[36:40] == b"data"
+    path.write_bytes(data[:40] + size.to_bytes(4, "little") + data[44:])
+    assert_array_equal(whisper.transform([path]), expected)
+
+
+def test_entries_that_may_hold_a_normalised_last_layer_are_not_served(
+    tmp_path, monkeypatch
+):
+    model = tiny_speech(do_stable_layer_norm=True)
+    extractor = HFAudioExtractor(model, cache=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(AudioReader, "was_misread", lambda *_: False)
+        patch.setattr(AudioReader, "pool", lambda _, states, picks: states[:, 0] * 0)
+        assert not extractor.transform([(SOUND, RATE)]).any()
+    expected = sound_states(*model, SOUND)[-1].mean(axis=0)
+    assert_allclose(extractor.transform([(SOUND, RATE)])[0], expected, atol=1e-5)

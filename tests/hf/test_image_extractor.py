@@ -1,5 +1,6 @@
 """Images: the plain model's result, from files as people save them."""
 
+import json
 from hashlib import sha256
 from zlib import crc32
 
@@ -7,12 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import transformers
 from media_models import image_states, picture, tiny_vision
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from sklearn_mlem import HFImageExtractor
 from sklearn_mlem.exceptions import InputError
+from sklearn_mlem.hf._images import ImageReader
 
 PICTURES = [picture(0), picture(1, 70, 33), picture(2, 3, 9), picture(0)]
 RGB = picture(3)
@@ -36,6 +39,8 @@ def pool(states, pooling, n_leading):
         ("vit", 1, np.ndarray),
         ("dinov2", 1, np.ndarray),
         ("dinov2_with_registers", 5, np.ndarray),
+        ("dinov3_vit", 3, np.ndarray),
+        ("hiera", 0, dict),
         ("deit", 2, np.ndarray),
         ("clip", 1, np.ndarray),
         ("siglip_vision_model", 0, np.ndarray),
@@ -205,7 +210,7 @@ def test_bad_files_are_named_before_the_model_runs(tmp_path):
         "cut.jpg": "cannot be decoded .*truncated",
         "page.png": r"cannot be decoded \(cannot identify image file\)",
         "film.gif": "has several frames",
-        "sound.wav": ".*use HFAudioExtractor",
+        "sound.wav": ".*a model of sounds.\nFor sounds, use HFAudioExtractor",
     }.items():
         with pytest.raises(InputError, match=f"Row 4 .*{name}', which {problem}"):
             extractor.transform([*PICTURES, tmp_path / name])
@@ -236,7 +241,6 @@ def test_bad_tables(vit, images, error, message):
         ("vit", {"pooling": "last"}, "pooling must be one of"),
         ("vit", {"layer": 3}, "layer must be an integer from 0 to 2"),
         ("vit", {"background": "greyish"}, "background must be a colour"),
-        ("vit_mae", {}, "shuffles patches at random"),
         ("yolos", {}, "cannot be read"),
     ],
 )
@@ -250,3 +254,81 @@ def test_responses_that_would_not_fit():
     extractor.model[1].size = type(extractor.model[1].size)(height=2048, width=2048)
     with pytest.raises(InputError, match="the limit is 10 GB"):
         extractor.transform_layers([RGB] * 1000)
+
+
+def test_a_masked_autoencoder_sees_every_patch_in_its_place():
+    model, processor = tiny_vision("vit_mae")
+    extractor = HFImageExtractor((model, processor), pooling="flatten")
+    layers = extractor.transform_layers([RGB, PICTURES[0]])
+    assert model.config.mask_ratio == 0.75
+    model.config.mask_ratio = 0.0
+    pixels = processor(Image.fromarray(RGB), return_tensors="pt")["pixel_values"]
+    with torch.no_grad():
+        output = model(pixels, output_hidden_states=True)
+    order = [0, *(1 + output.ids_restore[0])]  # It shuffles them even so.
+    expected = [states[0, order].ravel() for states in output.hidden_states]
+    assert_allclose(layers[0], np.array(expected), atol=1e-5)
+
+
+def test_the_class_token_of_llama_4_comes_last():
+    blocks = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    widths = ["projector_input_dim", "projector_output_dim", "vision_output_dim"]
+    vision = {"image_size": 32, "patch_size": 8, "intermediate_size": 64}
+    text = {"vocab_size": 8, "intermediate_size": 8, "intermediate_size_mlp": 8}
+    config = transformers.Llama4Config(
+        vision_config=blocks | vision | dict.fromkeys(widths, 16),
+        text_config=blocks | text,
+    )
+    torch.manual_seed(0)
+    model = transformers.Llama4ForConditionalGeneration(config).eval(), tiny_vision()[1]
+    states = np.array(image_states(*model, RGB))
+    extractor = HFImageExtractor(model)
+    first, second = extractor.transform_layers([RGB, PICTURES[0]])
+    assert_array_equal(first[0], second[0])  # as only the class token is
+    assert_allclose(first, states[:, -1], atol=1e-5)
+    means = extractor.set_params(pooling="mean").transform_layers([RGB])
+    assert_allclose(means[0], states[:, :-1].mean(1), atol=1e-5)
+
+
+def test_an_image_of_several_tiles_is_refused(tmp_path, monkeypatch):
+    name = "GotOcr2ImageProcessor"
+    tiler = getattr(transformers, name + "Pil" * hasattr(transformers, name + "Pil"))
+    processor = tiler(size={"height": 32, "width": 32}, crop_to_patches=True)
+    model, small, wide = (
+        (tiny_vision()[0], processor),
+        picture(0, 32, 32),
+        picture(1, 32, 64),
+    )
+    extractor = HFImageExtractor(model, cache=tmp_path)
+    with monkeypatch.context() as patch:  # Store the first tile, under the plain key.
+        patch.setattr(ImageReader, "was_misread", lambda *_: False)
+        patch.setattr(ImageReader, "preprocess", lambda *_: np.zeros((3, 32, 32), "f4"))
+        extractor.transform([small, wide])
+    with pytest.raises(InputError, match=r"Row 1 .* is cut into 3 tiles"):
+        extractor.transform([small, wide])
+    pixels = processor(Image.fromarray(small), return_tensors="pt")["pixel_values"]
+    expected = model[0](pixels, output_hidden_states=True).hidden_states[1][:, 0]
+    assert_allclose(
+        extractor.transform_layers([small])[:, 1], expected.detach(), atol=1e-5
+    )
+
+
+def test_a_checkpoint_of_timm_is_refused_as_such(tmp_path):
+    settings = {"architecture": "resnet18", "pretrained_cfg": {"tag": "a1_in1k"}}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    for model in (tmp_path, "timm/resnet18.a1_in1k"):
+        with pytest.raises(InputError, match="is a checkpoint of timm"):
+            HFImageExtractor(model).fit([RGB])
+
+
+def test_a_gpu_does_not_trust_entries_that_tf32_may_have_rounded(tmp_path):
+    reader = HFImageExtractor(tiny_vision("resnet"))._prepare([RGB])
+    on_cpu = reader.runtime
+    plain = reader.open_cache(tmp_path).folder
+    reader.runtime = on_cpu._replace(device=torch.device("cuda"))
+    corrected = reader.open_cache(tmp_path).folder
+    assert corrected != plain
+    # What a GPU has stored since then serves a CPU too.
+    corrected.mkdir(parents=True)
+    reader.runtime = on_cpu
+    assert reader.open_cache(tmp_path).folder == corrected

@@ -20,7 +20,9 @@ def llama():
 
 
 def mean_layers(model, **settings):
-    extractor = HFActivationExtractor(model, pooling="mean", **settings)
+    extractor = HFActivationExtractor(
+        model, pooling="mean", prepend_bos=False, **settings
+    )
     return extractor.transform_layers(TEXTS)
 
 

@@ -197,10 +197,14 @@ def test_the_wrong_extractor_names_the_right_one(kind, tmp_path):
     transformers.BertConfig().save_pretrained(tmp_path)
     forms = [[path], [str(path)], pd.DataFrame([str(path)]), [stimulus]]
     for stimuli in forms + [[Image.new("L", (2, 2))]] * (kind.name == "images"):
-        with pytest.raises(InputError, match=f"are {kind.name}.*Use {right.__name__}"):
+        with pytest.raises(InputError, match=f"use {right.__name__}") as caught:
             HFActivationExtractor(tmp_path).transform(stimuli)
-    with pytest.raises(InputError, match="reads text: use HFActivationExtractor"):
+        # The message itself is for users of the command too.
+        assert str(caught.value).startswith(f"These stimuli are {kind.name}")
+        assert "Extractor" not in str(caught.value)
+    with pytest.raises(InputError, match=r"reads text.*\n.*use HFActivationExtractor"):
         right(tmp_path).transform([path])
     for wrong in {HFActivationExtractor, HFAudioExtractor, HFImageExtractor} - {right}:
-        with pytest.raises(InputError, match=f"use {right.__name__}"):
+        with pytest.raises(InputError, match=f"use {right.__name__}") as caught:
             wrong(kind.extractor.model).transform(["Hi."])
+        assert "Extractor" not in str(caught.value)

@@ -107,8 +107,8 @@ def test_a_long_text_does_not_rescale_the_positions_of_a_shorter_one():
         ({"pooling": "last"}, False),
         ({"pooling": "first", "prepend_bos": True}, False),
         ({"pooling": "mean", "prepend_bos": True}, False),
-        ({"pooling": "mean"}, True),
-        ({"pooling": "first"}, True),
+        ({"pooling": "mean", "prepend_bos": False}, True),
+        ({"pooling": "first", "prepend_bos": False}, True),
         ({"pooling": "last", "prepend_bos": True}, True),
         ({"site": "attention"}, False),
         ({"site": "mlp"}, True),
@@ -131,7 +131,8 @@ def test_every_way_to_read(settings, words):
 
 def test_the_cache_shares_across_lengths_and_stores_the_same(tmp_path):
     def fill(name, **settings):
-        extractor = HFActivationExtractor(llama(), cache=tmp_path / name, **settings)
+        settings |= {"cache": tmp_path / name, "prepend_bos": False}
+        extractor = HFActivationExtractor(llama(), **settings)
         with tokens_run() as batches:
             extractor.transform(TEXTS)
         files = sorted(file.name for file in (tmp_path / name).rglob("*.bin"))

@@ -26,7 +26,9 @@ MODULES = {
 
 
 def extractor(model, site, **settings):
-    return HFActivationExtractor(model, site=site, pooling="mean", **settings)
+    return HFActivationExtractor(
+        model, site=site, pooling="mean", prepend_bos=False, **settings
+    )
 
 
 @torch.no_grad()
@@ -165,16 +167,30 @@ def test_a_hybrid_with_two_numbers_of_heads_is_refused():
         extractor(small_model("qwen3_next", **settings), "heads").fit(TEXTS)
 
 
-def test_a_block_that_scales_its_branches_is_refused():
+def test_a_block_that_scales_its_branches_unstated_is_refused():
     model = small_model("granite", residual_multiplier=0.5)
+    model[0].config.residual_multiplier = 1.0  # The blocks keep their own.
     with pytest.raises(InputError, match="do more than add an attention and an MLP"):
         extractor(model, "mlp").transform(TEXTS)
 
 
-def test_a_pickle_without_the_parameters_gets_their_defaults():
-    current = HFActivationExtractor(small_model("gpt2"))
+def test_a_pickle_without_the_parameters_reads_as_it_did():
+    current = HFActivationExtractor(small_model("gpt2"), prepend_bos=False)
     old = pickle.loads(pickle.dumps(current))
     del old.site, old.head, old.prepend_bos
     old = pickle.loads(pickle.dumps(old))
     assert old.get_params() | {"model": 0} == current.get_params() | {"model": 0}
     np.testing.assert_array_equal(old.transform(TEXTS), current.transform(TEXTS))
+
+
+def test_granite_adds_a_fraction_of_each_branch():
+    model = small_model("granite", residual_multiplier=0.22)
+    hidden, attention, mlp, neurons, heads = (
+        extractor(model, site).transform_layers(TEXTS)
+        for site in ("hidden", "attention", "mlp", "neurons", "heads")
+    )
+    assert_close(hidden[:, :3] + attention[:, :3] + mlp[:, :3], hidden[:, 1:4])
+    assert_close(sum(heads[2, h] for h in range(4)), attention[:, 1])
+    given, added = hooked(model, "layers.1.mlp.down_proj")
+    assert_close(neurons[:, 1], given)
+    assert_close(mlp[:, 1], 0.22 * added)

@@ -17,6 +17,7 @@ from language_models import (
 )
 
 from sklearn_mlem import HFActivationExtractor
+from sklearn_mlem.exceptions import InputError
 
 # What comes before the word, the word, what follows it, and which occurrence it is.
 CASES = [
@@ -49,7 +50,7 @@ def test_a_word_is_pooled_over_its_own_tokens(name):
         states.append(hidden_states(model, text)[:3, positions(model[1], before, word)])
     assert states[2].shape[1] > 1, "this word must be split"
     for rows, pooling in [(words, "mean"), (spans, "first"), (words, "last")]:
-        extractor = HFActivationExtractor(name, pooling=pooling)
+        extractor = HFActivationExtractor(name, pooling=pooling, prepend_bos=False)
         result = extractor.transform_layers(rows, [0, 1, 2])
         assert_close(result, [pool(each, pooling) for each in states])
 
@@ -105,3 +106,56 @@ def test_an_unclear_choice_is_refused(row, message):
 def test_a_word_has_no_cls():
     with pytest.raises(ValueError, match="stands for a whole text"):
         HFActivationExtractor(BERT, pooling="cls").transform([("a cat", "cat")])
+
+
+SENTENCES = ["The cat near the dogs sleeps.", "The boys saw the boys.", "A zebra ran."]
+PLACES = {
+    "subject": ["cat", ("boys", 0), "zebra"],
+    "other": ["dogs", ("boys", 1), (8, 11)],
+}
+SPANS = {"subject": [(4, 7), (4, 8), (2, 7)], "other": [(17, 21), (17, 21), (8, 11)]}
+
+
+@pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.parametrize("form", [dict, pd.DataFrame])
+def test_several_words_of_each_text_come_from_one_pass(form, cache, tmp_path):
+    extractor = HFActivationExtractor(model := tiny(), cache=cache and tmp_path)
+    with batches_run() as batches:
+        found = extractor.transform_layers(SENTENCES, [3, 1], words=form(PLACES))
+    assert n_texts(batches) == 3
+    assert list(found) == [(3, "subject"), (3, "other"), (1, "subject"), (1, "other")]
+    for (layer, word), responses in found.items():
+        rows = [
+            (text, *span) for text, span in zip(SENTENCES, SPANS[word], strict=True)
+        ]
+        assert_close(
+            responses, HFActivationExtractor(model, layer=layer).transform(rows)
+        )
+
+
+def test_several_words_in_each_head():
+    extractor = HFActivationExtractor(tiny(), site="heads", layer=2, head=1)
+    found = extractor.transform_layers(SENTENCES, [2], words=PLACES)
+    assert list(found) == [(2, head, word) for head in (0, 1) for word in PLACES]
+    rows = [(text, *span) for text, span in zip(SENTENCES, SPANS["other"], strict=True)]
+    assert_close(found[2, 1, "other"], extractor.transform(rows))
+
+
+@pytest.mark.parametrize(
+    ("words", "error", "message"),
+    [
+        (["cat"] * 3, TypeError, "must be a DataFrame, or a dict"),
+        ({}, InputError, "distinct names"),
+        ({"a": "cat"}, TypeError, "single string"),
+        ({"a": ["cat"]}, InputError, "has 1 rows, for 3 texts"),
+        (
+            PLACES | {"a": ["cat", "cat", "ran"]},
+            InputError,
+            r"Row 1 of words\['a'\] .*'cat'",
+        ),
+        ({"a": ["cat", "saw", None]}, InputError, r"Row 2 of words\['a'\] must be"),
+    ],
+)
+def test_bad_columns_of_words(words, error, message):
+    with pytest.raises(error, match=message):
+        HFActivationExtractor(tiny()).transform_layers(SENTENCES, words=words)

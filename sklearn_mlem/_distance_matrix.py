@@ -22,6 +22,7 @@ _DIAGONAL_TOLERANCE = 0.03
 # How rsatoolbox labels the measures that are squares.
 _CROSS_VALIDATED = ("crossnobis", "poisson_cv")
 _SQUARED = ("squared euclidean", "squared mahalanobis", *_CROSS_VALIDATED)
+_AMBIGUOUS = ("euclidean", "mahalanobis")
 _REMEDY = "Pass the responses themselves as y, or use fewer stimuli."
 
 
@@ -51,7 +52,8 @@ class DistanceMatrix:
         ``target="linear"``, ``target="minmax"`` and a map. By default, they are
         squared if any is negative, or if rsatoolbox labels them "squared euclidean",
         "squared mahalanobis", "crossnobis" or "poisson_cv". That keeps them from being
-        squared again, but ``target="linear"`` still takes them as they are.
+        squared again, but ``target="linear"`` still takes them as they are. Its labels
+        "euclidean" and "mahalanobis" may mean either, so with them you must say.
 
     Attributes
     ----------
@@ -93,6 +95,14 @@ class DistanceMatrix:
             self.squared, self._declared = data.squared, data._declared  # noqa: SLF001
         else:
             self.squared = measure in _SQUARED or self._unbiased
+            if measure in _AMBIGUOUS and not self.squared:
+                raise InputError(
+                    f"rsatoolbox gives the label {measure!r} to squared distances in "
+                    "calc_rdm_movie, calc_rdm_unbalanced and its searchlight, and to "
+                    "their roots elsewhere. Say which these are: pass DistanceMatrix("
+                    "rdm, squared=True), or squared=False, for each matrix.",
+                    parameter="squared",
+                )
         # Settled now, because a fold may be left with no negative entry.
         inherited = isinstance(data, DistanceMatrix) and is_unbiased(data)
         self._unbiased = inherited or measure in _CROSS_VALIDATED or self._unbiased

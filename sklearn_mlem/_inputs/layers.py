@@ -1,7 +1,9 @@
 """Several y for the same stimuli: layers, spheres, and which are neighbours."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,18 +11,19 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .._checks import check_option, is_integer, warn
+from .._checks import check_option, is_integer
 from .._stats.corrections import Edges
 from ..exceptions import InputError
 from .labels import check_order
 from .recordings import (
-    DescribedLayers,
+    Recording,
     is_data_array,
     name_times,
     open_data_array,
     open_recording,
+    units_without_nan,
 )
-from .responses import Responses, ResponsesLike, as_responses, describe, is_matrix
+from .responses import Responses, ResponsesLike, as_responses, is_matrix
 from .tables import as_numpy
 
 LayersLike = ResponsesLike | Sequence[ResponsesLike] | Mapping[Any, ResponsesLike]
@@ -31,8 +34,13 @@ class Layers(Mapping[Hashable, Responses]):
     """Each layer's responses under its label. The layers of an array are views."""
 
     def __init__(
-        self, responses: LayersLike, axis: int = 1, labels: ArrayLike | None = None
+        self,
+        responses: LayersLike,
+        axis: int = 1,
+        labels: ArrayLike | None = None,
+        standardize: bool = True,
     ) -> None:
+        self._standardize = standardize
         self.stacked = True  # False for a single y, which is then the only layer
         if not isinstance(responses, Mapping):
             if (layers := _unstack(as_numpy(responses), axis)) is None:
@@ -45,10 +53,7 @@ class Layers(Mapping[Hashable, Responses]):
         self._first: tuple[Hashable, pd.Index] | None = None  # the first labels read
 
     def __getitem__(self, label: Hashable) -> Responses:
-        given = self._source[self._keys[label]]
-        if isinstance(self._source, DescribedLayers):
-            return describe(np.asanyarray(given), self._source.description)
-        y = as_responses(given)
+        y = as_responses(self._source[self._keys[label]], self._standardize)
         # X may have no labels to show that two layers disagree.
         for own, *_ in y.labels()[:1]:
             self._first = first, known = self._first or (label, own)
@@ -99,14 +104,8 @@ def _unstack(responses: Any, axis: int) -> dict[Hashable, Any] | None:
         return {k: responses[k] for k in range(len(responses))}
     if is_data_array(responses):
         return _unstack_data_array(responses, axis)
-    if recording := open_recording(responses):
-        if recording.times is None:
-            return None
-        layers = np.moveaxis(recording.values, -1, 0)
-        return {
-            time: describe(y.reshape(len(y), -1), recording.description)
-            for time, y in zip(name_times(recording.times), layers, strict=True)
-        }
+    if (recording := open_recording(responses)) is not None:
+        return None if recording.times is None else _unstack_times(recording)
     if isinstance(responses, list | tuple) and responses:
         first = as_numpy(responses[0])
         # Stacking layers would lose their labels.
@@ -126,6 +125,16 @@ def _unstack(responses: Any, axis: int) -> dict[Hashable, Any] | None:
     return dict(enumerate(np.moveaxis(np.asanyarray(responses), axis, 0)))
 
 
+def _unstack_times(recording: Recording) -> dict[Hashable, Any]:
+    layers = {}
+    for k, time in enumerate(name_times(recording.times)):
+        own = recording
+        if own.gains is not None and own.gains.shape[-1] > 1:  # those of a spectrum
+            own = replace(own, gains=own.gains[..., [k]])
+        layers[time] = own.layer(recording.values[..., k : k + 1])
+    return layers
+
+
 def _unstack_data_array(responses: Any, axis: int) -> dict[Hashable, Any] | None:
     if not _has_layers(responses, axis):
         return None
@@ -134,7 +143,7 @@ def _unstack_data_array(responses: Any, axis: int) -> dict[Hashable, Any] | None
     names = responses.get_index(dimension)
     keys = name_times(names) if names.dtype.kind == "f" else names.tolist()
     return {
-        key: describe(recording.values[..., k], recording.description)
+        key: recording.layer(recording.values[..., k])
         for k, key in enumerate(keys if names.is_unique else range(len(keys)))
     }
 
@@ -170,6 +179,30 @@ def as_edges(adjacency: Adjacency, n_layers: int) -> Edges | None:
     return sparse.triu(linked + linked.T, 1).nonzero()
 
 
+@dataclass(frozen=True)
+class LazySpheres:
+    """A sparse matrix of spheres by units, whose rows are made when they are read.
+
+    All the spheres of a brain would take gigabytes. No unit of theirs may hold NaN.
+    """
+
+    rows: Callable[[slice], sparse.csr_array]
+    sizes: np.ndarray  # there is a sphere around each unit
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """``(n_spheres, n_units)``."""
+        return len(self.sizes), len(self.sizes)
+
+    @property
+    def indptr(self) -> np.ndarray:
+        """Where each row would start, as in a CSR matrix."""
+        return np.concatenate([[0], np.cumsum(self.sizes)])
+
+    def __getitem__(self, run: slice) -> sparse.csr_array:
+        return self.rows(run)
+
+
 def as_spheres(
     responses: Any, neighbors: Any, table: pd.DataFrame
 ) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
@@ -180,13 +213,11 @@ def as_spheres(
             "For a DistanceMatrix of each sphere, use layer_profile.",
             parameter="responses",
         )
-    n_times = 1
-    if (recording := open_recording(responses)) and recording.times is not None:
-        flat = recording.values.reshape(len(recording.values), -1)
-        responses, n_times = describe(flat, recording.description), len(recording.times)
-    given = as_responses(responses)
+    recording = open_recording(responses)
+    given = as_responses(responses if recording is None else recording)
     given.check_rows(table)
-    y = given.data
+    y: Any = given.data
+    y = y.equalised() if isinstance(y, Recording) else y
     y = np.asarray(y.astype(float).filled(np.nan) if np.ma.is_masked(y) else y)
     if y.ndim != 2:
         raise InputError(
@@ -194,27 +225,36 @@ def as_spheres(
             "the other axes into one, and give neighbors a column for each unit.",
             parameter="responses",
         )
-    spheres = _as_matrix(neighbors, y.shape[1] // n_times)
-    if n_times > 1:
-        spheres = sparse.csr_array(sparse.kron(spheres, np.ones((1, n_times)), "csr"))
-    sizes, missing = np.diff(spheres.indptr), pd.isna(y)
-    if (kept := ~missing.any(axis=0)).all():
+    if isinstance(neighbors, LazySpheres):
+        spheres: Any = neighbors
+    elif recording is not None and recording.times is not None:
+        spheres = _spheres_of_channels(neighbors, recording)
+    else:
+        spheres = _as_matrix(neighbors, [y.shape[1]])
+    sizes = np.diff(spheres.indptr)
+    if (kept := units_without_nan(y)).all():
         return as_responses(y).units("searchlight"), spheres, np.zeros(len(sizes), bool)
-    if not kept.any():
-        raise InputError(
-            f"Every unit holds NaN, and row {missing.sum(axis=1).argmax()} has the "
-            "most. Remove the stimuli that have no response.",
-            parameter="responses",
-        )
-    warn(
-        f"{np.count_nonzero(~kept):,} of the {len(kept):,} voxels or other units hold "
-        "NaN, and are left out of every sphere."
-    )
     y, spheres = as_responses(y[:, kept]).units("searchlight"), spheres[:, kept]
     return y, spheres, (sizes > 0) & (np.diff(spheres.indptr) == 0)
 
 
-def _as_matrix(neighbors: Any, n_units: int) -> sparse.csr_array:
+def _spheres_of_channels(neighbors: Any, recording: Recording) -> sparse.csr_array:
+    """Spheres in which each channel brings all its times, and all its frequencies.
+
+    MNE's adjacency has the bad channels too, and may have each at each frequency.
+    """
+    good = np.ones(recording.shape[1], bool)
+    masks = good, good if recording.good is None else recording.good
+    widths = 1, math.prod(recording.shape[2:-1])
+    layouts = [np.repeat(mask, width) for width in widths for mask in masks]
+    matrix = _as_matrix(neighbors, list(map(len, layouts)))
+    matrix = matrix[:, next(kept for kept in layouts if len(kept) == matrix.shape[1])]
+    ones = np.ones((1, recording.values[0].size // matrix.shape[1]))
+    return sparse.csr_array(sparse.kron(matrix, ones, "csr"))
+
+
+def _as_matrix(neighbors: Any, widths: list[int]) -> sparse.csr_array:
+    n_units = widths[0]
     wanted = (
         f"neighbors must be a matrix of shape (n_spheres, {n_units}), with 1 where a "
         f"sphere holds one of the {n_units} units and 0 elsewhere"
@@ -224,7 +264,7 @@ def _as_matrix(neighbors: Any, n_units: int) -> sparse.csr_array:
     except (TypeError, ValueError):
         message = f"{wanted}; got a {type(neighbors).__name__} that is none."
         raise InputError(message, parameter="neighbors") from None
-    if matrix.ndim != 2 or matrix.shape[1] != n_units or not matrix.shape[0]:
+    if matrix.ndim != 2 or matrix.shape[1] not in widths or not matrix.shape[0]:
         raise InputError(f"{wanted}; got shape {matrix.shape}.", parameter="neighbors")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

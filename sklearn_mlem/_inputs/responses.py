@@ -23,10 +23,13 @@ from .._pairs.distances import (
 )
 from ..exceptions import InputError
 from .labels import Labels, check_column, check_labels
-from .recordings import Description, open_recording
+from .recordings import Description, Recording, open_recording
 from .tables import BOTH_FORMS, as_numpy, take
 
 ResponsesLike = ArrayLike | DistanceMatrix
+
+# Among so few, five ordinary units can hold most of the variance.
+_FEW_UNITS = 20
 
 
 class LengthError(InputError):
@@ -159,7 +162,17 @@ class _Rows(Responses):
         return [Labels(self.data.index, self.data.index)] if named else []
 
     def learn_metric(self, metric: Metric, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return learn_metric(self.units(), rows, metric)
+        params = learn_metric(self.units(), rows, metric)
+        # A metric that learns the units' scales evens them out.
+        if not params and len(rows) == len(self) and _has_dominant_units(self.units()):
+            warn(
+                "Five units hold over half of the variance of the responses, so the "
+                "distances describe little else. If that is an accident of their "
+                "scale, weigh all units alike with response_transformer="
+                "StandardScaler().",
+                "response_transformer",
+            )
+        return params
 
     def distances(self, metric: Metric, params: dict[str, np.ndarray]) -> Distances:
         if metric == "precomputed":
@@ -233,14 +246,19 @@ class _Described(_Rows):
                 found += [pd.Index(column)] * column.is_unique
         return [Labels(index, index) for index in found]
 
-    def warn_of_misreading(self, target: str) -> None:
-        if len(sensors := self.description.sensors) > 1:
-            warn(
-                f"The epochs mix the channel types {list(sensors)}, whose units "
-                "differ, so that one type decides the distances. Pick one, or scale "
-                "the channels, for example with neuro.NoiseNormalizer."
-            )
-        super().warn_of_misreading(target)
+
+class _Equalised(_Described):
+    """A recording whose units count with their gains."""
+
+    data: Recording
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        return _as_numbers(self.data.equalised())
+
+    def for_transformer(self) -> object:
+        """The values as recorded, on which a frozen transformer will have been fit."""
+        return self.data.values
 
 
 class _Matrix(Responses):
@@ -274,7 +292,7 @@ def is_matrix(y: object) -> bool:
     return isinstance(y, DistanceMatrix) or hasattr(y, "pattern_descriptors")
 
 
-def as_responses(y: Any) -> Responses:
+def as_responses(y: Any, standardize: bool = True) -> Responses:
     """What the user passed as y. Numbers are checked when they are first read."""
     if isinstance(y, Responses):
         return y
@@ -284,18 +302,16 @@ def as_responses(y: Any) -> Responses:
         raise TypeError("y must have a row for each stimulus; got one string.")
     if is_matrix(y):
         return _Matrix(y if type(y) is DistanceMatrix else DistanceMatrix(y))
-    if recording := open_recording(y):
-        y = recording.values
-        # Each channel at each time is a unit.
-        y = y if recording.times is None else y.reshape(len(y), -1)
-        return _Described(y, recording.description)
+    if (recording := open_recording(y, standardize)) is not None:
+        if recording.times is not None:  # each channel at each time is a unit
+            recording = recording.layer(recording.values)
+        if recording.gains is None:
+            return _Described(recording.values, recording.description)
+        # A user's estimator passes y on to an MLEM, where the labels are not wanted.
+        bare = Recording.of(recording.values, recording.gains)
+        return _Equalised(bare, recording.description)
     y = as_numpy(y)
     return _Rows(y if hasattr(y, "__len__") else np.atleast_1d(np.asarray(y)))
-
-
-def describe(y: np.ndarray, description: Description | None) -> Responses:
-    """An array that was cut from a recording, with what that said of its stimuli."""
-    return _Rows(y) if description is None else _Described(y, description)
 
 
 def _as_numbers(y: Any) -> np.ndarray:
@@ -330,6 +346,23 @@ def _as_numbers(y: Any) -> np.ndarray:
                 "stimulus or unit, or mask its pairs in a DistanceMatrix."
             )
     return y
+
+
+def _has_dominant_units(y: np.ndarray) -> bool:
+    """Whether five of many units hold most of the variance, and dwarf the others."""
+    if y.shape[1] <= _FEW_UNITS:
+        return False
+    for step in len(y) // 64 + 1, 1:  # a few rows mostly decide
+        rows = y[::step]
+        parts = blocks(y.shape[1], len(rows))
+        variances = np.concatenate([rows[:, p].var(axis=0, dtype=float) for p in parts])
+        rest, top = np.split(np.sort(variances[variances > 0]), [-5])
+        if len(rest) + len(top) <= _FEW_UNITS:
+            return False
+        if top.sum() <= rest.sum() or top.mean() <= 10 * rest.mean():
+            return False
+    # Principal components come in order, and turn the responses without changing them.
+    return bool((np.diff(variances[:_FEW_UNITS]) > 0).any())
 
 
 def _holds_distances(y: np.ndarray) -> bool:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._checks import warn
 from ..exceptions import InputError
 from .labels import Labels, check_order
 from .layers import Layers, LayersLike, name_layers, split_layers
@@ -126,23 +125,39 @@ def check_same_stimuli(subjects: Mapping[Hashable, Responses], remedy: str) -> N
             check_order(theirs.own, ours.own, ours.own, *whose)
 
 
-def warn_of_own_orders(subjects: Mapping[Hashable, Responses], remedy: str) -> None:
-    """Warn where metadata show that rows paired by position are other conditions."""
-    (first, ours), *others = ((name, y.metadata()) for name, y in subjects.items())
-    levels = ours.select_dtypes(exclude=["floating", "datetime"]).astype(str).nunique()
-    # Of the columns whose values repeat, the finest is likely to name the condition.
-    if (levels := levels[levels < len(ours)]).empty:
-        return
-    column = levels.idxmax()
-    for name, theirs in others:
-        if column in theirs:
-            a, b = (table[column].astype(str).tolist() for table in (ours, theirs))
-            if a != b and set(a) == set(b):
-                warn(
+def check_same_trials(subjects: Mapping[Hashable, Responses], remedy: str) -> None:
+    """Refuse subjects whose metadata show other conditions in the same rows."""
+    described = ((name, y.metadata()) for name, y in subjects.items())
+    tables = [(name, table) for name, table in described if table.shape[1]]
+    for (first, ours), (name, theirs) in product(tables[:1], tables[1:]):
+        shared = ours.select_dtypes(exclude=["floating", "datetime"]).columns
+        both = {
+            column: [table[column].to_numpy().astype(str) for table in (ours, theirs)]
+            for column in shared.intersection(theirs.columns)
+            if _may_name_conditions(ours[column], theirs[column])
+        }
+        # The finest column names the condition. Others, such as the subject's answer,
+        # may differ although the stimuli are the same.
+        finest = max((len(set(a)) for a, _ in both.values()), default=0)
+        for column, (a, b) in both.items():
+            if len(set(a)) == finest and (wrong := np.flatnonzero(a != b)).size:
+                raise InputError(
                     f"The subjects {first!r} and {name!r} have {column!r} in other "
-                    f"orders, but their rows are paired by position. {remedy}"
+                    f"orders: row {wrong[0]} is {a[wrong[0]]} in one and {b[wrong[0]]} "
+                    f"in the other. {remedy} If the stimuli are in one order all the "
+                    "same, drop that column."
                 )
-                return
+
+
+def _may_name_conditions(a: pd.Series, b: pd.Series) -> bool:
+    """Whether two subjects' columns hold the same names, and do not just count."""
+    codes, names = pd.factorize(np.concatenate([a, b]).astype(str))
+    ours, theirs = np.split(codes, [len(a)])
+    if np.array_equal(ours, theirs):
+        return bool((np.diff(ours) < 0).any())  # trials and runs only ever go up
+    # Whole numbers, such as reaction times, overlap in part without naming anything.
+    needed = 0.9 if pd.api.types.is_numeric_dtype(a) else 0.3
+    return len(np.intersect1d(ours, theirs)) >= needed * len(names)
 
 
 def align_stimuli(subjects: Sequence[Responses]) -> list[np.ndarray] | None:

@@ -22,7 +22,7 @@ from .._inputs.subjects import (
     SubjectsLike,
     align_stimuli,
     check_same_stimuli,
-    warn_of_own_orders,
+    check_same_trials,
 )
 from .._inputs.tables import Groups, as_groups
 from .._pairs.blocks import MAX_EXPLICIT_NUMBERS, check_explicit
@@ -114,7 +114,7 @@ class _Ceiling:
         places = align_stimuli(list(subjects.values()))
         if places is None:
             check_same_stimuli(subjects, _UNMATCHED)
-            warn_of_own_orders(subjects, _UNMATCHED)
+            check_same_trials(subjects, _UNMATCHED)
         sources, groups = [], []
         for name, y in subjects.items():
             with naming(f"For subject {name!r}: "):

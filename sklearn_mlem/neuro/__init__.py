@@ -2,7 +2,16 @@
 
 from ._crossnobis import crossnobis
 from ._noise import NoiseNormalizer
-from ._searchlight import volume_searchlight
+from ._regions import read_recording, regions
+from ._searchlight import surface_searchlight, volume_searchlight
 from ._windows import windows
 
-__all__ = ["NoiseNormalizer", "crossnobis", "volume_searchlight", "windows"]
+__all__ = [
+    "NoiseNormalizer",
+    "crossnobis",
+    "read_recording",
+    "regions",
+    "surface_searchlight",
+    "volume_searchlight",
+    "windows",
+]

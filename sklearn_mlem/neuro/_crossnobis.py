@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._checks import warn, warnings_once
+from .._checks import check_flag, warn, warnings_once
 from .._distance_matrix import DistanceMatrix, cross_validated
 from .._engine.layers import report_empty
 from .._inputs.layers import Layers, LayersLike
@@ -19,7 +19,7 @@ from .._inputs.responses import (
 )
 from .._pairs.blocks import check_square
 from ..exceptions import InputError
-from ._trials import code_trials, means
+from ._noise import code_trials, means
 
 
 def crossnobis(
@@ -30,6 +30,7 @@ def crossnobis(
     precision: ArrayLike | Mapping[Hashable, ArrayLike] | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
+    standardize: bool = True,
 ) -> DistanceMatrix | dict[Hashable, DistanceMatrix]:
     """Estimate the squared distances between conditions, across independent runs.
 
@@ -64,6 +65,9 @@ def crossnobis(
         The axis of the layers in an array of three dimensions.
     labels : array-like of shape (n_layers,), default=None
         The names of the layers.
+    standardize : bool, default=True
+        Whether recordings are equalised, as :func:`read_recording` describes. They
+        never are with a `precision`, which is in the units that were recorded.
 
     Returns
     -------
@@ -83,7 +87,8 @@ def crossnobis(
     face    0.0    3.5
     house   3.5    0.0
     """
-    layers = Layers(responses, axis, labels)
+    check_flag("standardize", standardize)
+    layers = Layers(responses, axis, labels, standardize and precision is None)
     trials, distances = None, {}
     empty: dict[Hashable, ConstantResponsesError] = {}
     with warnings_once():

@@ -1,19 +1,20 @@
-"""Whiten responses by the covariance of their noise."""
+"""The noise of trials around their conditions' means, and whitening by it."""
 
+from dataclasses import replace
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import warn
 from .._engine.wrappers import Shell
-from .._inputs.recordings import open_recording
+from .._inputs.recordings import Recording, open_recording
 from .._inputs.tables import as_numpy
 from ..exceptions import InputError
-from ._trials import code_trials, means
 
 
 class NoiseNormalizer(OneToOneFeatureMixin, TransformerMixin, Shell):
@@ -63,6 +64,8 @@ class NoiseNormalizer(OneToOneFeatureMixin, TransformerMixin, Shell):
            [0., 1.]])
     """
 
+    _channels: pd.Index | None = None  # for the pickles of version 0.2
+
     def __init__(
         self, *, shrinkage: str | float = "auto", dof: float | None = None
     ) -> None:
@@ -90,7 +93,9 @@ class NoiseNormalizer(OneToOneFeatureMixin, TransformerMixin, Shell):
         self : NoiseNormalizer
             The fitted transformer.
         """
-        X = self._read(X, reset=True)
+        recording = open_recording(X, standardize=False)
+        self._channels = recording.channels if recording else None
+        X = self._read(recording.values if recording else X, reset=True)
         codes = np.zeros(len(X), dtype=int)
         if conditions is not None:
             codes, _ = code_trials(conditions, len(X), "conditions")
@@ -126,22 +131,29 @@ class NoiseNormalizer(OneToOneFeatureMixin, TransformerMixin, Shell):
             )
         return self
 
-    def transform(self, X: ArrayLike) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> Any:
         """Whiten responses. Each output stays as close to its own unit as it can.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, n_units) or (n_rows, n_units, n_times)
-            The responses, or MNE's ``Epochs``.
+            The responses. The channels of MNE's objects are matched by name with
+            those that ``fit`` saw, and any others are left out.
 
         Returns
         -------
-        whitened : ndarray of the shape of X
-            Responses whose noise has about the identity as its covariance.
+        whitened : array-like of the shape of X
+            Responses whose noise has about the identity as its covariance. If X has
+            times or labels, as ``Epochs`` do, this is a recording that keeps them,
+            like those of :func:`read_recording`. It is never equalised.
         """
         check_is_fitted(self)
-        X = np.moveaxis(self._read(X, reset=False), 1, -1)
-        return np.moveaxis(self._power(X * self._weights(), -0.5), -1, 1)
+        if recording := open_recording(X, standardize=False):
+            recording = self._match_channels(recording)
+        X = self._read(recording.values if recording else X, reset=False)
+        X = self._power(np.moveaxis(X, 1, -1) * self._weights(), -0.5)
+        X = np.moveaxis(X, -1, 1)
+        return replace(recording, values=X) if recording else X
 
     @property
     def precision_(self) -> np.ndarray:
@@ -161,8 +173,21 @@ class NoiseNormalizer(OneToOneFeatureMixin, TransformerMixin, Shell):
         return rest * X + along @ self._axes
 
     def _read(self, X: ArrayLike, *, reset: bool) -> np.ndarray:
-        X = recording.values if (recording := open_recording(X)) else as_numpy(X)
+        X = as_numpy(X)
         return validate_data(self, X, reset=reset, dtype=np.float64, allow_nd=True)
+
+    def _match_channels(self, recording: Recording) -> Recording:
+        ours, theirs = self._channels, recording.channels
+        if ours is None or theirs is None or ours.equals(theirs):
+            return recording
+        if len(lacking := ours.difference(theirs)):
+            raise InputError(
+                f"The noise was estimated on {len(lacking)} units that are bad or "
+                f"absent in these responses, such as {lacking.tolist()[0]!r}. Mark the "
+                "same channels as bad in both, or use one mask, and fit again."
+            )
+        values = recording.values[:, theirs.get_indexer(ours)]
+        return replace(recording, values=values, channels=ours, good=None)
 
     def _check_dof(self, n_rows: int, n_means: int) -> float:
         if n_rows == n_means:
@@ -201,3 +226,28 @@ class NoiseNormalizer(OneToOneFeatureMixin, TransformerMixin, Shell):
         fourth = np.sum(energy.sum(axis=1) ** 2) - np.sum(energy**2)
         ratio = n_rows / dof**2 * ((n_rows - 1) * fourth / squares - 1)
         return float(np.clip(ratio, 0, 1))
+
+
+def code_trials(
+    values: ArrayLike, n_trials: int, parameter: str
+) -> tuple[np.ndarray, pd.Index]:
+    """Each trial's code, and the labels in their order of first appearance."""
+    array = np.asarray(as_numpy(values), dtype=object)
+    if array.shape != (n_trials,):
+        raise InputError(
+            f"{parameter} must have one label for each of the {n_trials} trials; got "
+            f"shape {array.shape}.",
+            parameter=parameter,
+        )
+    codes, labels = pd.factorize(array)
+    if (codes < 0).any():
+        raise InputError(
+            f"{parameter} is missing in row {codes.argmin()}. Label the trial.",
+            parameter=parameter,
+        )
+    return codes, pd.Index(list(labels), name=getattr(values, "name", None))
+
+
+def means(y: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The mean of the rows of each code that occurs, in the order of the codes."""
+    return pd.DataFrame(y, dtype=float).groupby(codes).mean().to_numpy()

@@ -1,33 +1,31 @@
-"""A searchlight through a volume, from images to maps."""
+"""A searchlight through a volume or along a surface, from images to maps."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.neighbors import radius_neighbors_graph
 from sklearn.utils import Bunch
 
-from .._checks import check_option
+from .._checks import check_flag
 from .._engine.folds import CV, RandomState
 from .._engine.result import FeatureGroups
 from .._engine.significance import Items
 from .._inputs.layers import Adjacency, as_edges
+from .._inputs.recordings import equalising_gains, units_without_nan
 from .._inputs.tables import as_table
 from ..analysis import searchlight
 from ..exceptions import InputError
-from ._images import Brain, Image, read_images, read_mask, sphere_neighbors, to_image
-
-# The largest squared step, in voxels, between two that touch in each way.
-_CONTACTS = {"faces": 1, "edges": 2, "corners": 3}
-_UNMAPPED = ("layer", "feature", "sign_flips", "n_items")
+from ._images import Image, Images, read_images
+from ._spheres import Surface, Volume
 
 
 def volume_searchlight(
     features: ArrayLike,
-    images: Image | Sequence[Image],
+    images: Images,
     mask: Image,
     radius: float,
     *,
@@ -40,6 +38,7 @@ def volume_searchlight(
     n_flips: int = 999,
     items: Items = None,
     adjacency: Adjacency = None,
+    standardize: bool = True,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -56,7 +55,7 @@ def volume_searchlight(
     images : image, path, or list of them
         A 4D NIfTI image with a volume for each row of `features`, such as the betas of
         each condition in each run, or a list of images whose volumes are joined. A
-        voxel that holds NaN is left out, with a warning, as if the mask lacked it.
+        voxel that holds NaN is left out, as if the mask lacked it.
     mask : image or path
         A 3D image in the same space, which is not zero in the voxels to analyse.
     radius : float
@@ -68,6 +67,8 @@ def volume_searchlight(
         It adds a test of clusters, in which a voxel is joined to the 6 that share a
         face with it, the 18 that share an edge, or the 26 that share a corner. A matrix
         has a row and a column for each voxel of the mask.
+    standardize : bool, default=True
+        Whether the voxels are equalised, as :func:`read_recording` describes.
     n_jobs, random_state, verbose
         As in :func:`~sklearn_mlem.analysis.layer_profile`.
 
@@ -76,9 +77,9 @@ def volume_searchlight(
     result : Bunch
         ``table`` is the table of :func:`~sklearn_mlem.analysis.searchlight`, whose
         ``layer`` counts the voxels of the mask. ``voxels[layer]`` holds the indices
-        (i, j, k) of that voxel. ``maps[column][feature]`` is a NIfTI image, for
-        ``importance``, ``std``, ``weight``, ``score`` and each column of p-values. It
-        is NaN outside the mask.
+        (i, j, k) of that voxel. ``maps[column][feature]`` is a NIfTI image, for each
+        column of numbers, and of truth values as 1 and 0. It is NaN outside the mask,
+        and is made each time that it is read.
 
     Examples
     --------
@@ -96,53 +97,185 @@ def volume_searchlight(
     >>> int((result.maps["pvalue_fwer"]["face"].get_fdata() < 0.05).sum())
     7
     """
-    brain = read_mask(mask)
-    neighbors, links = sphere_neighbors(brain, radius), _links(brain, adjacency)
-    responses = read_images(images, brain)
-    if len(responses) != (n_rows := len(as_table(features))):
-        raise InputError(
-            f"The images hold {len(responses)} volumes, but the features have {n_rows} "
-            "rows. Both need one for each stimulus.",
-            parameter="images",
-        )
-    known = ~np.isnan(responses).any(axis=0)
-    # If no voxel is known, all are kept, and the searchlight says why it refuses them.
-    centres = np.flatnonzero(known | ~known.any())
-    table = searchlight(
+    return _search(
+        Volume(mask, radius),
         features,
-        responses,
-        neighbors[centres],
+        images,
+        adjacency,
+        standardize,
         estimator=estimator,
         cv=cv,
         groups=groups,
-        labels=centres,
         conditional=conditional,
         feature_groups=feature_groups,
         test=test,
         n_flips=n_flips,
         items=items,
-        adjacency=None if links is None else links[centres][:, centres],
         n_jobs=n_jobs,
         random_state=random_state,
         verbose=verbose,
     )
-    return Bunch(table=table, maps=_maps(table, brain, centres), voxels=brain.voxels)
 
 
-def _links(mask: Brain, adjacency: Adjacency) -> sparse.csr_array | None:
-    if isinstance(adjacency, str):
-        check_option("adjacency", adjacency, tuple(_CONTACTS))
-        reach = (_CONTACTS[adjacency] + 0.5) ** 0.5
-        adjacency = radius_neighbors_graph(mask.voxels, reach)
-    as_edges(adjacency, len(mask.voxels))  # which refuses another shape
-    return None if adjacency is None else sparse.csr_array(adjacency)
+def surface_searchlight(
+    features: ArrayLike,
+    images: Images,
+    mesh: Any,
+    radius: float,
+    *,
+    mask: Image | None = None,
+    estimator: BaseEstimator | None = None,
+    cv: CV = None,
+    groups: ArrayLike | None = None,
+    conditional: bool = True,
+    feature_groups: FeatureGroups = None,
+    test: str = "auto",
+    n_flips: int = 999,
+    items: Items = None,
+    adjacency: Adjacency = None,
+    standardize: bool = True,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: int = 0,
+) -> Bunch:
+    """Map the importance of each feature, with an MLEM in a disc around each vertex.
+
+    This is the twin of :func:`volume_searchlight`. Distances are the shortest paths
+    along the edges of the mesh, so a disc does not jump across a sulcus.
+
+    Parameters
+    ----------
+    features : array-like of shape (n_stimuli, n_features)
+        The features.
+    images : image, path, or list of them
+        A value at each vertex for each row of `features`, as GIFTI, MGH or nilearn's
+        ``SurfaceImage``. A vertex that holds NaN is left out.
+    mesh : path, mesh, or pair of arrays
+        The surface, as GIFTI, a FreeSurfer file, or its coordinates and faces. For both
+        hemispheres, give nilearn's ``PolyMesh``, such as ``images.mesh``. An inflated
+        surface distorts distances, so use the pial, white or middle one.
+    radius : float
+        The radius of the discs, in millimetres.
+    mask : image, path or array of shape (n_vertices,), default=None
+        It is not zero in the vertices to analyse. By default, all are.
+    estimator, cv, groups, conditional, feature_groups, test, n_flips, items
+        As in :func:`volume_searchlight`.
+    adjacency : "edges" or sparse matrix, default=None
+        It adds a test of clusters, in which the edges of the mesh join the vertices.
+    standardize, n_jobs, random_state, verbose
+        As in :func:`volume_searchlight`.
+
+    Returns
+    -------
+    result : Bunch
+        As from :func:`volume_searchlight`, with ``vertices[layer]`` as the number of
+        that vertex, counting the left hemisphere first. The maps are ``SurfaceImage``
+        objects if `mesh` is a ``PolyMesh``, and otherwise GIFTI images.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from sklearn_mlem.neuro import surface_searchlight
+    >>> points = np.array([[k, k % 2, 0] for k in range(20)])  # a strip of triangles
+    >>> faces = np.array([[k, k + 1, k + 2] for k in range(18)])
+    >>> X = pd.DataFrame({"face": np.arange(60) % 2 == 0})
+    >>> betas = np.random.default_rng(0).normal(size=(60, 20))
+    >>> betas[:, 10] += 4 * X["face"]
+    >>> result = surface_searchlight(X, betas, (points, faces), 2, random_state=0)
+    >>> result.table.query("pvalue_fwer < 0.05")["layer"].tolist()
+    [8, 9, 10, 11, 12]
+    """
+    return _search(
+        Surface(mesh, mask, radius),
+        features,
+        images,
+        adjacency,
+        standardize,
+        estimator=estimator,
+        cv=cv,
+        groups=groups,
+        conditional=conditional,
+        feature_groups=feature_groups,
+        test=test,
+        n_flips=n_flips,
+        items=items,
+        n_jobs=n_jobs,
+        random_state=random_state,
+        verbose=verbose,
+    )
 
 
-def _maps(table: pd.DataFrame, mask: Brain, centres: np.ndarray) -> dict[str, dict]:
-    names = table["feature"].iloc[: len(table) // len(centres)].tolist()
-    values, maps = np.full((np.count_nonzero(mask.inside), len(names)), np.nan), {}
-    for column in table.columns.difference(_UNMAPPED, sort=False):
-        values[centres] = table[column].to_numpy().reshape(len(centres), -1)
-        images = [to_image(own, mask) for own in values.T]
-        maps[column] = dict(zip(names, images, strict=True))
-    return maps
+def _search(
+    space: Volume | Surface,
+    features: ArrayLike,
+    images: Images,
+    adjacency: Adjacency,
+    standardize: bool,
+    **options: Any,
+) -> Bunch:
+    """The searchlight of either kind of space."""
+    check_flag("standardize", standardize)
+    places = space.brain.voxels
+    links = space.links(adjacency) if isinstance(adjacency, str) else adjacency
+    as_edges(links, len(places))  # which refuses another shape
+
+    y, centres = _responses(space, features, images, standardize)
+    if links is not None:
+        links = sparse.csr_array(links)[centres][:, centres]
+    spheres: Any = space.spheres(centres)
+    table = searchlight(
+        features, y, spheres, labels=centres, adjacency=links, **options
+    )
+
+    numbers = table.drop(columns=["layer", "feature"])
+    maps = {
+        column: _Maps(space, table, column)
+        for column in numbers.select_dtypes(["number", "bool", "boolean"])
+    }
+    if isinstance(space, Surface):
+        return Bunch(table=table, maps=maps, vertices=places[:, 0])
+    return Bunch(table=table, maps=maps, voxels=places)
+
+
+def _responses(
+    space: Volume | Surface, features: ArrayLike, images: Images, standardize: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """One subject's responses in the units that hold no NaN, and those units."""
+    y = read_images(images, space.brain)
+    if len(y) != (n_rows := len(as_table(features))):
+        raise InputError(
+            f"The images hold {len(y)} volumes, but the features have {n_rows} rows. "
+            "Both need one for each stimulus.",
+            parameter="images",
+        )
+    y = y.take(units := np.flatnonzero(units_without_nan(y)), axis=1)
+    if standardize:
+        y *= equalising_gains(y)
+    return y, units
+
+
+class _Maps(Mapping[Hashable, Any]):
+    """Each feature's image of one column. An image takes far more room than a mask."""
+
+    def __init__(
+        self, space: Volume | Surface, table: pd.DataFrame, column: str
+    ) -> None:
+        self._space, self._units = space, table["layer"].unique()
+        values = table[column].to_numpy(float, copy=True, na_value=np.nan)
+        values = values.reshape(len(self._units), -1).T
+        self._values = dict(zip(table["feature"][: len(values)], values, strict=True))
+
+    def __getitem__(self, feature: Hashable) -> Any:
+        values = np.full(np.count_nonzero(self._space.brain.inside), np.nan)
+        values[self._units] = self._values[feature]
+        return self._space.to_image(values)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"<Maps of {list(self)}>"

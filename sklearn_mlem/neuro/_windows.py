@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from .._checks import check_flag, is_integer
 from .._inputs.recordings import (
-    DescribedLayers,
     Description,
+    Recording,
     is_data_array,
-    is_epochs,
     name_times,
     open_recording,
 )
@@ -27,7 +26,8 @@ def windows(
     *,
     times: ArrayLike | None = None,
     average: bool = False,
-) -> Mapping[Hashable, np.ndarray]:
+    standardize: bool = True,
+) -> Mapping[Hashable, Any]:
     """Cut responses into sliding windows of time, to be analysed as layers.
 
     A window is made only when it is read, so overlapping ones take no memory.
@@ -49,12 +49,15 @@ def windows(
     average : bool, default=False
         Whether a window holds each unit's mean over its samples. By default, each
         sample of each unit is a column, so the pattern in time counts too.
+    standardize : bool, default=True
+        Whether the channels of MNE's objects are equalised, as
+        :func:`read_recording` describes. Arrays are taken as they are.
 
     Returns
     -------
-    layers : mapping of ndarray of shape (n_stimuli, n_columns)
-        Each window under the time of its centre. What `responses` says of its stimuli
-        is still checked against the features.
+    layers : mapping of array-like of shape (n_stimuli, n_columns)
+        Each window under the time of its centre. If `responses` has labels, a window
+        is a recording, like those of :func:`read_recording`, and keeps them.
 
     Examples
     --------
@@ -66,7 +69,8 @@ def windows(
     {25.0: (40, 30), 45.0: (40, 30), 65.0: (40, 30)}
     """
     check_flag("average", average)
-    recording = open_recording(responses)
+    check_flag("standardize", standardize)
+    recording = open_recording(responses, standardize)
     values = recording.values if recording else np.asanyarray(as_numpy(responses))
     if values.ndim < 2 or not values.size:
         raise InputError(
@@ -79,7 +83,7 @@ def windows(
         own = responses.get_index(responses.dims[-1])
     times = _check_times(own if times is None else times, values.shape[-1])
 
-    rate = responses.info["sfreq"] if is_epochs(responses) else None
+    rate = recording.rate if recording else None
     n_samples = _samples("width", width, rate)
     if n_samples > len(times):
         length = f"{len(times) / rate:g} seconds" if rate else f"{len(times)} samples"
@@ -101,25 +105,34 @@ def windows(
         centre: slice(start, start + n_samples)
         for centre, start in zip(centres, starts, strict=True)
     }
-    description = recording.description if recording else None
-    return _Windows(values, spans, average, description)
+    if recording is None:
+        return _Windows(values, spans, average, None, None)
+    return _Windows(values, spans, average, recording.description, recording.gains)
 
 
-class _Windows(DescribedLayers):
+class _Windows(Mapping[Hashable, Any]):
+    _gains: np.ndarray | None = None  # for the pickles of version 0.2
+
     def __init__(
         self,
         values: np.ndarray,
         spans: dict[Hashable, slice],
         average: bool,
         description: Description | None,
+        gains: np.ndarray | None,
     ) -> None:
         self._values, self._spans, self._average = values, spans, average
-        self.description = description
+        self.description, self._gains = description, gains
 
-    def __getitem__(self, time: Hashable) -> np.ndarray:
-        window = self._values[..., self._spans[time]]
-        window = window.mean(axis=-1) if self._average else window
-        return window.reshape(len(window), -1)
+    def __getitem__(self, time: Hashable) -> np.ndarray | Recording:
+        window, gains = self._values[..., self._spans[time]], self._gains
+        if gains is not None and gains.shape[-1] > 1:  # those of a spectrum
+            gains = gains[..., self._spans[time]]
+            gains = 1 / (1 / gains).mean(-1, keepdims=True) if self._average else gains
+        window = window.mean(axis=-1, keepdims=True) if self._average else window
+        if self.description is None:
+            return window.reshape(len(window), -1)
+        return Recording(window, self.description, gains=gains).layer(window)
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._spans)

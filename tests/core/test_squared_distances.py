@@ -99,12 +99,21 @@ def test_which_distances_are_unbiased():
         assert as_responses(pickle.loads(pickle.dumps(y))).unbiased is expected
 
 
+@pytest.mark.parametrize("measure", ["euclidean", "mahalanobis"])
+def test_labels_that_may_mean_either(measure):
+    with pytest.raises(InputError, match="squared=True"):
+        fit(rdms(measure, pdist(Y) ** 2))
+    for squared in False, True:
+        y = DistanceMatrix(rdms(measure, pdist(Y) ** (1 + squared)), squared=squared)
+        assert_allclose(fit(y).coef_, fit(Y).coef_)
+
+
 def test_the_flag_travels():
     matrix = DistanceMatrix(SQUARES, squared=True)
     for copy in matrix[:5], DistanceMatrix(matrix), pickle.loads(pickle.dumps(matrix)):
         assert copy.squared
     assert not DistanceMatrix(rdms("crossnobis"), squared=False).squared
-    for measure in "euclidean", "squared euclidean (ranks)", "correlation", None:
+    for measure in "squared euclidean (ranks)", "correlation", None:
         assert not DistanceMatrix(rdms(measure, abs(SQUARES))).squared
     del matrix.squared, matrix._declared  # as version 0.1 pickled it
     assert pickle.loads(pickle.dumps(matrix)).squared is False

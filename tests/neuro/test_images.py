@@ -5,12 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from sklearn_mlem.exceptions import InputError
-from sklearn_mlem.neuro._images import (
-    read_images,
-    read_mask,
-    sphere_neighbors,
-    to_image,
-)
+from sklearn_mlem.neuro._images import read_images, read_mask
+from sklearn_mlem.neuro._spheres import Volume
 
 RNG = np.random.default_rng(0)
 AFFINE = np.array([[0, -2, 0.5, 9], [3, 0, 0, -4], [0, 0, 4, 1], [0, 0, 0, 1]])
@@ -21,6 +17,13 @@ VOLUMES[*np.argwhere(INSIDE)[0], 1] = np.nan
 
 def image(values, affine=AFFINE):
     return nib.Nifti1Image(values.astype(np.float32), affine)
+
+
+def spheres(mask, radius):
+    found = Volume(mask, radius).spheres(np.arange(INSIDE.sum()))
+    matrix = np.vstack([found[:7].toarray(), found[7:].toarray()])
+    assert_array_equal(np.diff(found.indptr), matrix.sum(axis=1))
+    return matrix
 
 
 MASK = read_mask(nib.Nifti1Image(INSIDE.astype(np.uint8), AFFINE))
@@ -67,12 +70,10 @@ def test_bad_masks(values, message):
 def test_spheres_are_in_millimetres(radius):
     places = nib.affines.apply_affine(AFFINE, np.argwhere(INSIDE))
     expected = cdist(places, places) <= radius
-    assert_array_equal(sphere_neighbors(MASK, radius).toarray(), expected)
+    assert_array_equal(spheres(image(INSIDE), radius), expected)
     in_metres = image(INSIDE, AFFINE * [[1e-3], [1e-3], [1e-3], [1]])
     in_metres.header.set_xyzt_units("meter")
-    assert_array_equal(
-        sphere_neighbors(read_mask(in_metres), radius).toarray(), expected
-    )
+    assert_array_equal(spheres(in_metres, radius), expected)
 
 
 @pytest.mark.parametrize(
@@ -80,12 +81,12 @@ def test_spheres_are_in_millimetres(radius):
 )
 def test_bad_radii(radius, message):
     with pytest.raises(InputError, match=message):
-        sphere_neighbors(MASK, radius)
+        Volume(image(INSIDE), radius)
 
 
 def test_a_map_survives_its_file(tmp_path):
     values = np.logspace(-60, 0, INSIDE.sum())
-    nib.save(to_image(values, MASK), tmp_path / "map.nii.gz")
+    nib.save(MASK.to_image(values), tmp_path / "map.nii.gz")
     saved = nib.load(tmp_path / "map.nii.gz")
     assert_array_equal(saved.get_fdata()[INSIDE], values)
     assert np.isnan(saved.get_fdata()[~INSIDE]).all()

@@ -14,8 +14,8 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn_mlem import ConditionalPermutationImportance, DistanceMatrix, MLEMRegressor
 from sklearn_mlem.analysis import layer_profile
 from sklearn_mlem.datasets import make_mlem
-from sklearn_mlem.exceptions import InputError, InputWarning
-from sklearn_mlem.neuro import NoiseNormalizer, crossnobis, windows
+from sklearn_mlem.exceptions import InputError
+from sklearn_mlem.neuro import NoiseNormalizer, crossnobis, read_recording, windows
 
 NAMES = [f"s{k}" for k in range(40)]
 DATA = make_mlem(40, n_features=2, random_state=0)
@@ -27,6 +27,11 @@ SORTED = np.argsort(NAMES)
 
 def profile(features, responses, **options):
     return layer_profile(features, responses, cv=2, random_state=0, **options)
+
+
+def equalised(y):
+    spreads = y.std(axis=(0, 2), keepdims=True)
+    return y * np.median(spreads) / spreads
 
 
 def make_epochs(kinds=("eeg",) * 4, metadata=X):
@@ -100,16 +105,20 @@ def test_a_column_that_both_sides_have():
 def test_epochs_are_layers_of_their_good_channels():
     epochs = make_epochs()
     times = [-0.02, -0.01, 0.0, 0.01, 0.02, 0.03]
-    expected = profile(X, TIMED, axis=2, labels=times)
+    expected = profile(X, equalised(TIMED), axis=2, labels=times)
     assert_frame_equal(profile(epochs.metadata, epochs), expected)
     assert list(crossnobis(epochs, np.arange(40) % 4, np.arange(40) // 20)) == times
     assert NoiseNormalizer().fit_transform(epochs).shape == TIMED.shape
 
 
 def test_epochs_are_one_y():
-    epochs, flat, cv = make_epochs(), TIMED.reshape(40, -1), KFold(2)
-    scores = cross_val_score(MLEMRegressor(), X, epochs, cv=cv)
+    epochs, flat, cv = make_epochs(), equalised(TIMED).reshape(40, -1), KFold(2)
+    scores = cross_val_score(MLEMRegressor(), X, read_recording(epochs), cv=cv)
     assert_allclose(scores, cross_val_score(MLEMRegressor(), X, flat, cv=cv))
+    # A splitter cuts the Epochs themselves before they reach the door.
+    a, b = ((X[k], equalised(TIMED[k]).reshape(20, -1)) for k in np.s_[:20, 20:])
+    expected = MLEMRegressor().fit(*b).score(*a), MLEMRegressor().fit(*a).score(*b)
+    assert_allclose(cross_val_score(MLEMRegressor(), X, epochs, cv=cv), expected)
     search = GridSearchCV(MLEMRegressor(), {"alpha": [1]}, cv=cv)
     ours, theirs = (profile(X, {0: y}, estimator=search) for y in (epochs, flat))
     assert_frame_equal(ours, theirs)
@@ -119,7 +128,8 @@ def test_epochs_are_one_y():
 def test_dropped_and_reordered_epochs(metadata):
     epochs = make_epochs(metadata=metadata).drop([3, 7], verbose=False)
     kept = X.drop([3, 7])
-    expected = MLEMRegressor().fit(kept, np.delete(TIMED, [3, 7], 0).reshape(38, -1))
+    y = equalised(np.delete(TIMED, [3, 7], 0))
+    expected = MLEMRegressor().fit(kept, y.reshape(38, -1))
     for table in X.iloc[epochs.selection], kept.reset_index(drop=True):
         assert_allclose(MLEMRegressor().fit(table, epochs).coef_, expected.coef_)
     for y in epochs, windows(epochs, 0.03):
@@ -145,8 +155,8 @@ def test_misused_epochs():
         profile(X, [make_epochs(), make_epochs()])
     with pytest.raises(InputError, match="no good channel"):
         profile(X, make_epochs(["misc"] * 4))
-    with pytest.warns(InputWarning, match=r"mix the channel types \['mag', 'grad'\]"):
-        profile(X, make_epochs(["mag", "grad"] * 2))
+    with pytest.raises(InputError, match="Epochs are empty"):
+        profile(X, make_epochs().drop(range(40), verbose=False))
 
 
 @pytest.mark.parametrize("average", [False, True])
@@ -155,10 +165,14 @@ def test_windows(average):
     assert list(layers) == [0.1, 0.3]
     part = TIMED[..., 2:5]
     assert_array_equal(layers[0.3], part.mean(2) if average else part.reshape(40, -1))
-    of_epochs = windows(make_epochs(), 0.03, 0.02, average=average)
+    of_epochs = windows(make_epochs(), 0.03, 0.02, average=average, standardize=False)
     assert list(of_epochs) == [-0.01, 0.01]
     expected = profile(X, dict(layers), labels=list(of_epochs))
     assert_frame_equal(profile(X, of_epochs), expected)
+    of_epochs = windows(make_epochs(), 0.03, 0.02, average=average)
+    layers = windows(equalised(TIMED), 3, 2, average=average)
+    expected = profile(X, layers, labels=list(of_epochs))
+    assert_frame_equal(profile(X, dict(of_epochs)), expected)
     assert list(windows(make_epochs(), 0.05)) == [0, 0.01]
 
 

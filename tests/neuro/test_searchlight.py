@@ -198,7 +198,9 @@ def test_a_channel_of_epochs_brings_all_its_times():
     data = Y.reshape(96, 4, 3)
     epochs = mne.EpochsArray(data, mne.create_info(4, 100, "eeg"), verbose=False)
     table = searchlight(X, epochs, [[1, 1, 0, 0], [0, 0, 1, 1]], random_state=0)
-    assert_same(table, layer_profile(X, {0: Y[:, :6], 1: Y[:, 6:]}, random_state=0))
+    spreads = data.std(axis=(0, 2)).repeat(3)
+    y = Y * np.median(spreads) / spreads
+    assert_same(table, layer_profile(X, {0: y[:, :6], 1: y[:, 6:]}, random_state=0))
 
 
 def volume(values, size=3.0):
@@ -244,7 +246,7 @@ def test_houses_peak_where_rsa_puts_them(reference):
     features = trials.select_dtypes(bool)
     params = {"groups": trials["run"], "random_state": 0}
     files = reference / "haxby/betas.nii.gz", reference / "haxby/mask.nii.gz"
-    result = volume_searchlight(features, *files, 8, **params)
+    result = volume_searchlight(features, *files, 8, standardize=False, **params)
     house = result.maps["importance"]["house"].get_fdata()
     peak = np.unravel_index(np.nanargmax(house), house.shape)
     assert abs(np.subtract(peak, (13, 14, 0))).max() <= 1

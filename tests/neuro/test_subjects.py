@@ -338,7 +338,7 @@ def test_the_ceiling_aligns_groups_with_subjects_in_their_own_orders():
         group_profile(X, frames)
 
 
-def test_the_ceiling_warns_of_epochs_in_their_own_orders():
+def test_the_ceiling_refuses_epochs_in_their_own_orders():
     mne = pytest.importorskip("mne")
     trials = pd.DataFrame({"run": RUNS, "word": NAMES[ROWS % 8], "onset": ROWS})
     info = mne.create_info(4, 100, "eeg")
@@ -349,9 +349,8 @@ def test_the_ceiling_warns_of_epochs_in_their_own_orders():
         )
     )
     assert noise_ceiling([first, same]).notna().all(axis=None)
-    with pytest.warns(InputWarning, match="0 and 2 have 'word' in other") as caught:
+    with pytest.raises(InputError, match="0 and 2 have 'word' in other"):
         noise_ceiling([first, same, other])
-    assert len(caught) == 1
 
 
 def test_fingers_follow_natural_statistics(reference):

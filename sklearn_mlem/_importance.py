@@ -14,8 +14,9 @@ from ._distance_matrix import DistanceMatrix
 from ._engine.evaluator import Evaluator, warn_of_score
 from ._engine.folds import CV, RandomState
 from ._engine.plan import Plan
-from ._engine.result import FeatureGroups
-from ._engine.significance import Items, Significance
+from ._engine.questions import Asked, FeatureGroups, ItemsLike
+from ._engine.result import long_table
+from ._engine.significance import Significance
 from ._engine.wrappers import Shell, unwrap
 from ._inputs.responses import as_responses
 from ._regressor import MLEMRegressor
@@ -38,9 +39,9 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         An MLEM, or a pipeline or a search that ends in one. None is a default
         :class:`MLEMRegressor`.
     cv : int, "pooled", splitter or iterable, default=None
-        An integer or None means shuffled folds. None is 5 of them, or fewer when a
-        fold would hold under 4 stimuli or under 2 groups. ``"pooled"`` is for small
-        designs: it adds up 20 rounds of folds, and each round is then one "split".
+        An integer means that many shuffled folds. None is five, or fewer when a fold
+        would hold under 4 stimuli or 2 groups, repeated until about 200 stimuli have
+        been held out. ``"pooled"`` is 20 such rounds, each of which is one "split".
     conditional : bool, default=True
         Whether to permute only what the other features do not predict. If False,
         the differences themselves are permuted.
@@ -55,8 +56,9 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     test : {"auto", "signflip"}, default="auto"
         The sign-flip test asks whether a feature shifts the responses, given the other
         features. Where it does not apply, ``"auto"`` tests the feature's weight with
-        the jackknife: with masked pairs, ``feature_distances`` or ``interactions``, and
-        for a feature that the others determine. ``"signflip"`` refuses to.
+        the jackknife: with many masked pairs, ``feature_distances`` or
+        ``interactions``, and for a feature that several others determine.
+        ``"signflip"`` refuses to.
     n_flips : int, default=999
         The number of sign flips to draw.
     n_jobs : int, default=None
@@ -71,7 +73,9 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     Attributes
     ----------
     importances_ : ndarray of shape (n_features, n_splits)
-        The importance in each fold; NaN in one whose distances are all equal.
+        The importance in each fold, weighed by that fold's share of the variance; NaN
+        in one whose distances are all equal. Features that no pair tells apart get
+        NaN, and one more row that measures them together.
     importances_mean_ : ndarray of shape (n_features,)
         The mean over the folds that are not NaN.
     importances_std_ : ndarray of shape (n_features,)
@@ -79,7 +83,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     pvalues_ : ndarray of shape (n_features,)
         The p-values, not corrected for multiple tests.
     cv_scores_ : ndarray of shape (n_splits,)
-        The held-out R² over pairs.
+        The held-out R² over pairs, weighed likewise.
     estimator_ : estimator
         The estimator, refitted on all stimuli.
     n_features_in_ : int
@@ -94,7 +98,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     >>> data = make_mlem(n_features=3, weights=[20, 10, 0], random_state=0)
     >>> importance = ConditionalPermutationImportance(random_state=0)
     >>> summary = importance.fit(data.features, data.responses).summary()
-    >>> (summary["pvalue_fdr"] < 0.05).tolist()
+    >>> summary["significant"].tolist()
     [True, True, False]
     """
 
@@ -133,7 +137,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         X: ArrayLike,
         y: ArrayLike | DistanceMatrix,
         groups: ArrayLike | None = None,
-        items: Items = None,
+        items: ItemsLike = None,
     ) -> Self:
         """Cross-validate the estimator, test its features, and refit it.
 
@@ -148,8 +152,8 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
             and the test take whole groups, and pairs inside a group take no part.
         items : array-like of shape (n_stimuli,) or dict, default=None
             The word or the condition that each stimulus uses, for all features or under
-            the name of each. It adds a second test, which speaks of new items and not
-            just of new stimuli made from these items.
+            the name of each. No feature is then credited with the likeness of an item
+            to itself, and a second test speaks of new items.
 
         Returns
         -------
@@ -158,16 +162,17 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         """
         estimator = MLEMRegressor() if self.estimator is None else self.estimator
         with warnings_once():
-            plan = Plan(estimator, X, groups, self.cv, self.random_state, self.n_jobs)
+            responses = as_responses(y)
+            given = groups, self.cv, self.random_state, {0: responses}
+            asked = Asked(items, self.conditional, self.feature_groups)
+            plan = Plan(estimator, X, *given, asked, self.n_jobs)
             evaluator = Evaluator(
                 plan,
-                self.conditional,
-                self.feature_groups,
-                Significance(self.test, self.n_flips, items),
+                Significance(self.test, self.n_flips),
                 n_permutations=self.n_permutations,
                 imputer=self.imputer,
             )
-            models = plan.models(as_responses(y))
+            models = plan.models(responses)
             result = evaluator(models, self.verbose)
             warn_of_score(result.score[0])
         validate_data(self, plan.table, skip_check_array=True)
@@ -188,12 +193,8 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         Returns
         -------
         summary : DataFrame of shape (n_features, n_columns)
-            ``importance`` and ``std`` over the folds; ``weight`` in ``estimator_``,
-            summed over a group; ``pvalue``; ``pvalue_fdr``, adjusted over the rows by
-            the method of Benjamini and Hochberg; ``sign_flips``, which says whether
-            that was the test; and ``pvalue_fwer``, corrected for any false positive
-            among the rows. ``items`` adds ``pvalue_items``, ``pvalue_items_fdr`` and
-            ``n_items``, which are NaN for a feature that has none.
+            The columns of :func:`~sklearn_mlem.analysis.layer_profile`, but for
+            ``layer`` and ``score``. Read ``importance`` and ``significant``.
         """
         check_is_fitted(self)
         columns = {
@@ -202,7 +203,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
             "weight": self._weights,
             **self._tests,
         }
-        return pd.DataFrame(columns, index=pd.Index(self._names, name="feature"))
+        return long_table({"feature": self._names}, columns).set_index("feature")
 
     def predict(self, X: ArrayLike) -> np.ndarray | DistanceMatrix:
         """Predict with ``estimator_``.

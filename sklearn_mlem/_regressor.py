@@ -16,8 +16,9 @@ from ._engine.encoding import ALPHAS, Settings, learn_stimuli
 from ._engine.fit import Fit, Problem
 from ._engine.folds import CV, RandomState
 from ._engine.wrappers import MLEMShell, fit_of, scored_moments
-from ._inputs.repeats import check_repeats
+from ._inputs.repeats import check_repeats, groups_or_copies
 from ._inputs.responses import as_responses
+from ._inputs.tables import as_table
 from ._pairs.design import list_terms
 from ._pairs.distances import Metric
 from ._pairs.solvers import metric_matrix
@@ -33,16 +34,23 @@ class BaseMLEM(RegressorMixin, MLEMShell):
 
     def _shared_params(self) -> dict:
         names = ["metric", "target", "interactions", "feature_distances", "n_jobs"]
-        names += ["response_transformer", "fit_intercept", "stimulus_effects"]
+        names += [
+            "feature_vectors",
+            "response_transformer",
+            "fit_intercept",
+            "stimulus_effects",
+        ]
         return {name: getattr(self, name) for name in names}
 
     def _learn(
         self, X: ArrayLike, y: ArrayLike | DistanceMatrix, groups: ArrayLike | None
     ) -> Self:
         settings = self._settings()
-        stimuli = learn_stimuli(settings, X, groups)
+        # Copies matter only to the folds that choose a penalty.
+        grouping = groups_or_copies(groups, as_table(X), y if settings.tunes else None)
+        stimuli = learn_stimuli(settings, X, grouping)
         if settings.tunes:
-            check_repeats(y, stimuli.groups.codes)
+            check_repeats(y, grouping.codes)
         fit = Problem(settings, stimuli, as_responses(y)).fit()
         return self._hold(fit, stimuli.table)
 
@@ -53,6 +61,7 @@ class BaseMLEM(RegressorMixin, MLEMShell):
         self.metric_matrix_ = metric_matrix(fit.beta, terms)
         self.coef_ = self.metric_matrix_.diagonal().copy()
         self.intercept_ = float(fit.beta[0])
+        self.stimulus_effects_ = fit.stimulus_effects
         self.response_transformer_ = fit.responses.transformer
         if fit.cv_scores is not None:
             self.alpha_, self.cv_scores_ = fit.alpha, fit.cv_scores
@@ -69,8 +78,8 @@ class BaseMLEM(RegressorMixin, MLEMShell):
 
         This is the paper's score. ``scoring="r2"`` is not: it compares ``predict``
         with the responses. Leave ``scoring`` at None to score pairs. With
-        ``stimulus_effects``, these stimuli's own effects are removed first, which
-        takes four stimuli.
+        ``stimulus_effects``, these stimuli's own effects are removed first. Under
+        four stimuli have the mean effect instead.
 
         Parameters
         ----------
@@ -157,8 +166,9 @@ class MLEMRegressor(BaseMLEM):
 
     Parameters
     ----------
-    alpha : float, default=1.0
-        The penalty on W.
+    alpha : float or "auto", default="auto"
+        The penalty on W. ``"auto"`` is a millionth of each term's own sum of squares.
+        It breaks ties, and leaves every result free of the features' scales.
     metric : str or callable, default="euclidean"
         The distance between responses: anything that
         :func:`~sklearn.metrics.pairwise_distances` takes. Not used when ``y`` is a
@@ -173,16 +183,21 @@ class MLEMRegressor(BaseMLEM):
     feature_distances : dict of DistanceMatrix, default=None
         For each column in it, by name or position, ``X`` holds labels of the matrix
         and Δ is read from there. Pairs whose entry is NaN are left out.
+    feature_vectors : dict of DataFrame, default=None
+        For each column in it, a table with a vector for each value, under that value in
+        its index. Δ is the distance between two vectors, scaled so that the mean of Δ²
+        is 1. So word embeddings, or a network's layer, are one feature.
     response_transformer : transformer, default=None
         Fitted on the training ``y``, and applied to ``y`` first. With an
         :class:`HFActivationExtractor`, ``y`` is the sentences.
     fit_intercept : bool, default=True
         Whether to fit c, the target of two stimuli that share every feature.
-    stimulus_effects : bool, default=False
+    stimulus_effects : bool or "auto", default="auto"
         Whether to replace c by a term for each of the two stimuli, a_i + a_j. Without
         them, a feature that is unbalanced or partly missing is credited with any
-        difference in the spread of the responses. Choose them for corpora and for
-        recordings with uneven noise. False is the paper's model.
+        difference in the spread of the responses. ``"auto"`` has them from 20 stimuli
+        up, except for cross-validated distances, which have no such bias. False is the
+        paper's model.
     n_jobs : int, default=None
         The number of threads that share tiles of pairs, or folds.
 
@@ -194,6 +209,8 @@ class MLEMRegressor(BaseMLEM):
         W.
     intercept_ : float
         c. With ``stimulus_effects``, it is the mean of a_i + a_j.
+    stimulus_effects_ : bool
+        Whether the model has stimulus effects.
     response_transformer_ : transformer or None
         The fitted ``response_transformer``.
     n_features_in_ : int
@@ -212,15 +229,16 @@ class MLEMRegressor(BaseMLEM):
 
     def __init__(
         self,
-        alpha: float = 1.0,
+        alpha: float | str = "auto",
         *,
         metric: Metric = "euclidean",
         target: str = "squared",
         interactions: bool = False,
         feature_distances: Mapping[str | int, DistanceMatrix] | None = None,
+        feature_vectors: Mapping[str | int, pd.DataFrame] | None = None,
         response_transformer: BaseEstimator | None = None,
         fit_intercept: bool = True,
-        stimulus_effects: bool = False,
+        stimulus_effects: bool | str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha
@@ -228,6 +246,7 @@ class MLEMRegressor(BaseMLEM):
         self.target = target
         self.interactions = interactions
         self.feature_distances = feature_distances
+        self.feature_vectors = feature_vectors
         self.response_transformer = response_transformer
         self.fit_intercept = fit_intercept
         self.stimulus_effects = stimulus_effects
@@ -249,8 +268,9 @@ class MLEMRegressor(BaseMLEM):
             The responses or their distances.
         groups : array-like of shape (n_stimuli,), default=None
             Stimuli that share noise, such as those of one item or run. Pairs inside a
-            group are left out. A search passes them on only if scikit-learn's
-            metadata routing is enabled.
+            group are left out and, if every group has the same mix of features, each
+            one's mean response is subtracted. A search passes them on only if
+            scikit-learn's metadata routing is enabled.
 
         Returns
         -------
@@ -260,8 +280,13 @@ class MLEMRegressor(BaseMLEM):
         return self._learn(X, y, groups)
 
     def _settings(self) -> Settings:
-        if not isinstance(self.alpha, Real) or not 0 <= self.alpha < np.inf:
-            raise InputError(f"alpha must be a number from 0 up; got {self.alpha!r}.")
+        if isinstance(self.alpha, str) and self.alpha == "auto":
+            return Settings(**self._shared_params())
+        if not isinstance(self.alpha, Real) or not 0 <= float(self.alpha) < np.inf:
+            message = (
+                f"alpha must be a number from 0 up, or 'auto'; got {self.alpha!r}."
+            )
+            raise InputError(message)
         return Settings((float(self.alpha),), **self._shared_params())
 
 
@@ -275,9 +300,7 @@ class MLEMRegressorCV(BaseMLEM):
     alphas : array-like of shape (n_alphas,), default=(1e-4, 1e-3, ..., 1e4)
         The penalties to try.
     cv : int, "pooled", splitter or iterable, default=None
-        An integer or None means shuffled folds. None is 5 of them, or fewer when a
-        fold would hold under 4 stimuli or under 2 groups. ``"pooled"`` adds up 20
-        rounds of folds, for small designs.
+        The folds, as in :class:`ConditionalPermutationImportance`.
     random_state : int or RandomState, default=None
         Seeds the shuffling.
     metric : str or callable, default="euclidean"
@@ -288,11 +311,13 @@ class MLEMRegressorCV(BaseMLEM):
         Whether to learn the full W.
     feature_distances : dict of DistanceMatrix, default=None
         The columns whose Δ is read from a matrix.
+    feature_vectors : dict of DataFrame, default=None
+        The columns whose Δ is the distance between two vectors.
     response_transformer : transformer, default=None
         Fitted on the training ``y`` of each fold, and applied to ``y`` first.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
-    stimulus_effects : bool, default=False
+    stimulus_effects : bool or "auto", default="auto"
         Whether to remove a term for each of a pair's two stimuli.
     n_jobs : int, default=None
         The number of threads that share tiles of pairs, or folds.
@@ -309,6 +334,8 @@ class MLEMRegressorCV(BaseMLEM):
         W.
     intercept_ : float
         The target of two stimuli that share every feature.
+    stimulus_effects_ : bool
+        Whether the model has stimulus effects.
     response_transformer_ : transformer or None
         The fitted ``response_transformer``.
     n_features_in_ : int
@@ -336,9 +363,10 @@ class MLEMRegressorCV(BaseMLEM):
         target: str = "squared",
         interactions: bool = False,
         feature_distances: Mapping[str | int, DistanceMatrix] | None = None,
+        feature_vectors: Mapping[str | int, pd.DataFrame] | None = None,
         response_transformer: BaseEstimator | None = None,
         fit_intercept: bool = True,
-        stimulus_effects: bool = False,
+        stimulus_effects: bool | str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.alphas = alphas
@@ -348,6 +376,7 @@ class MLEMRegressorCV(BaseMLEM):
         self.target = target
         self.interactions = interactions
         self.feature_distances = feature_distances
+        self.feature_vectors = feature_vectors
         self.response_transformer = response_transformer
         self.fit_intercept = fit_intercept
         self.stimulus_effects = stimulus_effects

@@ -11,7 +11,7 @@ import numpy as np
 
 from ._stats.corrections import false_discovery
 
-FORMAT = 2
+FORMAT = 3
 State = dict[str, Any]
 
 
@@ -60,6 +60,8 @@ def upgrade_importance(state: State, version: int) -> State:
             "sign_flips": np.zeros(len(pvalues), dtype=bool),
             "pvalue_fwer": np.minimum(len(pvalues) * pvalues, 1),
         }
+    if version < 3 and (tests := state.get("_tests")) is not None:
+        tests["significant"] = 1.0 * (tests["pvalue_fwer"] < 0.05)
     if state.get("test", "jackknife") == "jackknife":
         state["test"] = "auto"
     return {"n_flips": 999} | state
@@ -69,7 +71,10 @@ def upgrade_mlem(state: State, version: int) -> State:
     """The attributes of an MLEM, with any fit as the plain data of today's format."""
     if version == 1 and "_beta" in state:
         _gather_fit(state)
-    return {"stimulus_effects": False} | state
+    state = {"stimulus_effects": False, "feature_vectors": None} | state
+    if "_fit" in state:
+        state["stimulus_effects_"] = state["_fit"].get("stimulus_effects", False)
+    return state
 
 
 def _gather_fit(state: State) -> None:

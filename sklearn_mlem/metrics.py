@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from ._distance_matrix import DistanceMatrix
 from ._engine.encoding import check_usable
 from ._engine.wrappers import scored_moments, scored_pairs
+from ._inputs.tables import MIN_STIMULI
 from ._pairs.blocks import check_ranks
 from ._pairs.effects import centred_pairs
 from ._pairs.pairs import spearman
@@ -91,7 +92,8 @@ def spearman_scorer(
     rows = pairs.design.stimuli
     check_ranks(len(rows), 8, "Use pearson_scorer, or smaller test folds.")
     check_usable(pairs.design.gram(rows)[0, 0], "The test set")
-    pairs = centred_pairs(pairs) if fit.stimulus_effects else pairs
+    if fit.stimulus_effects and len(rows) >= MIN_STIMULI:
+        pairs = centred_pairs(pairs)
     return float(spearman(pairs, fit.beta[None], rows)[0])
 
 

@@ -1,25 +1,29 @@
 """Many targets that are solved together: small layers, spheres, or single units."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
 from .._inputs.responses import Responses
 from .._pairs.closed_form import ClosedFormPairs
+from .._pairs.design import Design
 from .._pairs.distances import EUCLIDEAN_POWERS, Euclidean
+from .._pairs.effects import remove_all_effects, remove_effects, solve_effects
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs, Split
 from .._pairs.routes import closed_form, make_pairs
 from .._pairs.stacks import Spheres, Stack, is_small
 from .._pairs.targets import Power
-from .._pairs.units import split_units, unit_moments
+from .._pairs.units import split_units, unit_margins, unit_moments
 from ..exceptions import InputError
-from .encoding import check_usable, learn_encoding
+from .encoding import check_usable
 from .fit import Fold
+from .folds import Splits
 from .plan import Plan
 
 # A wider layer has its signs flipped by itself, which is then less work.
@@ -35,6 +39,7 @@ class Small(NamedTuple):
 
     pairs: Pairs
     sums: np.ndarray
+    unbiased: bool
 
 
 def stack_of(plan: Plan) -> Stack | None:
@@ -42,15 +47,14 @@ def stack_of(plan: Plan) -> Stack | None:
     settings = plan.settings
     if plan.shared is None or settings.tunes or settings.learns_from_y:
         return None
-    design = plan.shared.design
+    design = plan.shared.stimuli.design
     sets = [design.stimuli, *chain(*plan.splits)]
     if design.interactions or design.mask.tables or not is_small(design, len(sets)):
         return None
-    effects = settings.stimulus_effects
-    return design.remember("stack", lambda: Stack(design, sets, effects))
+    return design.remember("stack", lambda: Stack(design, sets))
 
 
-def as_small(stack: Stack, pairs: Pairs) -> Small | None:
+def as_small(stack: Stack, pairs: Pairs, unbiased: bool) -> Small | None:
     """The layer in a form that joins a batch, unless it needs a look of its own."""
     rows = pairs.design.stimuli
     if pairs.distances.usable is not None:
@@ -58,7 +62,25 @@ def as_small(stack: Stack, pairs: Pairs) -> Small | None:
     distances = pairs.distances.tile(rows, rows)
     if np.ptp(first := distances[0, 1:]) <= 1e-6 * abs(first[0]):
         return None  # all distances may be equal
-    return Small(pairs, stack.sums(pairs.target.apply(distances)[None]))
+    return Small(pairs, stack.sums(pairs.target.apply(distances)[None]), unbiased)
+
+
+class Centring:
+    """Removes the stimulus effects of many targets from the folds of a plan."""
+
+    def __init__(
+        self, design: Design, splits: Splits, whole: Callable[[], np.ndarray]
+    ) -> None:
+        self._design, self._effects = design, None
+        if splits.once:
+            self._effects = solve_effects(design.mask, design.stimuli, whole())[0]
+
+    def __call__(
+        self, rows: np.ndarray, moments: Moments, margins: np.ndarray
+    ) -> Moments:
+        if self._effects is None:
+            return remove_effects(self._design, rows, moments, margins)
+        return remove_all_effects(self._design, rows, moments, margins, self._effects)
 
 
 class Batch:
@@ -70,30 +92,51 @@ class Batch:
         stack: Stack,
         sums: Iterable[np.ndarray],
         layers: Sequence[Pairs] | Spheres,
+        unbiased: bool = False,
     ) -> None:
         assert plan.shared is not None
-        self.settings, self.stimuli = plan.settings, plan.shared
-        self.design = design = plan.shared.design
+        self.settings, self.questions = plan.settings, plan.shared
+        self.design = design = plan.shared.stimuli.design
+        self.unbiased = unbiased
+        self.effects = plan.settings.effects(len(design.stimuli), unbiased)
         self._splits, self._stack, self._layers = plan.splits, stack, layers
         self._sums = np.concatenate(list(sums))
-        self.whole = stack.moments(self._sums, 0)
-        self.beta = self.settings.solve(design, self.whole, design.stimuli)
+        self.beta = self.settings.solve(
+            design, self.whole(self.effects), design.stimuli
+        )
+
+    def whole(self, effects: bool) -> Moments:
+        design, (moments, margins) = self.design, self._stack.moments(self._sums, 0)
+        return (
+            remove_effects(design, design.stimuli, moments, margins)
+            if effects
+            else moments
+        )
 
     def folds(self) -> Iterator[Fold]:
-        for k, (rows, _) in enumerate(self._splits):
-            train, test = (self._stack.moments(self._sums, 2 * k + j) for j in (1, 2))
-            yield Fold(self.settings.solve(self.design, train, rows), train, test)
+        read = partial(self._stack.moments, self._sums)
+        centre = Centring(self.design, self._splits, lambda: read(0)[1])
+        for k, split in enumerate(self._splits):
+            train, test = (
+                centre(rows, *read(j)) if self.effects else read(j)[0]
+                for j, rows in enumerate(split, start=2 * k + 1)
+            )
+            yield Fold(self.settings.solve(self.design, train, split[0]), train, test)
 
     def each(self) -> Iterable[Pairs]:
         if not isinstance(spheres := self._layers, Spheres):
             return spheres
         target = Power(2 if self.settings.target == "squared" else 1)
-        return (make_pairs(self.design, own, target) for own in spheres.each())
+        groups = self.questions.stimuli.balanced
+        sources = (
+            own if groups is None else own.between(groups) for own in spheres.each()
+        )
+        return (make_pairs(self.design, own, target) for own in sources)
 
     def flipped(self) -> Iterable[Pairs | Spheres]:
         if isinstance(layers := self._layers, Spheres):
             return [layers]
-        sources = [pairs.distances for pairs in layers]
+        sources = [pairs.distances.raw or pairs.distances for pairs in layers]
         narrow = [
             source.y
             for source in sources
@@ -149,8 +192,9 @@ class UnitModels:
             raise TypeError(self.UNSUPPORTED)
         if plan.settings.interactions or plan.settings.metric != "euclidean":
             raise InputError(self.UNSUPPORTED)
-        self.plan, self.stimuli, self.design = plan, plan.shared, plan.shared.design
-        self._effects = plan.settings.stimulus_effects
+        self.plan, self.questions = plan, plan.shared
+        self.design = plan.shared.stimuli.design
+        self.effects = plan.settings.effects(len(plan.table), False)
 
     def units(self, y: Responses) -> Iterator[tuple[np.ndarray, list[list[Split]]]]:
         """The stimuli by units, with the rounds of splits that see them so."""
@@ -161,11 +205,11 @@ class UnitModels:
             check_usable(design.gram(train)[0, 0], f"Training fold {k}")
             check_usable(design.gram(test)[0, 0], f"Test fold {k}")
         if not plan.settings.learns_from_y:
-            yield whole.distances.y, plan.splits.rounds()
+            yield whole.distances.y[:], plan.splits.rounds()
             return
         for train, test in plan.splits:
-            encoded = learn_encoding(plan.settings, y, train, design.mask)
-            yield encoded.responses.units("A model of units"), [[(train, test)]]
+            encoded = self.questions.stimuli.encode(plan.settings, y, train)
+            yield cast(Euclidean, encoded.distances).y[:], [[(train, test)]]
 
     def folds(self, y: Responses) -> Iterator[UnitFold]:
         """The folds of these responses."""
@@ -176,23 +220,34 @@ class UnitModels:
         self, units: np.ndarray, rounds: Sequence[list[Split]]
     ) -> Iterator[UnitFold]:
         """The folds of what `units` gave, or of any other array of that length."""
-        design, effects = self.design, self._effects
+        design = self.design
         pairs = closed_form(make_pairs(design, Euclidean(units), Power(2)))
         assert pairs is not None
+        margins = partial(unit_margins, design, pairs)
+        centre = Centring(design, self.plan.splits, lambda: margins(design.stimuli))
         for splits in rounds:
             many = len(splits) > MAX_SHARED_FOLDS
             for part in [[split] for split in splits] if many else [splits]:
                 for split, totals in zip(part, split_units(pairs, part), strict=True):
-                    train, test = (
-                        unit_moments(design, pairs, rows, effects, total=total)
-                        for rows, total in zip(split, totals, strict=True)
-                    )
-                    beta = self.plan.settings.solve(design, train, split[0])
-                    yield UnitFold(split, Fold(beta, train, test), pairs)
+                    sides = []
+                    for rows, total in zip(split, totals, strict=True):
+                        own = unit_moments(design, pairs, rows, total=total)
+                        sides.append(
+                            centre(rows, own, margins(rows)) if self.effects else own
+                        )
+                    beta = self.plan.settings.solve(design, sides[0], split[0])
+                    yield UnitFold(split, Fold(beta, sides[0], sides[1]), pairs)
 
     def running(self, units: UnitFold, order: np.ndarray) -> Fold:
         """The fold for the first d units of an `order` together, for every d."""
-        (rows, held_out), own = units.split, units.fold.train
+        design, (rows, held_out), own = self.design, units.split, units.fold.train
         train = Moments(own.gram, own.cross[order].cumsum(axis=0))
-        test = unit_moments(self.design, units.pairs, held_out, self._effects, order)
-        return Fold(self.plan.settings.solve(self.design, train, rows), train, test)
+        test = unit_moments(design, units.pairs, held_out, order)
+
+        def margins(rows: np.ndarray) -> np.ndarray:
+            return unit_margins(design, units.pairs, rows)[:, order].cumsum(axis=1)
+
+        if self.effects:
+            centre = Centring(design, self.plan.splits, lambda: margins(design.stimuli))
+            test = centre(held_out, test, margins(held_out))
+        return Fold(self.plan.settings.solve(design, train, rows), train, test)

@@ -1,28 +1,43 @@
 """What an MLEM learns before it solves: a design from X, and targets from y."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
-from .._checks import check_option, warn
+from .._checks import check_option
 from .._distance_matrix import DistanceMatrix, roots
-from .._inputs.columns import Columns, learn_columns, scalings, warn_of_suspects
+from .._inputs.columns import (
+    MANY_COLUMNS,
+    Columns,
+    check_no_totals,
+    column_names,
+    learn_columns,
+    scalings,
+    warn_of_suspects,
+)
 from .._inputs.repeats import Row, text_rows
 from .._inputs.responses import MissingResponsesError, Responses, as_responses
 from .._inputs.tables import (
-    BOTH_FORMS,
     Groups,
-    as_groups,
+    as_numpy,
     as_table,
     check_enough,
     find_column,
 )
 from .._pairs.blocks import MAX_FEATURES, MAX_INTERACTING_FEATURES, check_limit
-from .._pairs.design import Design, Feature, Lookup, Mask
+from .._pairs.design import (
+    Categorical,
+    Design,
+    Feature,
+    Lookup,
+    Mask,
+    Vector,
+    share_between,
+)
 from .._pairs.distances import LEARNED_METRICS, Distances, Metric
 from .._pairs.moments import Moments
 from .._pairs.routes import make_design, make_mask
@@ -32,13 +47,17 @@ from ..exceptions import InputError
 from .folds import CV, RandomState
 
 ALPHAS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3, 1e4)
+# With fewer stimuli, their effects would take too much of what the pairs say.
+MIN_EFFECTS = 20
+# Groups are balanced if they explain under this share of each feature's variance.
+BALANCED = 0.02
 
 
 @dataclass(frozen=True)
 class Settings:
     """An MLEM before it has seen any data. The defaults are `MLEMRegressor`'s."""
 
-    alphas: tuple[float, ...] = (1.0,)
+    alphas: tuple[float | str, ...] = ("auto",)
     tunes: bool = False  # whether `cv` chooses among the alphas
     cv: CV = None
     random_state: RandomState = None
@@ -46,15 +65,17 @@ class Settings:
     target: str = "squared"
     interactions: bool = False
     feature_distances: Mapping[str | int, DistanceMatrix] | None = None
+    feature_vectors: Mapping[str | int, pd.DataFrame] | None = None
     response_transformer: BaseEstimator | None = None
     fit_intercept: bool = True
-    stimulus_effects: bool = False
+    stimulus_effects: bool | str = "auto"
     n_jobs: int | None = None
 
     def __post_init__(self) -> None:
-        for flag in ("fit_intercept", "interactions", "stimulus_effects"):
+        for flag in ("fit_intercept", "interactions"):
             check_option(flag, getattr(self, flag), (False, True))
-        if self.stimulus_effects and not self.fit_intercept:
+        check_option("stimulus_effects", self.stimulus_effects, ("auto", False, True))
+        if self.stimulus_effects not in ("auto", False) and not self.fit_intercept:
             raise InputError(
                 "Stimulus effects give each stimulus an intercept, so they cannot go "
                 "with fit_intercept=False.",
@@ -65,23 +86,34 @@ class Settings:
             raise TypeError(
                 f"metric must be a name or a function; got {self.metric!r}."
             )
-        if not isinstance(self.feature_distances, Mapping | None):
-            raise TypeError(
-                "feature_distances must map a column to its DistanceMatrix; got "
-                f"{type(self.feature_distances).__name__}."
-            )
+        for name in ("feature_distances", "feature_vectors"):
+            if not isinstance(given := getattr(self, name), Mapping | None):
+                raise TypeError(
+                    f"{name} must map a column to its table; got "
+                    f"{type(given).__name__}."
+                )
+
+    def effects(self, n_stimuli: int, unbiased: bool, least: int = MIN_EFFECTS) -> bool:
+        """Whether the model has stimulus effects. `unbiased` distances need none."""
+        if self.stimulus_effects == "auto":
+            return self.fit_intercept and n_stimuli >= least and not unbiased
+        return bool(self.stimulus_effects)
 
     def solve(
         self,
         design: Design,
         moments: Moments,
         rows: np.ndarray,
-        alpha: float | None = None,
+        alpha: float | str | None = None,
     ) -> np.ndarray:
         """What a fit on `rows` alone would give, in the units of all stimuli."""
         alpha = self.alphas[0] if alpha is None else alpha
-        spans = design.spans(rows)
-        return solve(moments, design.terms, alpha, self.fit_intercept, spans)
+        n_fitted = design.n_fitted
+        terms, spans = design.terms[: n_fitted - 1], design.spans(rows)[:n_fitted]
+        beta = np.zeros(moments.cross.shape)
+        fitted = moments.restrict(n_fitted)
+        beta[..., :n_fitted] = solve(fitted, terms, alpha, self.fit_intercept, spans)
+        return beta
 
     @property
     def learns_from_y(self) -> bool:
@@ -100,46 +132,92 @@ class FeatureEncoding:
     columns: Columns
     matrices: dict[int, DistanceMatrix]  # the feature_distances, by position
     interactions: bool
+    vectors: dict[int, pd.DataFrame] = field(default_factory=dict)  # centred and scaled
 
     def features(self, table: pd.DataFrame) -> list[Feature]:
         """The features of other stimuli."""
         return self.look_up(table, self.columns.encode(table))
 
-    def design(self, table: pd.DataFrame, groups: np.ndarray | None) -> Design:
-        """The design of other stimuli."""
-        features = self.features(table)
+    def design(
+        self,
+        table: pd.DataFrame,
+        groups: np.ndarray | None,
+        added: Sequence[Feature] = (),
+    ) -> Design:
+        """The design of other stimuli, with any features that are `added` to theirs."""
+        features = [*self.features(table), *added]
         return make_design(features, self.interactions, make_mask(features, groups))
 
     def look_up(self, table: pd.DataFrame, features: list[Feature]) -> list[Feature]:
-        """The `features`, with a table of distances for those that have one."""
+        """The `features`, with distances or vectors for those that have a table."""
         for f, matrix in self.matrices.items():
-            column, name = table.iloc[:, f], self.columns.names[f]
             labels = matrix.to_frame().index if matrix.labels is None else matrix.labels
-            if pd.api.types.is_numeric_dtype(labels):
-                for offset, scale in scalings(table, name):
-                    labels = (labels - offset) / scale
-            codes = labels.get_indexer(column.to_numpy(dtype=object))
-            if (unknown := (codes < 0) & column.notna().to_numpy()).any():
-                row = unknown.argmax()
-                raise InputError(
-                    f"The feature {name!r} has the value {column.tolist()[row]!r} in "
-                    f"row {row}, which is not a label of its matrix in "
-                    "feature_distances. A matrix without labels has 0, 1, 2 and so on."
-                )
+            codes = _find_labels(table, f, labels, "feature_distances")
             features[f] = Lookup(codes, len(matrix), matrix.to_numpy())
+        for f, vectors in self.vectors.items():
+            codes = _find_labels(table, f, vectors.index, "feature_vectors")
+            features[f] = Vector(
+                vectors.to_numpy()[codes] * (codes >= 0)[:, None], codes >= 0
+            )
         return features
 
-    def warn_of_penalty(self, moments: Moments, alpha: float) -> None:
-        """Warn of a matrix whose entries are so small that alpha decides its weight."""
-        for f, matrix in self.matrices.items():
-            evidence = moments.n_pairs * moments.covariance[1 + f, 1 + f]
-            if 0 < evidence < 4 * min(alpha, 1) and np.nanmax(matrix.to_numpy()) < 1:
-                name = self.columns.names[f]
-                warn(
-                    f"The entries of feature_distances[{name!r}] are so small "
-                    "that alpha shrinks its weight and its importance. Scale the "
-                    "matrix up, or set alpha=0."
-                )
+
+def _find_labels(
+    table: pd.DataFrame, f: int, labels: pd.Index, parameter: str
+) -> np.ndarray:
+    """Where each value of column f is among the `labels`; -1 for a missing one."""
+    column, name = table.iloc[:, f], column_names(table)[f]
+    if pd.api.types.is_numeric_dtype(labels):
+        for offset, scale in scalings(table, name):
+            labels = (labels - offset) / scale
+    codes = labels.get_indexer(column.to_numpy(dtype=object))
+    if (unknown := (codes < 0) & column.notna().to_numpy()).any():
+        row = unknown.argmax()
+        raise InputError(
+            f"The feature {name!r} has the value {column.tolist()[row]!r} in row "
+            f"{row}, which is not a label of its matrix in {parameter}. A matrix "
+            "without labels has 0, 1, 2 and so on.",
+            parameter=parameter,
+        )
+    return codes
+
+
+def _learn_vectors(table: pd.DataFrame, f: int, given: ArrayLike) -> pd.DataFrame:
+    """Column f's vectors, scaled so that its pairs have a mean Δ² of 1."""
+    vectors, where = (
+        pd.DataFrame(as_numpy(given)),
+        f"feature_vectors[{table.columns[f]!r}]",
+    )
+    if (repeated := vectors.index.duplicated()).any():
+        message = f"{where} has two rows for {vectors.index[repeated][0]!r}. Keep one."
+        raise InputError(message, parameter="feature_vectors")
+    if (text := vectors.select_dtypes(exclude=["number", "bool"]).columns).size:
+        raise InputError(
+            f"{where} must hold numbers, and have the feature's values as its index; "
+            f"its column {text[0]!r} holds something else.",
+            parameter="feature_vectors",
+        )
+    vectors = vectors.astype(float)
+    if (broken := ~np.isfinite(vectors.to_numpy()).all(axis=1)).any():
+        message = (
+            f"{where} has NaN or infinity in the row {vectors.index[broken][0]!r}."
+        )
+        raise InputError(message, parameter="feature_vectors")
+    codes = _find_labels(table, f, vectors.index, "feature_vectors")
+    counts = np.bincount(codes[codes >= 0], minlength=len(vectors))
+    vectors -= counts @ vectors.to_numpy() / max(counts.sum(), 1)
+    mean = 2 * counts @ np.vecdot(*[vectors.to_numpy()] * 2) / max(counts.sum() - 1, 1)
+    return vectors / (np.sqrt(mean) or 1)
+
+
+def balanced_groups(design: Design) -> np.ndarray | None:
+    """The groups, if their means can be subtracted without touching a feature."""
+    if (groups := design.mask.groups) is None:
+        return None
+    features = design.features[: design.n_features]
+    flags = (Categorical(1 * f.present, 2) for f in features)
+    shares = (share_between(feature, groups) for feature in (*features, *flags))
+    return groups if all(share < BALANCED for share in shares) else None
 
 
 @dataclass(frozen=True)
@@ -150,14 +228,21 @@ class Stimuli:
     groups: Groups
     encoding: FeatureEncoding
     design: Design
+    balanced: np.ndarray | None  # the groups, if their means are to be subtracted
 
     @property
     def names(self) -> list[str]:
         return self.encoding.columns.names
 
+    def encode(
+        self, settings: Settings, y: Responses, rows: np.ndarray | None = None
+    ) -> "Encoded":
+        """The responses to these stimuli, with what their `rows`, or all, teach."""
+        return learn_encoding(settings, y, rows, self.design.mask, self.balanced)
+
 
 def learn_stimuli(
-    settings: Settings, X: ArrayLike, groups: ArrayLike | None = None
+    settings: Settings, X: ArrayLike, groups: Groups | None = None
 ) -> Stimuli:
     """Check and encode the training features."""
     table = as_table(X)
@@ -167,20 +252,32 @@ def learn_stimuli(
         find_column(columns.names, key, "feature_distances"): _check_matrix(key, matrix)
         for key, matrix in (settings.feature_distances or {}).items()
     }
-    encoding = FeatureEncoding(columns, matrices, settings.interactions)
+    vectors = {
+        (f := find_column(columns.names, key, "feature_vectors")): _learn_vectors(
+            table, f, own
+        )
+        for key, own in (settings.feature_vectors or {}).items()
+    }
+    if both := matrices.keys() & vectors.keys():
+        raise InputError(
+            f"The feature {columns.names[min(both)]!r} is in both feature_distances "
+            "and feature_vectors. Keep one."
+        )
+    encoding = FeatureEncoding(columns, matrices, settings.interactions, vectors)
     features = encoding.look_up(table, features)
-    grouping = as_groups(groups, table.index)
+    grouping = groups or Groups()
     warn_of_suspects(table, columns, features, grouping.codes)
     check_enough(len(table))
+    check_no_totals(table)
     mask = make_mask(features, grouping.codes)
     design = make_design(features, settings.interactions, mask)
-    return Stimuli(table, grouping, encoding, design)
+    return Stimuli(table, grouping, encoding, design, balanced_groups(design))
 
 
 def _check_size(n_stimuli: int, n_features: int, interactions: bool) -> None:
     # What grows is the jackknife: a matrix of terms by terms for each stimulus.
     size = n_stimuli * n_features**2
-    check_limit(n_features, MAX_FEATURES, "features", size, BOTH_FORMS)
+    check_limit(n_features, MAX_FEATURES, "features", size, MANY_COLUMNS)
     if interactions:
         check_limit(
             n_features,
@@ -214,6 +311,7 @@ class ResponseEncoding:
     metric_params: dict[str, np.ndarray]
     target: Target
     texts: list[Row]  # kept to notice them among held-out stimuli
+    centres: bool = False  # whether the means of balanced groups are subtracted
 
 
 @dataclass(frozen=True)
@@ -225,11 +323,15 @@ class Encoded:
     distances: Distances
 
 
-def encode(encoding: ResponseEncoding, y: Responses) -> Encoded:
+def encode(
+    encoding: ResponseEncoding, y: Responses, balanced: np.ndarray | None
+) -> Encoded:
     """Encode other responses as the training ones were."""
     y = _transform(encoding.transformer, y)
     source = y.for_target(isinstance(t := encoding.target, Power) and t.exponent == 2)
     distances = source.distances(encoding.metric, encoding.metric_params)
+    if encoding.centres and balanced is not None:
+        distances = distances.between(balanced)
     return Encoded(encoding, y, distances)
 
 
@@ -238,10 +340,12 @@ def learn_encoding(
     y: Responses,
     rows: np.ndarray | None = None,
     mask: Mask | None = None,
+    balanced: np.ndarray | None = None,
 ) -> Encoded:
     """Learn from the `rows` of y, by default all, and encode all of y.
 
-    A target is learned on the pairs of the `mask`.
+    A target is learned on the pairs of the `mask`, once the means of any `balanced`
+    groups are subtracted.
     """
     whole = rows is None
     rows = np.arange(len(y)) if rows is None else rows
@@ -261,8 +365,13 @@ def learn_encoding(
     if whole:
         y.check_varies()
         y.warn_of_misreading(settings.target)
+    centres = balanced is not None
+    if balanced is not None:
+        distances = distances.between(balanced)
     target = learn_target(settings.target, distances, rows, mask)
-    encoding = ResponseEncoding(transformer, settings.metric, params, target, texts)
+    encoding = ResponseEncoding(
+        transformer, settings.metric, params, target, texts, centres
+    )
     return Encoded(encoding, y, distances)
 
 

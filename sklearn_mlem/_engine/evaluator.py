@@ -13,23 +13,27 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
-from .._checks import check_count, check_fraction, check_option, warn
+from .._checks import check_count, check_fraction, warn
 from .._inputs.responses import ConstantResponsesError, Responses, as_responses
 from .._pairs.blocks import BLOCK_SIZE
 from .._pairs.design import Design
+from .._pairs.distances import GroupCentred
 from .._pairs.effects import centred_pairs, term_effects
+from .._pairs.moments import term_covariance
 from .._pairs.stacks import Spheres, Stack, runs_of_spheres, sphere_units
 from .._stats import importance
 from .._stats.corrections import Tests
-from .._stats.intervals import deviations, intervals, root_replicates, used_cases
-from .._stats.jackknife import confounded, free_weights
+from .._stats.importance import TermSet
+from .._stats.intervals import intervals, jackknife_errors
+from .._stats.jackknife import free_weights
 from ..exceptions import InputError
 from .batches import Batch, Small, as_small, clearly_vary, stack_of
 from .fit import Fold, cross_validate
 from .folds import over_folds
 from .layers import attempt, place_of, report_empty, run_layers
 from .plan import Models, Plan
-from .result import FeatureGroups, Result, group_features
+from .questions import Questions
+from .result import Result
 from .significance import Significance
 from .wrappers import seeded
 
@@ -38,6 +42,8 @@ Found = dict[tuple[int, ...], Result | ConstantResponsesError]
 Layer = tuple[int, str, Responses]  # its position, its place in a message, and its y
 
 LOWEST_SCORE = -1
+# Weights that need no folds take stimulus effects from this many stimuli up.
+MIN_FREE_EFFECTS = 8
 # Fewer layers than this do not repay the listing of their pairs.
 MIN_STACKED_LAYERS = 4
 MAX_STACKED_NUMBERS = 8 * BLOCK_SIZE
@@ -48,118 +54,115 @@ class Evaluator:
     """How importances are measured on a plan, and what is wanted beside them."""
 
     plan: Plan
-    conditional: bool = True
-    feature_groups: FeatureGroups = None
     test: Significance | None = None
     confidence: float | None = None
-    deviations: bool = False  # whether to keep what a contrast of two results needs
+    errors: bool = False  # whether to keep what a contrast of two results needs
     free_weights: bool = False
     n_permutations: int | None = None
     imputer: BaseEstimator | None = None
 
     def __post_init__(self) -> None:
-        check_option("conditional", self.conditional, (False, True))
         if self.confidence is not None:
             check_fraction("confidence", self.confidence)
         if self.n_permutations is not None:
             check_count("n_permutations", self.n_permutations)
-        if self.imputer is not None and not self.conditional:
+        if self.imputer is not None and not self.plan.asked.conditional:
             raise InputError("imputer is the conditional model; set conditional=True.")
-        if self._explicit and self.plan.splits.pooled:
-            raise InputError(
-                "cv='pooled' adds up exact sums, so n_permutations and imputer must "
-                "be None.",
-                parameter="cv",
-            )
-        if (stimuli := self.plan.shared) is not None:
-            columns = group_features(stimuli.names, self.feature_groups)
-            if self.test is not None:
-                self.test.partitions(stimuli, columns)
 
     def __call__(self, models: Models, verbose: int = 0) -> Result:
         """The result of one y's models, or of a batch's."""
-        design, settings = models.design, models.settings
-        columns = group_features(models.stimuli.names, self.feature_groups)
-        sets = list(columns.values())
-        warn_of_confounds(design, settings.stimulus_effects, columns)
-        folds = models.folds()
+        questions, splits, folds = models.questions, self.plan.splits, models.folds()
         if verbose:
-            folds = tqdm(folds, desc="Folds", total=len(self.plan.splits))
-        found = self.cross_validate(design, folds, sets)
+            folds = tqdm(folds, desc="Folds", total=len(splits))
+        found = self.cross_validate(models.design, questions, models.effects, folds)
         found = found.reshape(len(found), -1, found.shape[-1]).swapaxes(0, 1)
         values = {"scores": found[:, 0], "importances": found[:, 1:]}
+        blank = np.where(
+            _measurable(models.design, questions, models.effects), 0, np.nan
+        )
         tests: dict[str, Tests] = {}
         if self.test is not None:
             beta = np.atleast_2d(models.beta)[:, 1:]
-            values["weight"] = np.array([beta[:, f].sum(axis=1) for f in sets]).T
-            how = columns, self.conditional, self.plan.flip_seed
-            tests, counts = self.test(models, *how)
+            weights = [beta[:, question.members].sum(axis=1) for question in questions]
+            values["weight"] = np.transpose(weights) + blank
+            tests, counts = self.test(models, self.plan.flip_seed)
             values |= counts
         if self.free_weights:
-            given = models.whole, sets, self.conditional, settings.fit_intercept
-            values["free_weight"] = np.atleast_2d(free_weights(design, *given))
-        if self.confidence is not None or self.deviations:
-            values |= self._jackknife(models, sets, over_folds(found[:, 1:])[0])
-        return Result(list(columns), values, tests)
+            values["free_weight"] = np.atleast_2d(_free_weights(models))
+        if self.confidence is not None or self.errors:
+            values |= self._jackknife(models, over_folds(found[:, 1:])[0])
+        stimuli = questions.stimuli
+        choices = {
+            "stimulus_effects": models.effects,
+            "effects_removed_once": models.effects and splits.once,
+            "group_means_subtracted": stimuli.balanced is not None,
+            "copies_as_groups": stimuli.groups.names is None
+            and stimuli.groups.codes is not None,
+            "n_folds": len(splits) // splits.n_rounds,
+            "n_rounds": splits.n_rounds,
+        }
+        return Result(questions.names, values, tests, choices)
 
     def cross_validate(
-        self, design: Design, folds: Iterable[Fold], sets: list[list[int]]
+        self, design: Design, questions: Questions, effects: bool, folds: Iterable[Fold]
     ) -> np.ndarray:
-        """The held-out R², and then the importance of each set of features."""
-        term_sets = design.term_sets(sets)
+        """The held-out R², and then the importance of each question."""
+        term_sets = questions.term_sets
         if self._explicit:
             largest = max(len(test) for _, test in self.plan.splits)
             importance.check_explicit_importances(largest, design.n_terms)
 
         def measure(fold: Fold, k: int) -> np.ndarray:
-            how = fold.train.gram, term_sets, self.conditional
-            maps = importance.shared_maps(design, *how)
+            maps = importance.shared_maps(design, fold.train.gram, term_sets)
             if self._explicit:
                 return self._permuted(fold, term_sets, maps, k)
             return importance.exact_importances(fold.test, fold.beta, term_sets, maps)
 
-        return cross_validate(self.plan.splits, folds, measure)
+        found = cross_validate(self.plan.splits, folds, measure)
+        found[1:][~_measurable(design, questions, effects)] = np.nan
+        return found
 
     @property
     def _explicit(self) -> bool:
         return self.n_permutations is not None or self.imputer is not None
 
     def _permuted(
-        self, fold: Fold, term_sets: list[np.ndarray], maps: list[np.ndarray], k: int
+        self, fold: Fold, term_sets: list[TermSet], maps: list[np.ndarray], k: int
     ) -> np.ndarray:
         """The importances on listed pairs, for an imputer or for drawn permutations."""
         train, test = fold.samples
         rng = np.random.default_rng([self.plan.seed, k])
         z, t = importance.explicit_pairs(test.listed(), test.rows)
-        residuals = (m @ z for m in maps)
+        means = fold.train.gram[0, :, None] / fold.train.n_pairs
+        residuals = (m @ (z - means) for m in maps)
         if (imputer := seeded(self.imputer, self.plan.seed)) is not None:
             known = importance.training_terms(train.listed().design, train.rows, rng)
             residuals = (
                 importance.imputed_residual(imputer, known, z, s) for s in term_sets
             )
         r = t - fold.beta @ z
-        rises = [
-            importance.permuted_rise(
-                fold.beta[s] @ residual, r, self.n_permutations, rng
-            )
-            for s, residual in zip(term_sets, residuals, strict=True)
-        ]
+        rises = []
+        for terms, residual in zip(term_sets, residuals, strict=True):
+            u = fold.beta[terms.own] @ residual
+            rises.append(importance.permuted_rise(u, r, self.n_permutations, rng))
+            if (
+                fold.test.around is not None
+            ):  # which no permutation in the fold can show
+                rises[-1] += 2 * u.mean() * (u + r).mean()
         return np.array(rises) / fold.test.variance
 
     def _jackknife(
-        self, models: Models, sets: list[list[int]], importances: np.ndarray
+        self, models: Models, importances: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """Each layer's interval or, for a contrast, how each case moves its roots."""
+        """Each layer's interval or, for a contrast, its `Errors`."""
         rows: list[dict] = []
         for pairs, own in zip(models.each(), importances, strict=True):
-            design = pairs.design
-            pairs = centred_pairs(pairs) if models.settings.stimulus_effects else pairs
-            roots = root_replicates(pairs, design.term_sets(sets), self.conditional)
-            moves = deviations(own, roots, used_cases(design))
+            pairs = centred_pairs(pairs) if models.effects else pairs
+            errors = jackknife_errors(pairs, models.questions.term_sets, own)
             if self.confidence is None:
-                rows.append({"deviations": moves, "n_cases": len(roots)})
+                rows.append(errors._asdict())
             else:
-                low, high = intervals(own, moves, len(roots), self.confidence)
+                low, high = intervals(own, errors, self.confidence)
                 rows.append({"ci_low": low, "ci_high": high})
         return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
@@ -250,14 +253,16 @@ class Evaluator:
                 small[k] = outcome
             else:
                 found[k,] = outcome
-        if stack is not None and small:
-            pairs, sums = zip(*small.values(), strict=True)
-            found[*small] = self(Batch(self.plan, stack, sums, pairs))
+        for unbiased in {own.unbiased for own in small.values()}:
+            alike = {k: own for k, own in small.items() if own.unbiased == unbiased}
+            pairs, sums, _ = zip(*alike.values(), strict=True)
+            assert stack is not None
+            found[*alike] = self(Batch(self.plan, stack, sums, pairs, unbiased))
         return found
 
     def _read(self, stack: Stack | None, y: Responses) -> Result | Small:
         models = self.plan.models(y if stack is None else y.in_memory())
-        if stack is not None and (small := as_small(stack, models.pairs)):
+        if stack is not None and (small := as_small(stack, models.pairs, y.unbiased)):
             return small
         result, rows = self(models), models.design.stimuli
         if np.isnan(result.score) and np.isnan(models.pairs.moments(rows).variance):
@@ -275,8 +280,14 @@ class Evaluator:
         ]
         found = self._run(self._read_sphere, stack, rest)
         if stack is not None and together.any():
-            spheres = Spheres(y, neighbors[together], settings.metric)
-            targets = spheres.targets(2 if settings.target == "squared" else 1)
+            spheres = centred = Spheres(y, neighbors[together], settings.metric)
+            if (
+                self.plan.shared
+                and (groups := self.plan.shared.stimuli.balanced) is not None
+            ):
+                y = GroupCentred(y, groups)[:]
+                centred = Spheres(y, neighbors[together], settings.metric)
+            targets = centred.targets(2 if settings.target == "squared" else 1)
             batch = Batch(self.plan, stack, map(stack.sums, targets), spheres)
             found[*(start + np.flatnonzero(together)).tolist()] = self(batch)
         return found
@@ -298,27 +309,34 @@ def warn_of_score(score: float) -> None:
             f"The held-out R² is below {LOWEST_SCORE}, far worse than no model, so the "
             "importances cannot be trusted. Look for a stray value in a continuous "
             "feature, a column that is no feature, an outlying response, or test folds "
-            "that are small or unlike the training sets."
+            "that are unlike the training sets."
         )
 
 
-def warn_of_confounds(
-    design: Design, effects: bool, columns: dict[Hashable, list[int]]
-) -> None:
-    """Warn of each set of features that cannot be told apart."""
-    names, term_sets = list(columns), design.term_sets(columns.values())
-    gram = (
-        term_effects(design, design.stimuli)[1]
-        if effects
-        else design.gram(design.stimuli)
-    )
-    for sets in confounded(gram, len(design.features), term_sets):
-        found = [names[k] for k in sets]
-        relation = "identical" if len(sets) == 2 else "linearly dependent"
-        warn(
-            f"The features {found} have {relation} pair differences, so none of "
-            "them can matter, or be significant, given the rest. That does not "
-            "mean that they are not encoded. Test them as a group, with "
-            f"feature_groups={{'name': {found}}}, or drop one.",
-            "feature_groups",
+def _measurable(design: Design, questions: Questions, effects: bool) -> np.ndarray:
+    """Which questions have an importance.
+
+    A feature that marks one stimulus cannot be told from that stimulus's effect.
+    """
+
+    def compute() -> np.ndarray:
+        gram = term_effects(design, rows)[1] if effects else design.gram(rows)
+        left = (
+            term_covariance(gram).diagonal()
+            > 1e-9 * design.gram(rows)[0] ** 2 / gram[0, 0] ** 2
         )
+        return np.array([not q.blank and left[q.terms.own].any() for q in questions])
+
+    rows = design.stimuli
+    return design.remember(("measurable", effects), compute)
+
+
+def _free_weights(models: Models) -> np.ndarray:
+    """The weights that are tested across subjects, which need no folds."""
+    design, questions, settings = models.design, models.questions, models.settings
+    effects = settings.effects(len(design.stimuli), models.unbiased, MIN_FREE_EFFECTS)
+    plain = _measurable(design, questions, False)
+    if effects and settings.stimulus_effects == "auto":
+        effects = np.array_equal(_measurable(design, questions, True), plain)
+    given = models.whole(effects), questions.term_sets, settings.fit_intercept
+    return np.where(plain, free_weights(design, *given), np.nan)

@@ -11,9 +11,9 @@ import pandas as pd
 
 from .._inputs.columns import Columns
 from .._inputs.responses import Responses
-from .._inputs.tables import MIN_STIMULI, check_enough
+from .._inputs.tables import check_enough
 from .._pairs.blocks import blocks, check_square
-from .._pairs.design import Design, digest
+from .._pairs.design import Design, Feature, digest
 from .._pairs.effects import centred_moments, centred_pairs
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs, Split
@@ -28,9 +28,9 @@ from .encoding import (
     ResponseEncoding,
     Settings,
     Stimuli,
+    balanced_groups,
     check_usable,
     encode,
-    learn_encoding,
 )
 from .folds import Splits, draw_seed, split_again
 
@@ -42,7 +42,7 @@ class Fit:
     features: FeatureEncoding
     responses: ResponseEncoding
     beta: np.ndarray  # the intercept, then the coefficient of each term
-    alpha: float
+    alpha: float | str
     cv_scores: np.ndarray | None  # of each alpha, if it was chosen
     unit_shape: tuple[int, ...] | None  # None after distances, as is the predictor
     predictor: ResponsePredictor | None
@@ -54,12 +54,13 @@ class Fit:
         y: Responses,
         groups: np.ndarray | None,
         n_jobs: int | None,
+        added: Sequence[Feature] = (),
     ) -> Pairs:
         """The pairs of other stimuli, as this model sees them."""
-        design = self.features.design(table, groups)
+        design = self.features.design(table, groups, added)
         y.check_rows(table)
-        encoded = encode(self.responses, y)
-        check_enough(len(table), MIN_STIMULI if self.stimulus_effects else 2, "score")
+        encoded = encode(self.responses, y, balanced_groups(design))
+        check_enough(len(table), 2, "score")
         shapes = encoded.responses.unit_shape, self.unit_shape
         sizes = [int(np.prod(shape)) for shape in shapes if shape is not None]
         if len(set(sizes)) > 1:
@@ -86,20 +87,30 @@ class Sample:
     pairs: Pairs
     rows: np.ndarray
     moments: Moments  # as the model sees them
+    centred_on: np.ndarray | None = None  # the stimuli whose effects were removed
 
     def listed(self) -> Pairs:
         """The pairs as the model sees them, for what must visit each."""
-        return (
-            centred_pairs(self.pairs, self.rows) if self.moments.centred else self.pairs
-        )
+        if self.centred_on is None:
+            return self.pairs
+        return centred_pairs(self.pairs, self.centred_on)
 
 
 def make_samples(
-    pairs: Pairs, sets: Sequence[np.ndarray], moments: Sequence[Moments], effects: bool
+    pairs: Pairs,
+    sets: Sequence[np.ndarray],
+    moments: Sequence[Moments],
+    effects: bool,
+    once: bool = False,
 ) -> list[Sample]:
     """Samples from each set's plain `moments`, for a model that may have `effects`."""
-    moments = centred_moments(pairs, sets, moments) if effects else moments
-    return [Sample(pairs, *sample) for sample in zip(sets, moments, strict=True)]
+    if not effects:
+        return [Sample(pairs, *sample) for sample in zip(sets, moments, strict=True)]
+    moments = centred_moments(pairs, sets, moments, once=once)
+    return [
+        Sample(pairs, rows, own, pairs.design.stimuli if once else rows)
+        for rows, own in zip(sets, moments, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -114,9 +125,9 @@ class Fold:
     test: Moments
     samples: tuple[Sample, ...] = ()  # both sides, if there is a single target
 
-    def pooled(self) -> Self:
-        """This fold, with its held-out pairs measured around the training means."""
-        if self.test.centred:
+    def as_scored(self, splits: Splits) -> Self:
+        """This fold, around the training means if it is one of many small ones."""
+        if self.test.centred or splits.n_rounds == 1:
             return self
         return replace(self, test=replace(self.test, around=self.train))
 
@@ -167,7 +178,7 @@ def cross_validate(
     """
     ratios, totals = [], []
     for k, fold in enumerate(folds):
-        fold = fold.pooled() if splits.pooled else fold
+        fold = fold.as_scored(splits)
         ratios.append([fold.test.r2(fold.beta), *measure(fold, k)])
         totals.append(fold.test.total)
     return splits.gather(ratios, totals)
@@ -180,7 +191,8 @@ class Problem:
         y.check_rows(stimuli.table)
         self.settings, self.stimuli, self.y = settings, stimuli, y
         self.rows = stimuli.design.stimuli
-        self.encoded = learn_encoding(settings, y, mask=stimuli.design.mask)
+        self.effects = settings.effects(len(self.rows), y.unbiased)
+        self.encoded = stimuli.encode(settings, y)
         self.pairs = self._pairs(self.encoded)
         self._moments: dict[tuple, list[tuple[Moments, Moments]]] = {}
 
@@ -193,9 +205,8 @@ class Problem:
     ) -> Iterator[tuple[Pairs, Sequence[Split], list[tuple[Moments, Moments]]]]:
         """The moments of the splits of one round, in batches that share their pairs."""
         if self.settings.learns_from_y:
-            mask = self.stimuli.design.mask
             for train, test in splits:
-                pairs = self._pairs(learn_encoding(self.settings, self.y, train, mask))
+                pairs = self._pairs(self.stimuli.encode(self.settings, self.y, train))
                 moments = pairs.fitting_moments(train), pairs.moments(test)
                 yield pairs, [(train, test)], [moments]
             return
@@ -209,17 +220,17 @@ class Problem:
         self, rows: np.ndarray, splits: Splits
     ) -> Iterator[tuple[Sample, Sample]]:
         """The two sides of each split of `rows`, with nothing learned from its test."""
-        effects, numbers = self.settings.stimulus_effects, count()
+        numbers = count()
         batches = (batch for one in splits.rounds() for batch in self._split(rows, one))
         for pairs, sets, moments in batches:
             for training, held_out in moments:
                 check_usable(training.n_pairs, f"Training fold {(k := next(numbers))}")
                 check_usable(held_out.n_pairs, f"Test fold {k}")
             flat = [*chain(*sets)], [*chain(*moments)]
-            samples = make_samples(pairs, *flat, effects)
+            samples = make_samples(pairs, *flat, self.effects, splits.once)
             yield from zip(samples[::2], samples[1::2], strict=True)
 
-    def choose_alpha(self, rows: np.ndarray) -> tuple[float, np.ndarray | None]:
+    def choose_alpha(self, rows: np.ndarray) -> tuple[float | str, np.ndarray | None]:
         """The penalty of a model trained on `rows`, and any scores that chose it."""
         settings, stimuli = self.settings, self.stimuli
         if not settings.tunes:
@@ -231,7 +242,7 @@ class Problem:
             stimuli.groups,
             rows,
             seed,
-            settings.stimulus_effects,
+            stimuli.design.features[: stimuli.design.n_features],
         )
         folds = []
         for train, test in self.samples(rows, splits):
@@ -243,23 +254,26 @@ class Problem:
         return settings.alphas[np.nansum(scores, axis=1).argmax()], scores
 
     @cached_property
-    def solution(self) -> tuple[np.ndarray, float, np.ndarray | None]:
+    def solution(self) -> tuple[np.ndarray, float | str, np.ndarray | None]:
         """The coefficients on all stimuli, then what `choose_alpha` gives there."""
         alpha, scores = self.choose_alpha(self.rows)
-        self.stimuli.encoding.warn_of_penalty(self.whole, alpha)
         beta = self.settings.solve(self.stimuli.design, self.whole, self.rows, alpha)
         return beta, alpha, scores
 
     @cached_property
     def whole(self) -> Moments:
         """The moments of all pairs, as the model sees them."""
-        return whole_moments(self.pairs, self.settings.stimulus_effects)
+        return whole_moments(self.pairs, self.effects)
 
     def fit(self) -> Fit:
         """The model of all stimuli."""
         beta, alpha, scores = self.solution
         y, predictor = self.encoded.responses, None
-        effects = self.settings.stimulus_effects
+        design, effects = self.pairs.design, self.effects
+        # New stimuli have no items, so those terms join the intercept at their mean.
+        n_own = design.n_terms - (len(design.features) - design.n_features)
+        mean = beta[n_own:] @ self.whole.gram[0, n_own:] / self.whole.n_pairs
+        beta = np.append(beta[0] + mean, beta[1:n_own])
         if y.unit_shape is not None:
             predictor = learn_predictor(self.pairs, y.units("predict"), alpha, effects)
         encodings = self.stimuli.encoding, self.encoded.encoding

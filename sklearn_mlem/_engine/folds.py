@@ -1,6 +1,7 @@
 """Folds of stimuli: shuffled by default, and whole groups where there are some."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import TypeAlias
 
@@ -10,53 +11,61 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check_cv
 from sklearn.utils import check_random_state
 
-from .._checks import check_count, check_option, is_integer, warn
+from .._checks import check_count, check_option, is_integer
 from .._inputs.tables import MIN_STIMULI, Groups
+from .._pairs.design import Feature, values_of
 from .._pairs.pairs import Split
+from .._stats.flip_design import count_varying
 from ..exceptions import InputError
 
 RandomState = int | np.random.RandomState | None
 CV: TypeAlias = int | str | BaseCrossValidator | Iterable[Split] | None
 
-N_REPEATS = 20
-# The variance of fewer stimuli is mostly noise, and so is every ratio to it.
-MIN_STEADY_STIMULI = 10
+MAX_ROUNDS = 20
+# The default folds are repeated until about this many stimuli have been held out.
+N_HELD_OUT = 180
+# A fold that is centred by itself needs two stimuli of a level, which takes this many.
+MIN_MARKED = 6
 
 
 class Splits(list[Split]):
-    """The training and test rows of each fold. Pooled folds come in rounds."""
+    """The training and test rows of each fold, in rounds that divide the stimuli."""
 
-    def __init__(self, splits: Iterable[Split], pooled: bool = False) -> None:
+    def __init__(
+        self,
+        splits: Iterable[Split],
+        n_rounds: int = 1,
+        by_round: bool = False,
+        once: bool = False,
+    ) -> None:
         super().__init__(splits)
-        self.pooled = pooled
+        self.n_rounds, self.by_round = n_rounds, by_round
+        self.once = once  # whether stimulus effects are removed once, on all stimuli
 
     def rounds(self) -> list[list[Split]]:
         """The folds of each round."""
-        size = len(self) // N_REPEATS if self.pooled else len(self)
+        size = len(self) // self.n_rounds
         return [self[k : k + size] for k in range(0, len(self), size)]
 
-    def gather(self, ratios: ArrayLike, totals: ArrayLike) -> np.ndarray:
-        """The `ratios` of each fold, with the folds moved to the last axis.
+    def within(self, rows: np.ndarray) -> "Splits":
+        """These folds of some `rows`, as folds of the whole table."""
+        splits = ((rows[train], rows[test]) for train, test in self)
+        return Splits(splits, self.n_rounds, self.by_round, self.once)
 
-        Pooled folds give a value for each round instead, whose mean is the sum of all
-        numerators over the sum of all denominators, the `totals`.
+    def gather(self, ratios: ArrayLike, totals: ArrayLike) -> np.ndarray:
+        """A value for each fold, or each round, on the last axis.
+
+        Each fold's ratio is weighed by its denominator, the total. So their mean is the
+        sum of all numerators over that of all denominators, and no small one blows it
+        up.
         """
         ratios, totals = (np.moveaxis(np.array(a), 0, -1) for a in (ratios, totals))
-        if not self.pooled:
-            return ratios
-        total = np.nansum(totals, axis=-1, keepdims=True) / N_REPEATS
-        sums = (ratios * totals).reshape(*ratios.shape[:-1], N_REPEATS, -1)
-        return np.nansum(sums, axis=-1) / np.where(total > 0, total, np.nan)
-
-    def warn_if_small(self) -> None:
-        """Warn of test folds whose scores depend on the seed."""
-        if not self.pooled and min(len(test) for _, test in self) < MIN_STEADY_STIMULI:
-            warn(
-                f"A test fold holds under {MIN_STEADY_STIMULI} stimuli, so its R² and "
-                "importances are mostly noise, or NaN. Use cv='pooled', which adds up "
-                "many folds before it divides.",
-                "cv",
-            )
+        values = ratios * (totals / over_folds(totals)[0][..., None])
+        if not self.by_round:
+            return values
+        n_scored = np.sum(~np.isnan(totals), axis=-1, keepdims=True)
+        sums = np.nansum(values.reshape(*values.shape[:-1], self.n_rounds, -1), axis=-1)
+        return sums * self.n_rounds / np.where(n_scored, n_scored, np.nan)
 
 
 def draw_seed(random_state: RandomState) -> int:
@@ -72,20 +81,25 @@ def draw_seed(random_state: RandomState) -> int:
 
 
 def make_splits(
-    cv: CV, table: pd.DataFrame, groups: Groups, seed: int, effects: bool = False
+    cv: CV,
+    table: pd.DataFrame,
+    groups: Groups,
+    seed: int,
+    features: Sequence[Feature] = (),
 ) -> Splits:
     """The training and test rows of each fold.
 
-    A splitter is used as given, and sees the `groups` as the user gave them. With
-    stimulus `effects`, a test fold must be large enough to be centred by itself.
+    A splitter is used as given, and sees the `groups` as the user gave them.
     """
-    rows, codes = np.arange(len(table)), groups.codes
+    rows, codes, n_rounds = np.arange(len(table)), groups.codes, 1
     splits: Iterable[Split]
-    smallest = MIN_STIMULI if effects else 2
     if isinstance(cv, str):
         check_option("cv", cv, ("pooled",))
-        splits = _pooled(len(rows), codes, smallest, seed)
-    elif cv is None or is_integer(cv):
+    if isinstance(cv, str) or cv is None:
+        n_rounds = min(MAX_ROUNDS, math.ceil(N_HELD_OUT / len(rows)))
+        n_rounds = MAX_ROUNDS if cv else n_rounds
+        splits = _repeated(len(rows), codes, n_rounds, seed)
+    elif is_integer(cv):
         splits = _shuffled(cv, len(rows), codes, seed).split(rows, groups=codes)
     elif "Stratified" in type(cv).__name__:
         raise InputError(
@@ -109,11 +123,10 @@ def make_splits(
             "cv gave no fold. A generator of splits can be used only once."
         )
     for k, (train, test) in enumerate(result):
-        if len(train) < MIN_STIMULI or len(test) < smallest:
-            use = "to remove stimulus effects" if effects else "for a usable pair"
+        if len(train) < MIN_STIMULI or len(test) < 2:
             raise InputError(
                 f"Fold {k} has {len(train)} training and {len(test)} test stimuli, but "
-                f"needs {MIN_STIMULI} to fit and {smallest} {use}. Use fewer folds.",
+                f"needs {MIN_STIMULI} to fit and 2 for a usable pair. Use fewer folds.",
                 parameter="cv",
             )
         if codes is not None and np.ptp(codes[test]) == 0:
@@ -122,7 +135,32 @@ def make_splits(
                 "scored. Put at least 2 groups in each test fold, as cv=None does.",
                 parameter="cv",
             )
-    return Splits(result, isinstance(cv, str))
+    once = _too_thin([test for _, test in result], codes, features)
+    return Splits(result, n_rounds, isinstance(cv, str), once)
+
+
+def _too_thin(
+    tests: Sequence[np.ndarray], groups: np.ndarray | None, features: Sequence[Feature]
+) -> bool:
+    """Whether test folds that lost their own stimulus effects would lose a feature."""
+    if min(map(len, tests)) < MIN_STIMULI:
+        return True
+    fewest = min(len(t if groups is None else np.unique(groups[t])) for t in tests)
+    for feature in features:
+        cases = rows = np.flatnonzero(feature.present)
+        if (
+            groups is not None
+            and rows.size
+            and not count_varying(feature, groups, rows)
+        ):
+            # To a feature of the groups, a whole group is as one stimulus.
+            cases = rows[np.unique(groups[rows], return_index=True)[1]]
+        counts = np.unique_counts(values_of(feature)[cases]).counts
+        if len(counts) == 2 and 1 < counts.min() < MIN_MARKED:
+            return True
+        if len(counts) > 1 and len(cases) < len(rows) and fewest < MIN_STIMULI:
+            return True
+    return False
 
 
 def split_again(
@@ -131,58 +169,52 @@ def split_again(
     groups: Groups,
     rows: np.ndarray,
     seed: int,
-    effects: bool,
+    features: Sequence[Feature],
 ) -> Splits:
     """Folds inside the `rows` of a table. MLEMRegressorCV chooses alpha on them."""
     try:
-        splits = make_splits(cv, table.iloc[rows], groups.take(rows), seed, effects)
+        splits = make_splits(cv, table.iloc[rows], groups.take(rows), seed)
     except ValueError as error:
         if len(rows) == len(table):
             raise
         message = f"MLEMRegressorCV cannot split a training fold again. {error}"
         raise InputError(message, parameter="cv") from error
-    return Splits(((rows[train], rows[test]) for train, test in splits), splits.pooled)
+    splits = splits.within(rows)
+    splits.once = _too_thin([test for _, test in splits], groups.codes, features)
+    return splits
 
 
-def _pooled(
-    n_stimuli: int, groups: np.ndarray | None, smallest: int, seed: int
+def _repeated(
+    n_stimuli: int, groups: np.ndarray | None, n_rounds: int, seed: int
 ) -> Iterator[Split]:
     """Rounds of up to five shuffled folds, each of two groups or more."""
-    rows = np.arange(n_stimuli)
-    levels, codes = np.unique_inverse(rows if groups is None else groups)
-    # Even the smallest groups must fill a test fold.
-    filling = np.searchsorted(np.sort(np.bincount(codes)).cumsum(), smallest) + 1
-    n_folds = min(5, len(levels) // max(2, int(filling)))
-    if n_folds < 2 or n_stimuli < MIN_STIMULI + smallest:
+    n_groups = n_stimuli if groups is None else len(np.unique(groups))
+    # Under eight stimuli, only folds of two leave enough to train on.
+    size = MIN_STIMULI if n_stimuli >= 2 * MIN_STIMULI else 2
+    n_folds = min(5, n_stimuli // size, n_groups // 2)
+    if n_folds < 2 or n_stimuli < MIN_STIMULI + 2:
         grouped = groups is not None
         raise InputError(
-            f"cv='pooled' needs at least {MIN_STIMULI + smallest} stimuli"
+            f"Cross-validation needs at least {MIN_STIMULI + 2} stimuli"
             + " in 4 groups" * grouped
             + f"; got n_samples={n_stimuli} stimuli"
-            + f" in {len(levels)} groups" * grouped
+            + f" in {n_groups} groups" * grouped
             + ".",
             parameter="cv",
         )
-    rng = np.random.default_rng(seed)
-    for _ in range(N_REPEATS):
-        folds = rng.permutation(len(levels))[codes] % n_folds
-        yield from ((rows[folds != k], rows[folds == k]) for k in range(n_folds))
+    state = np.random.RandomState(seed)
+    splitter = _shuffled(n_folds, n_stimuli, groups, state)
+    for _ in range(n_rounds):  # each goes on drawing from the same state
+        yield from splitter.split(np.arange(n_stimuli), groups=groups)
 
 
 def _shuffled(
-    cv: int | None, n_stimuli: int, groups: np.ndarray | None, seed: int
+    cv: int, n_stimuli: int, groups: np.ndarray | None, seed: RandomState
 ) -> KFold:
     n_groups = n_stimuli if groups is None else len(np.unique(groups))
     size = f"n_samples={n_stimuli} stimuli"
     if groups is not None:
         size += f" in {n_groups} groups"
-    if cv is None:
-        cv = min(5, n_stimuli // MIN_STIMULI, n_groups // 2)
-        if cv < 2:
-            needed = f"{2 * MIN_STIMULI} stimuli" + " in 4 groups" * (
-                groups is not None
-            )
-            raise InputError(f"Cross-validation needs at least {needed}; got {size}.")
     check_count("cv", cv, 2)
     if cv > n_groups:
         raise InputError(

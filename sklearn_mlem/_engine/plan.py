@@ -5,30 +5,31 @@ is cloned and fitted on each training set.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._checks import held_warnings
-from .._inputs.repeats import check_repeats
+from .._inputs.repeats import check_repeats, groups_or_copies
 from .._inputs.responses import Responses
-from .._inputs.tables import Groups, as_groups, as_table, take
+from .._inputs.tables import as_table, take
 from .._pairs.blocks import share_cores
-from .._pairs.design import Design
+from .._pairs.design import Categorical, Design
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs
 from .._pairs.stacks import Spheres
 from ..exceptions import InputError
-from .encoding import Settings, Stimuli, check_usable, learn_stimuli
-from .fit import Fit, Fold, Problem, Sample, make_samples, whole_moments
+from .encoding import Settings, Stimuli, balanced_groups, check_usable, learn_stimuli
+from .fit import Fit, Fold, Problem, make_samples, whole_moments
 from .folds import CV, RandomState, Splits, draw_seed, make_splits
+from .questions import Asked, Questions
 from .wrappers import (
     final_settings,
     fit_clone,
@@ -45,15 +46,16 @@ class Models(Protocol):
     """What the evaluator asks of one y, or of several that are solved together."""
 
     settings: Settings
-    stimuli: Stimuli
+    questions: Questions
+    unbiased: bool  # whether the distances are cross-validated
+    effects: bool
 
     @property
     def design(self) -> Design:
         """The terms, on the pairs that these responses have."""
 
-    @property
-    def whole(self) -> Moments:
-        """The moments of all pairs, as the model sees them."""
+    def whole(self, effects: bool) -> Moments:
+        """The moments of all pairs."""
 
     @property
     def beta(self) -> np.ndarray:
@@ -73,16 +75,21 @@ class OneLayer:
     """The models of a single y, whatever the estimator."""
 
     settings: Settings
-    stimuli: Stimuli
+    questions: Questions
     pairs: Pairs
+    unbiased: bool
+    effects: bool
+
+    @property
+    def stimuli(self) -> Stimuli:
+        return self.questions.stimuli
 
     @property
     def design(self) -> Design:
         return self.pairs.design
 
-    @property
-    def whole(self) -> Moments:
-        return whole_moments(self.pairs, self.settings.stimulus_effects)
+    def whole(self, effects: bool) -> Moments:
+        return whole_moments(self.pairs, effects)
 
     def each(self) -> list[Pairs]:
         return [self.pairs]
@@ -97,13 +104,14 @@ class SharedModels(OneLayer):
         self,
         template: BaseEstimator,  # in a pipeline, all but the MLEM is fitted already
         settings: Settings,
-        stimuli: Stimuli,
+        questions: Questions,
         splits: Splits,
         y: Responses,
     ) -> None:
-        self.template, self.settings, self.stimuli = template, settings, stimuli
-        self.problem, self._splits = Problem(settings, stimuli, y), splits
-        self.pairs = self.problem.pairs
+        self.template, self.settings, self.questions = template, settings, questions
+        self.problem, self._splits = Problem(settings, self.stimuli, y), splits
+        self.pairs, self.effects = self.problem.pairs, self.problem.effects
+        self.unbiased = y.unbiased
 
     @property
     def beta(self) -> np.ndarray:
@@ -127,71 +135,73 @@ class SharedModels(OneLayer):
 
 
 class ClonedModels(OneLayer):
-    """Models that scikit-learn fits, one clone for each training set."""
+    """Models that scikit-learn fits, one clone for each training set.
 
-    def __init__(
-        self,
-        template: BaseEstimator,
-        X: ArrayLike,
-        groups: Groups,
-        splits: Splits,
-        n_jobs: int | None,
-        y: Responses,
-    ) -> None:
-        self._template, self._splits, self._n_jobs = template, splits, n_jobs
-        self._X, self._y, self._groups = X, y, groups
+    A clone chooses the features' encoding and the penalty. Its weights are then solved
+    again, because it knows nothing of the terms that the questions add.
+    """
+
+    def __init__(self, plan: "Plan", y: Responses) -> None:
+        self._plan, self._y, self.unbiased = plan, y, y.unbiased
         # First, so that errors count rows as the user does, and warnings come once.
-        self._estimator = fit_clone(template, X, y.data, groups.names)
-        mlem, X = unwrap(self._estimator, X)
+        self._estimator = fit_clone(plan.estimator, plan.X, y.data, plan.groups.names)
+        mlem, X = unwrap(self._estimator, plan.X)
         fit, table = fit_of(mlem, X)
-        self.settings, self.beta = settings_of(mlem), fit.beta
-        self.pairs = fit.pairs(table, y, groups.codes, mlem.n_jobs)
-        self.stimuli = Stimuli(table, groups, fit.features, self.pairs.design)
+        self.settings, self.effects = settings_of(mlem), fit.stimulus_effects
+        design = fit.features.design(table, plan.groups.codes)
+        stimuli = Stimuli(
+            table, plan.groups, fit.features, design, balanced_groups(design)
+        )
+        self.questions = Questions(stimuli, plan.asked)
+        self.pairs = self._pairs(fit, table, mlem.n_jobs)
+        whole = self.whole(self.effects)
+        self.beta = self.settings.solve(self.design, whole, design.stimuli, fit.alpha)
 
     def estimator(self) -> BaseEstimator:
         return self._estimator
 
     def folds(self) -> Iterator[Fold]:
-        if self._n_jobs is None:
-            return (self._fold(k) for k in range(len(self._splits)))
-        with share_cores(self._n_jobs):
-            tasks = (delayed(self._fold)(k) for k in range(len(self._splits)))
-            return iter(Parallel(self._n_jobs, prefer="threads")(tasks))
+        n_jobs, numbers = self._plan.n_jobs, range(len(self._plan.splits))
+        if n_jobs is None:
+            return map(self._fold, numbers)
+        with share_cores(n_jobs):
+            tasks = (delayed(self._fold)(k) for k in numbers)
+            return iter(Parallel(n_jobs, prefer="threads")(tasks))
+
+    def _pairs(self, fit: Fit, table: pd.DataFrame, n_jobs: int | None) -> Pairs:
+        """The pairs of all stimuli, as a fit sees them."""
+        centres = self.stimuli.balanced is not None
+        fit = replace(fit, responses=replace(fit.responses, centres=centres))
+        groups, added = self._plan.groups.codes, self.questions.added
+        return fit.pairs(table, self._y, groups, n_jobs, added)
 
     def _fold(self, k: int) -> Fold:
-        rows, test_rows = self._splits[k]
+        plan, y = self._plan, self._y
+        rows, held_out = split = plan.splits[k]
         with held_warnings():
-            X, y = take(self._X, rows), self._y.take(rows).data
-            estimator = fit_clone(self._template, X, y, self._groups.take(rows).names)
-            fit, train = self._sample(estimator, rows, k, held_out=False)
-            _, test = self._sample(estimator, test_rows, k, held_out=True)
-        return Fold(fit.beta, train.moments, test.moments, (train, test))
-
-    def _sample(
-        self,
-        estimator: BaseEstimator,
-        rows: np.ndarray,
-        k: int,
-        held_out: bool,
-    ) -> tuple[Fit, Sample]:
-        mlem, X = unwrap(estimator, take(self._X, rows))
-        fit, table = fit_of(mlem, X)
-        if (names := fit.features.columns.names) != self.stimuli.names:
-            raise InputError(
-                f"In fold {k} the MLEM gets the features {names}, but on all stimuli "
-                f"it gets {self.stimuli.names}. Importances need the same features in "
-                "every fold."
-            )
-        groups = self._groups.take(rows).codes
-        pairs = fit.pairs(table, self._y.take(rows), groups, mlem.n_jobs)
-        rows = pairs.design.stimuli
-        moments = pairs.moments(rows) if held_out else pairs.fitting_moments(rows)
-        check_usable(moments.n_pairs, f"Test fold {k}")
-        return fit, make_samples(pairs, [rows], [moments], fit.stimulus_effects)[0]
+            given = take(plan.X, rows), y.take(rows).data, plan.groups.take(rows).names
+            mlem, X = unwrap(fit_clone(plan.estimator, *given), plan.X)
+            fit, table = fit_of(mlem, X)
+            if (names := fit.features.columns.names) != self.stimuli.names:
+                raise InputError(
+                    f"In fold {k} the MLEM gets the features {names}, but on all "
+                    f"stimuli it gets {self.stimuli.names}. Importances need the same "
+                    "features in every fold."
+                )
+            pairs, settings = self._pairs(fit, table, mlem.n_jobs), settings_of(mlem)
+        moments = pairs.fitting_moments(rows), pairs.moments(held_out)
+        check_usable(moments[1].n_pairs, f"Test fold {k}")
+        effects = settings.effects(len(y), y.unbiased)
+        train, test = make_samples(pairs, split, moments, effects, plan.splits.once)
+        beta = settings.solve(pairs.design, train.moments, rows, fit.alpha)
+        return Fold(beta, train.moments, test.moments, (train, test))
 
 
 class Plan:
-    """An estimator, stimuli and folds, which wait for responses."""
+    """An estimator, stimuli, folds and questions, which wait for responses.
+
+    Without `groups`, any copies among the responses that are `seen` become groups.
+    """
 
     def __init__(
         self,
@@ -200,41 +210,42 @@ class Plan:
         groups: ArrayLike | None = None,
         cv: CV = None,
         random_state: RandomState = None,
+        seen: Mapping[Any, Responses] | None = None,
+        asked: Asked | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.seed = draw_seed(random_state)
+        self.seed, self.n_jobs = draw_seed(random_state), n_jobs
         # Without a seed, p-values must still not change from one call to the next.
         self.flip_seed = 0 if random_state is None else self.seed
         final_settings(estimator)  # refuses what ends in no MLEM, before it is cloned
-        estimator = seeded(estimator, self.seed)
-        self.settings = settings = final_settings(estimator)
+        self.estimator = estimator = seeded(estimator, self.seed)
+        settings, self.asked = final_settings(estimator), asked or Asked()
+        self.settings = replace(settings, n_jobs=settings.n_jobs or n_jobs)
         self.table = as_table(X)
-        self.groups = as_groups(groups, self.table.index)
+        self.X = X if hasattr(X, "columns") or isinstance(X, np.ndarray) else self.table
+        # The last layer has seen the most of a stimulus, so its copies are those of
+        # all.
+        last = seen[list(seen)[-1]].data if seen and groups is None else None
+        self.groups = groups_or_copies(groups, self.table, last)
         if self.groups.codes is not None and not self.groups.codes.any():
             raise InputError(
                 "All stimuli are in a single group, such as one run, and pairs inside "
                 "a group take no part. Give several groups, or leave groups out.",
                 parameter="groups",
             )
-        self.shared: Stimuli | None = None  # the stimuli, if no fold encodes its own
+        self.shared: Questions | None = None  # unless each fold encodes its own X
         if (steps := shared_steps(estimator)) is not None:
             for step in steps:
                 X = step.fit_transform(X)
-            self.shared = learn_stimuli(settings, X, self.groups.names)
-        self.splits = make_splits(
-            cv, self.table, self.groups, self.seed, settings.stimulus_effects
-        )
-        self.splits.warn_if_small()
-
-        self._produce: Callable[[Responses], SharedModels | ClonedModels]
-        if self.shared is None:
-            X = X if hasattr(X, "columns") or isinstance(X, np.ndarray) else self.table
-            given = X, self.groups, self.splits, n_jobs
-            self._produce = partial(ClonedModels, estimator, *given)
+            stimuli = learn_stimuli(settings, X, self.groups)
+            self.shared, features = (
+                Questions(stimuli, self.asked),
+                stimuli.design.features,
+            )
         else:
-            settings = replace(settings, n_jobs=settings.n_jobs or n_jobs)
-            shared = settings, self.shared, self.splits
-            self._produce = partial(SharedModels, estimator, *shared)
+            codes = (column.factorize()[0] for _, column in self.table.items())
+            features = [Categorical(own, own.max() + 1) for own in codes]
+        self.splits = make_splits(cv, self.table, self.groups, self.seed, features)
 
     def models(self, y: Responses) -> SharedModels | ClonedModels:
         """The models of these responses."""
@@ -242,4 +253,6 @@ class Plan:
         check_repeats(y.data, self.groups.codes)
         if self.settings.response_transformer is None:
             y.check_varies()  # a search would bury this among its failed fits
-        return self._produce(y)
+        if self.shared is None:
+            return ClonedModels(self, y)
+        return SharedModels(self.estimator, self.settings, self.shared, self.splits, y)

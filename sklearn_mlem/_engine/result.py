@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .._inputs.tables import find_column
 from .._stats.corrections import Edges, Tests, arrange, false_discovery
-from ..exceptions import InputError
 from .folds import over_folds
+from .questions import FeatureGroups as FeatureGroups
 
-FeatureGroups = Mapping[str, Sequence[str | int]] | None
+# Columns of 1, 0 and NaN, which a table holds as booleans that may be missing.
+_VERDICTS = ("significant", "significant_items")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Result:
     names: list[Hashable]  # of the features, or of the sets of them
     values: dict[str, np.ndarray]
     tests: dict[str, Tests]
+    choices: dict[str, bool | int]  # what each "auto" became
 
     @classmethod
     def join(cls, found: Mapping[tuple[int, ...], Any], n_layers: int) -> Self | None:
@@ -38,7 +39,7 @@ class Result:
         first, *_ = own = list(parts.values())
         values = {k: arrange([r.values[k] for r in own], order) for k in first.values}
         tests = {k: Tests.join([r.tests[k] for r in own], order) for k in first.tests}
-        return cls(first.names, values, tests)
+        return cls(first.names, values, tests, first.choices)
 
     @property
     def importance(self) -> np.ndarray:
@@ -59,11 +60,10 @@ class Result:
                 columns[name] = self.values[name]
         columns["score"] = np.broadcast_to(self.score[:, None], mean.shape)
         if (tests := self.tests.get("stimuli")) is not None:
-            columns |= pvalue_columns(tests, edges)
+            columns |= {"z": tests.observed, **verdict_columns(tests, edges)}
             columns["sign_flips"] = ~np.isnan(tests.observed)
         if (tests := self.tests.get("items")) is not None:
-            columns["pvalue_items"] = tests.pvalues
-            columns["pvalue_items_fdr"] = false_discovery(tests.pvalues)
+            columns |= item_columns(tests, edges, columns["significant"])
             columns["n_items"] = self.values["n_items"]
         return columns
 
@@ -71,19 +71,31 @@ class Result:
         self, labels: Sequence[Hashable], edges: Edges | None = None
     ) -> pd.DataFrame:
         """The profile, with a row for each layer and feature."""
-        return long_table({"layer": labels, "feature": self.names}, self.columns(edges))
+        table = long_table(
+            {"layer": labels, "feature": self.names}, self.columns(edges)
+        )
+        table.attrs["choices"] = self.choices
+        return table
 
 
-def pvalue_columns(tests: Tests, edges: Edges | None) -> dict[str, np.ndarray]:
-    """The p-values, and their corrections for the whole table."""
-    columns = {
-        "pvalue": tests.pvalues,
-        "pvalue_fdr": false_discovery(tests.pvalues),
-        "pvalue_fwer": tests.corrected(),
+def verdict_columns(tests: Tests, edges: Edges | None) -> dict[str, np.ndarray]:
+    """The p-values, their corrections for the whole table, and the one verdict."""
+    columns = {"pvalue": tests.pvalues, "pvalue_fdr": false_discovery(tests.pvalues)}
+    columns["pvalue_fwer"] = corrected = tests.corrected()
+    if edges is not None:
+        columns["pvalue_cluster"] = corrected = tests.corrected(edges)
+    return columns | {"significant": tests.verdicts(corrected)}
+
+
+def item_columns(
+    tests: Tests, edges: Edges | None, significant: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The columns of tests over items, for which a row must be `significant` too."""
+    return {
+        "pvalue_items": tests.pvalues,
+        "pvalue_items_fdr": false_discovery(tests.pvalues),
+        "significant_items": tests.verdicts(tests.corrected(edges)) * significant,
     }
-    return columns | (
-        {} if edges is None else {"pvalue_cluster": tests.corrected(edges)}
-    )
 
 
 def long_table(
@@ -95,30 +107,5 @@ def long_table(
         name: pd.Series(list(labels)).array.take(place.ravel())
         for (name, labels), place in zip(keys.items(), places, strict=True)
     }
-    return pd.DataFrame(named | {k: values.ravel() for k, values in columns.items()})
-
-
-def group_features(
-    names: list[str], feature_groups: FeatureGroups
-) -> dict[Hashable, list[int]]:
-    """The columns of each feature group, then each remaining column alone."""
-    if not isinstance(feature_groups, Mapping | None):
-        raise TypeError(
-            f"feature_groups must map a name to its columns; got {feature_groups!r}."
-        )
-    result: dict[Hashable, list[int]] = {}
-    for name, keys in (feature_groups or {}).items():
-        keys = [keys] if isinstance(keys, str) or not np.iterable(keys) else keys
-        result[name] = sorted({find_column(names, k, "feature_groups") for k in keys})
-        if not result[name]:
-            raise InputError(f"feature_groups[{name!r}] has no column.")
-    grouped = {f for columns in result.values() for f in columns}
-    for f, name in enumerate(names):
-        if f not in grouped:
-            if name in result:
-                raise InputError(
-                    f"The feature group {name!r} has the name of a column that is in "
-                    "no group. Rename the group."
-                )
-            result[name] = [f]
-    return result
+    table = pd.DataFrame(named | {k: values.ravel() for k, values in columns.items()})
+    return table.astype({name: "boolean" for name in _VERDICTS if name in table})

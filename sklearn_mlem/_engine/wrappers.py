@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._inputs.columns import conform
 from .._inputs.repeats import check_held_out
 from .._inputs.responses import ResponsesLike, as_responses
-from .._inputs.tables import as_groups, check_weights
+from .._inputs.tables import MIN_STIMULI, as_groups, check_weights
 from .._pairs.effects import centred_moments
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs
@@ -184,7 +184,7 @@ def scored_moments(
     rows = pairs.design.stimuli
     moments = pairs.moments(rows, weights := check_weights(sample_weight, len(rows)))
     check_usable(moments.n_pairs, "The test set")
-    if fit.stimulus_effects:
+    if fit.stimulus_effects and len(rows) >= MIN_STIMULI:  # fewer get the mean effect
         (moments,) = centred_moments(pairs, [rows], [moments], weights)
     return fit.beta, moments
 

@@ -10,14 +10,20 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from .._checks import warn
-from .._pairs.design import Categorical, Continuous, Feature, Lookup
+from .._pairs.design import Categorical, Continuous, Feature
 from ..exceptions import InputError
+from .labels import holds_labels, is_summary
 from .tables import BOTH_FORMS, as_table
 
 SCALING = "sklearn_mlem_scaling"
+BLANK = "<missing>"
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
+MANY_COLUMNS = (
+    "If they are the dimensions of an embedding, make them one feature with "
+    f"feature_vectors. If they are activations, swap X and y. {BOTH_FORMS}"
+)
 # So many continuous features are more likely to be activations.
 _SUSPECT_FEATURES = 128
 # With fewer stimuli, a real feature may well be different for each.
@@ -67,12 +73,13 @@ class Columns:
                 f"number; got an {error}."
             ) from None
         seen = uniques.tolist()
-        if self.missing == "level" and (codes < 0).any():
-            seen.append("<missing>")  # which the code -1 then points to
+        is_level = self.missing == "level" or known[:1] == [BLANK]
+        if is_level and (codes < 0).any():
+            seen.append(BLANK)  # which the code -1 then points to
         levels = list(dict.fromkeys([*known, *seen]))
         position = {level: code for code, level in enumerate(levels)}
         mapping = [position[level] for level in seen]
-        if self.missing != "level" or not mapping:
+        if not is_level or not mapping:
             mapping.append(-1)
         return Categorical(np.array(mapping)[codes], len(levels)), levels
 
@@ -88,9 +95,18 @@ def learn_columns(
     lows, spans = np.full((2, len(names)), np.nan)
     levels: list[list[Hashable] | None] = [[] for _ in names]
     for f, (name, (_, column)) in enumerate(zip(names, table.items(), strict=True)):
-        if (declared is not None and declared[f]) or _is_categorical(column, name):
+        marks = missing == "ignore" and column.hasnans and _count_values(column) == 1
+        if marks:  # as 1 or blank does, it says which stimuli have the feature
+            levels[f] = [BLANK]
+        if (
+            marks
+            or (declared is not None and declared[f])
+            or _is_categorical(column, name)
+        ):
             continue
         values = _numbers(column, name)
+        if holds_labels(name) and (np.nan_to_num(values) % 1 == 0).all():
+            continue
         low, high = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
         levels[f], lows[f], spans[f] = None, low, high - low or 1.0
         if missing == "level" and np.isnan(values).any():
@@ -104,6 +120,20 @@ def learn_columns(
     found = [blank.encode_one(f, table.iloc[:, f]) for f in range(len(names))]
     learned = Columns(names, [levels for _, levels in found], lows, spans, missing)
     return learned, [feature for feature, _ in found]
+
+
+def _count_values(column: pd.Series) -> int:
+    return len(column.dropna().astype(str).unique())
+
+
+def check_no_totals(table: pd.DataFrame) -> None:
+    """Refuse a table whose last row sums up the others, and so is no stimulus."""
+    numbers = table.select_dtypes("number").to_numpy(float, na_value=np.nan)
+    if numbers.size and is_summary([table.index[-1], *table.iloc[-1]], numbers):
+        raise InputError(
+            f"The last row of X, {table.index[-1]!r}, holds the totals or the means of "
+            "the rows above it, so it is no stimulus. Drop it."
+        )
 
 
 def column_names(table: pd.DataFrame) -> list[str]:
@@ -172,7 +202,7 @@ def warn_of_suspects(
 ) -> None:
     """Look at each column of a training table."""
     if columns.levels.count(None) >= _SUSPECT_FEATURES:
-        warn(f"X has {len(features)} features; are they activations? {BOTH_FORMS}")
+        warn(f"X has {len(features)} features. {MANY_COLUMNS}")
     if len(table) < _SUSPECT_STIMULI:
         return
     for f, (name, feature) in enumerate(zip(columns.names, features, strict=True)):
@@ -182,7 +212,7 @@ def warn_of_suspects(
             for offset, scale in scalings(table, name)[::-1]:
                 values = values * scale + offset
             _look_at_numbers(name, values)
-        elif not isinstance(feature, Lookup):
+        elif type(feature) is Categorical:
             _look_at_levels(name, feature, groups)
 
 

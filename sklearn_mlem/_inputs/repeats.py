@@ -1,16 +1,23 @@
-"""Find repeated texts or files, which leak from training folds into the test fold."""
+"""Find copies of a stimulus, which leak from training folds into the test fold."""
 
 import os
 from collections.abc import Sequence
 from reprlib import repr as brief
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from .._checks import warn
 from .media import kind_of_file
+from .tables import Groups, as_groups
 
 Row = tuple[object, ...]  # a text or a path, and whatever chooses a part of it
 
+# A row of fewer distinct values can equal another by chance.
+MIN_VALUES = 8
+# Fewer distinct rows than this are a simulation without noise, and would fill no folds.
+MIN_DISTINCT = 8
 _REMEDY = (
     "Copies in different folds inflate the held-out scores. Keep them together by "
     "passing the {} as groups"
@@ -45,6 +52,48 @@ def _field(value: object) -> object:
 
 def _noun(row: Row) -> str:
     return "files" if kind_of_file(row[0]) else "texts"
+
+
+def groups_or_copies(
+    groups: ArrayLike | None, table: pd.DataFrame, y: object
+) -> Groups:
+    """The user's groups, or else a group for the copies of each stimulus in y.
+
+    Copies are repeats of a text or a file, or rows that are equal in both X and y. The
+    same stimulus that is shown to a brain again has noise of its own, and is no copy.
+    """
+    if groups is not None or y is None:
+        return as_groups(groups, table.index)
+    codes = None
+    if rows := text_rows(y):
+        codes = pd.Series(rows).factorize()[0]
+    elif getattr(y, "ndim", 0) == 2 and len(array := np.asarray(y)) == len(table):
+        codes = _equal_rows(table, array) if array.dtype.kind == "f" else None
+    if codes is None or len(codes) != len(table) or codes.max() + 1 == len(codes):
+        return Groups()
+    return Groups(None, codes)
+
+
+def _equal_rows(table: pd.DataFrame, y: np.ndarray) -> np.ndarray | None:
+    """A code that rows share if they are equal in X and, up to rounding, in y."""
+    if y.shape[1] < MIN_VALUES:
+        return None
+    sample = y[:, :: max(1, y.shape[1] // 32)].astype(float)
+    if not np.isfinite(sample).all():
+        return None
+    # Counts, or rows of zeros, can be equal by chance.
+    fine = np.count_nonzero(np.diff(np.sort(sample)), axis=1) >= MIN_VALUES - 1
+    fine &= (sample != sample.round()).any(axis=1)
+    cells = pd.util.hash_pandas_object(table, index=False).to_numpy()
+    order = np.lexsort((sample @ np.sqrt(np.arange(2, 2 + sample.shape[1])), cells))
+    # Batches of other lengths round a network's output differently.
+    i, j, tolerance = order[:-1], order[1:], 1e-4 * sample.std(axis=0).max()
+    same = (cells[i] == cells[j]) & fine[i]
+    same &= (abs(sample[i] - sample[j]) <= tolerance).all(axis=1)
+    for k in np.flatnonzero(same):
+        same[k] = abs(y[i[k]] - y[j[k]]).max() <= tolerance
+    codes = np.append(0, np.cumsum(~same))[order.argsort()]
+    return pd.factorize(codes)[0] if codes.max() >= MIN_DISTINCT - 1 else None
 
 
 def check_repeats(y: object, groups: np.ndarray | None) -> None:

@@ -116,7 +116,7 @@ def as_groups(
 ) -> Groups:
     """The groups of the stimuli of a table with this `index`.
 
-    A stimulus whose label is not `needed` may lack one, and is then a group by itself.
+    A stimulus whose label is not `needed` may lack one, and then has the code -1.
     """
     if groups is None:
         return Groups()
@@ -134,7 +134,6 @@ def as_groups(
     if (lacking := (codes < 0) & needed).any():
         message = f"{name} is missing in row {lacking.argmax()}. Give it a label."
         raise InputError(message, parameter=parameter)
-    codes[codes < 0] = len(levels) + np.arange(np.count_nonzero(codes < 0))
     return Groups(np.asarray(as_numpy(groups)), codes)
 
 

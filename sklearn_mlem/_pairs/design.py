@@ -69,7 +69,63 @@ class Continuous:
         return float(span) if span > 0 else 1.0
 
 
-Feature = Categorical | Continuous
+@dataclass(frozen=True)
+class Items(Categorical):
+    """The items of the stimuli. Their term is fitted, but gets no row."""
+
+
+@dataclass(frozen=True)
+class Vector:
+    """Δ is the Euclidean distance between two rows of centred `values`."""
+
+    values: np.ndarray  # 0 where the feature is missing
+    present: np.ndarray
+
+    def differences(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        squares = np.zeros(np.broadcast_shapes(i.shape, j.shape))
+        for column in self.values.T:
+            squares += (column[i] - column[j]) ** 2
+        return np.sqrt(squares) * (self.present[i] & self.present[j])
+
+    def span(self, rows: np.ndarray) -> float:
+        """What Δ is divided by in a model trained on `rows`."""
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Predicted(Vector):
+    """What the other features predict of one. Its term is summed, but never fitted."""
+
+
+Feature = Categorical | Continuous | Vector
+
+
+def values_of(feature: Feature) -> np.ndarray:
+    """Numbers that are equal where the feature is, and where it is missing."""
+    if isinstance(feature, Categorical):
+        return feature.codes
+    values = feature.values
+    if isinstance(feature, Vector):  # unequal rows differ along an irregular direction
+        values = (values * np.sqrt(np.arange(2, 2 + values.shape[1]))).sum(axis=1)
+    return np.where(feature.present, values, np.inf)
+
+
+def share_between(feature: Feature, groups: np.ndarray) -> float:
+    """The share of a feature's variance that the means of the `groups` explain."""
+    present = feature.present
+    if len(np.unique(values_of(feature)[present])) < 2:
+        return 0.0
+    groups, n_present = groups[present] + 1, np.count_nonzero(present)
+    sizes = np.bincount(groups)
+    if isinstance(feature, Categorical):  # of its one-hot columns, which are not formed
+        codes = feature.codes[present]
+        cells, counts = np.unique_counts(groups * feature.n_levels + codes)
+        common = (np.bincount(codes) ** 2.0).sum() / n_present
+        between = (counts**2 / sizes[cells // feature.n_levels]).sum()
+        return (between - common) / (n_present - common)
+    x = feature.values[present].reshape(n_present, -1)
+    x = x - x.mean(axis=0)
+    return (sum_by(groups, x).T ** 2 / np.maximum(sizes, 1)).sum() / (x**2).sum()
 
 
 def members(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
@@ -144,6 +200,7 @@ class Design:
     """The terms z of every pair, summed tile by tile.
 
     Results are remembered, so that all layers that share a design share the work.
+    The user's features come first, then any `Items`, then any that are `Predicted`.
     Only the pairs of the `mask` count. With `offsets` e, of shape (n_stimuli, n_terms),
     the terms are z - e_i - e_j.
     """
@@ -160,8 +217,11 @@ class Design:
         self.mask = mask or Mask()
         self.offsets = offsets
         self.stimuli = np.arange(len(features[0].present))
-        self.terms = list_terms(len(features), interactions)
+        self.n_features = sum(not isinstance(f, Items | Predicted) for f in features)
+        added = np.arange(self.n_features, len(features))[:, None].repeat(2, axis=1)
+        self.terms = np.vstack([list_terms(self.n_features, interactions), added])
         self.n_terms = 1 + len(self.terms)
+        self.n_fitted = self.n_terms - sum(isinstance(f, Predicted) for f in features)
         self.depth = self.n_terms  # numbers held per pair of a tile
         self._memory: dict[Hashable, Any] = {}
 

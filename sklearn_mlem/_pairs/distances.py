@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
 from ..exceptions import InputError
 from .blocks import blocks
+from .design import sum_by
 
 Metric = str | Callable[..., float]
 
@@ -29,10 +31,15 @@ class Distances:
 
     width = 1  # numbers read per stimulus
     usable: np.ndarray | None = None  # the pairs that have a distance, if not all do
+    raw: "Distances | None" = None  # what these were before `between`
 
     def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """A new array of the distances from stimuli i to stimuli j."""
         raise NotImplementedError
+
+    def between(self, groups: np.ndarray) -> "Distances":
+        """The distances once each group's mean response is subtracted, if it can be."""
+        return self
 
 
 class Precomputed(Distances):
@@ -45,6 +52,37 @@ class Precomputed(Distances):
 
     def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.matrix[np.ix_(i, j)]
+
+    def between(self, groups: np.ndarray) -> Distances:
+        if self.usable is not None:
+            return self
+        # Centring both sides of -t / 2 gives the inner products of centred responses.
+        inner = self.matrix * abs(self.matrix) / -2
+        inner = GroupCentred(GroupCentred(inner, groups)[:].T, groups)[:]
+        t = inner.diagonal() + inner.diagonal()[:, None] - inner - inner.T
+        centred = Precomputed(np.sign(t) * np.sqrt(abs(t)))
+        centred.raw = self
+        return centred
+
+
+class GroupCentred:
+    """Responses whose groups all have the mean of the whole, made when read."""
+
+    def __init__(self, y: np.ndarray, groups: np.ndarray) -> None:
+        self._y, self._groups, self.shape, self.dtype = y, groups, y.shape, y.dtype
+        sizes = np.bincount(groups)
+        sums = np.zeros((len(sizes), y.shape[1]))
+        for block in blocks(len(y), y.shape[1]):
+            seen, codes = np.unique_inverse(groups[block])
+            sums[seen] += sum_by(codes, y[block])
+        self._shifts = sums / np.maximum(sizes, 1)[:, None] - sums.sum(axis=0) / len(y)
+
+    def __len__(self) -> int:
+        return len(self._y)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        shifts = self._shifts[self._groups[rows]]
+        return np.subtract(self._y[rows], shifts, out=shifts)
 
 
 class AnyMetric(Distances):
@@ -81,6 +119,11 @@ class Euclidean(Distances):
         self._normalises = metric in ("cosine", "correlation")
         if self._normalises:
             self._check_directions()
+
+    def between(self, groups: np.ndarray) -> Distances:
+        centred = Euclidean(cast(np.ndarray, GroupCentred(self.y, groups)), self.metric)
+        centred.raw = self
+        return centred
 
     def _check_directions(self) -> None:
         for block in blocks(len(self.y), self.width):

@@ -5,12 +5,12 @@ pairs. They are taken with a mean of 0 over the pairs, so that every mean is kep
 the intercept of a fit gives new stimuli the mean effect.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from .design import Design, Mask, digest
+from .design import Design, Mask, Result, digest
 from .moments import Moments
 from .pairs import Pairs
 from .routes import make_design, on_design
@@ -68,9 +68,15 @@ def term_effects(
         removed = effects.T @ margins
         return effects, design.gram(rows, weights) - (removed + removed.T) / 2
 
-    if weights is not None or len(rows) * design.n_terms > MAX_KEPT_SIZE:
+    return _kept(design, "effects", rows, compute) if weights is None else compute()
+
+
+def _kept(
+    design: Design, name: str, rows: np.ndarray, compute: Callable[[], Result]
+) -> Result:
+    if len(rows) * design.n_terms > MAX_KEPT_SIZE:
         return compute()
-    return design.remember(("effects", digest(rows)), compute)
+    return design.remember((name, digest(rows)), compute)
 
 
 def remove_effects(
@@ -93,15 +99,54 @@ def remove_effects(
     return Moments(gram, cross, moments.square - removed, centred=True)
 
 
+def remove_all_effects(
+    design: Design,
+    rows: np.ndarray,
+    moments: Moments,
+    margins: np.ndarray,
+    effects: np.ndarray,
+) -> Moments:
+    """As `remove_effects`, but with `effects` that were fitted once, on all stimuli.
+
+    Over these pairs, Σ x (a_i + a_j) is the inner product of a with the margins of x.
+    """
+
+    def margins_of(a: np.ndarray) -> np.ndarray:
+        times = partial(design.mask.times, rows)
+        return a * times(np.ones((len(rows), 1))) + times(a)
+
+    def of_terms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        e, z = term_effects(design, design.stimuli)[0][rows], design.margins(rows)
+        removed = e.T @ (2 * z - margins_of(e))
+        return e, z, design.gram(rows) - (removed + removed.T) / 2
+
+    e, z, gram = _kept(design, "all effects", rows, of_terms)
+    a, t = effects[rows], margins.reshape(len(rows), -1)
+    left = t - margins_of(a)
+    cross = moments.cross - (left.T @ e + a.T @ z).reshape(moments.cross.shape)
+    removed = np.einsum("ij,ij->j", a, t + left).reshape(margins.shape[1:])
+    return Moments(gram, cross, moments.square - removed)
+
+
 def centred_moments(
     pairs: Pairs,
     sets: Sequence[np.ndarray],
     moments: Sequence[Moments],
     weights: np.ndarray | None = None,
+    once: bool = False,
 ) -> list[Moments]:
-    """The `moments` of each set of rows, without the set's own stimulus effects."""
-    remove = partial(remove_effects, pairs.design, weights=weights)
-    return list(map(remove, sets, moments, pairs.margins(sets, weights)))
+    """The `moments` of each set of rows, without its own stimulus effects.
+
+    With `once`, they are without the effects that all stimuli give.
+    """
+    design = pairs.design
+    if not once:
+        remove = partial(remove_effects, design, weights=weights)
+        return list(map(remove, sets, moments, pairs.margins(sets, weights)))
+    *margins, whole = pairs.margins([*sets, design.stimuli])
+    effects, _ = solve_effects(design.mask, design.stimuli, whole[:, None])
+    remove = partial(remove_all_effects, design, effects=effects)
+    return list(map(remove, sets, moments, margins))
 
 
 def centred_design(design: Design, rows: np.ndarray) -> Design:

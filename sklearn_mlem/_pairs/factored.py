@@ -4,7 +4,8 @@ An *atom* is a function of a pair, u_i v_j if i and j have the same level and el
 Each term is a signed sum of atoms. With p = 1 where a value is present:
 
 - categorical: Δ = p_i p_j - [same level], and a product of two Δ expands likewise;
-- continuous: Δ² = p_i (px²)_j - 2 (px)_i (px)_j + (px²)_i p_j.
+- continuous: Δ² = p_i (px²)_j - 2 (px)_i (px)_j + (px²)_i p_j;
+- vector: the same, with a middle atom for each of its coordinates.
 
 The *basis* has a column for each level of each atom. Summing an atom over j is
 then summing a column, whatever i is.
@@ -46,11 +47,14 @@ def _expand(
 ) -> Iterator[tuple[Hashable, float, _Atom]]:
     """The name, sign and content of each atom of the product of the `term`'s Δ."""
     present = np.logical_and.reduce([features[f].present for f in term])
-    if isinstance(features[f := term[0]], Continuous):
-        x = np.where(present, features[f].values - centre(features[f]), 0.0)
+    if not isinstance(feature := features[f := term[0]], Categorical):
+        x = feature.values
+        if isinstance(feature, Continuous):
+            x = np.where(present, x - centre(feature), 0.0)[:, None]
         yield (f, "1"), 1, _Atom(present, (f, "x²"))
-        yield (f, "x"), -2, _Atom(x, (f, "x"))
-        yield (f, "x²"), 1, _Atom(x**2, (f, "1"))
+        for k, column in enumerate(x.T):
+            yield (f, "x", k), -2, _Atom(column, (f, "x", k))
+        yield (f, "x²"), 1, _Atom(np.vecdot(x, x), (f, "1"))
         return
     incomplete = {f for f in term if not features[f].present.all()}
     for size in range(len(term) + 1):
@@ -129,9 +133,10 @@ class FactoredDesign(Design):
         return np.arange(self._edges[s], self._edges[s + 1])
 
     def columns_of(self, f: int) -> np.ndarray:
-        """The columns of the basis that hold feature f's one-hot levels or value."""
-        categorical = isinstance(self.features[f], Categorical)
-        return self._columns_of(((f,), frozenset()) if categorical else (f, "x"))
+        """The columns of the basis that hold feature f's one-hot levels or values."""
+        if isinstance(feature := self.features[f], Categorical):
+            return self._columns_of(((f,), frozenset()))
+        return self._columns_of((f, "x", 0)) + np.arange(feature.values[0].size)
 
     def _counts(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Matrix:
         """How often each two levels occur together."""

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from .closed_form import ClosedFormPairs
-from .design import Categorical, Continuous, Feature, Lookup
+from .design import Categorical, Continuous, Feature, Lookup, Vector
 from .distances import Euclidean
 from .effects import centred_moments
 from .factored import FactoredDesign, Matrix, centre
@@ -30,7 +30,7 @@ def _embed(table: np.ndarray) -> np.ndarray:
 
 
 def learn_predictor(
-    pairs: Pairs, y: np.ndarray, alpha: float, effects: bool
+    pairs: Pairs, y: np.ndarray, alpha: float | str, effects: bool
 ) -> "ResponsePredictor":
     """The predictor of the responses `y`, whose pairs these are."""
     design, rows = pairs.design, pairs.design.stimuli
@@ -41,7 +41,7 @@ def learn_predictor(
     ):
         pairs = make_pairs(design, Euclidean(y), Power(2), pairs.n_jobs)
     # The squares come first among the terms, whatever the interactions.
-    n_features = len(design.features)
+    n_features = design.n_features
     moments = pairs.fitting_moments(rows)
     if effects:
         (moments,) = centred_moments(pairs, [rows], [moments])
@@ -59,7 +59,7 @@ def learn_predictor(
         f: centre(feature)
         for f, feature in enumerate(design.features)
         if isinstance(feature, Continuous)
-    }
+    } | {f: 0.0 for f in range(n_features) if isinstance(design.features[f], Vector)}
     tables = {
         f: feature.table
         for f, feature in enumerate(design.features)
@@ -118,5 +118,5 @@ class ResponsePredictor:
                 y[known] += effects[columns[feature.codes[known]]]
             else:
                 values = np.nan_to_num(feature.values - self.centres[f])
-                y += values[:, None] * effects[columns]
+                y += values.reshape(len(y), -1) @ effects[columns]
         return y

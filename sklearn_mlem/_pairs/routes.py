@@ -6,7 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from .closed_form import ClosedFormPairs, ShiftedPairs
-from .design import Continuous, Design, Feature, Lookup, Mask, digest
+from .design import (
+    Continuous,
+    Design,
+    Feature,
+    Items,
+    Lookup,
+    Mask,
+    Predicted,
+    Vector,
+    digest,
+)
 from .distances import Distances, Euclidean
 from .factored import FactoredDesign
 from .grouped import GroupedDesign, GroupedPairs
@@ -34,8 +44,9 @@ def make_design(
     """The fastest design that can hold these features."""
     mask = mask or Mask()
     # |x_i - x_j| does not factor, nor does a table.
-    awkward = (Lookup, Continuous) if interactions else Lookup
-    if mask.tables or any(isinstance(feature, awkward) for feature in features):
+    own = [f for f in features if not isinstance(f, Items | Predicted)]
+    awkward = (Lookup, Continuous, Vector) if interactions else Lookup
+    if mask.tables or any(isinstance(feature, awkward) for feature in own):
         return Design(features, interactions, mask, offsets)
     whole = FactoredDesign(features, interactions, offsets)
     return whole if mask.groups is None else GroupedDesign(whole, mask.groups)
@@ -61,7 +72,8 @@ def regroup(pairs: Pairs, groups: np.ndarray) -> Pairs:
     old = pairs.design
     given = old.features, old.interactions, replace(old.mask, groups=groups)
     design = old.remember(("groups", digest(groups)), lambda: make_design(*given))
-    return on_design(pairs, design)
+    distances = pairs.distances.raw or pairs.distances  # the old groups' means stay in
+    return _route(design, distances, pairs.target, pairs.n_jobs, None)
 
 
 def closed_form(pairs: Pairs) -> ClosedFormPairs | None:

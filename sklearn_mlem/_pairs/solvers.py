@@ -11,6 +11,7 @@ from ..exceptions import InputError
 from .blocks import blocks
 from .moments import Moments
 
+AUTO_PENALTY = 1e-6
 _CVXPY_LOCK = threading.Lock()  # cvxpy builds problems through global state
 # Past this many terms, or below this many targets, one call for each is as fast.
 MAX_TERMS = 24
@@ -29,21 +30,26 @@ def metric_matrix(beta: np.ndarray, terms: np.ndarray) -> np.ndarray:
 def solve(
     moments: Moments,
     terms: np.ndarray,
-    alpha: float,
+    alpha: float | str,
     fit_intercept: bool = True,
     spans: np.ndarray | float = 1.0,
 ) -> np.ndarray:
     """Minimise Σ (t - βᵀz)² + alpha |W|², and return β, the intercept first.
 
-    The penalty is on the weights of the terms divided by their `spans`.
+    The penalty is on the weights of the terms divided by their `spans`. If `alpha` is
+    "auto", it is a millionth of each term's own sum of squares, which only breaks ties.
     """
     if fit_intercept:
         second, cross = moments.covariance, moments.cross_covariance
     else:
         second, cross = moments.gram / moments.n_pairs, moments.cross / moments.n_pairs
     is_square = terms[:, 0] == terms[:, 1]
-    penalty = np.append(0, np.where(is_square, 1, 0.5)) * spans**2
-    hessian = second + np.diag(alpha / moments.n_pairs * penalty)
+    if isinstance(alpha, str):
+        penalty = AUTO_PENALTY * second.diagonal()
+    else:
+        penalty = np.append(0, np.where(is_square, 1, 0.5)) * spans**2
+        penalty *= alpha / moments.n_pairs
+    hessian = second + np.diag(penalty)
 
     # A feature that does not vary has no weight, alone or in a product.
     varies = second.diagonal()[1:][is_square] > 0
@@ -94,7 +100,7 @@ def _semi_definite(
     f, g = terms.T
     n_features = terms.max() + 1
     # Scaling rows and columns alike keeps W in the cone.
-    scale = (hessian.diagonal()[:n_features] ** 0.25)[terms].prod(axis=1)
+    scale = (hessian.diagonal()[f == g] ** 0.25)[terms].prod(axis=1)
     root, rhs, unit = _least_squares_form(hessian, cross, scale)
     multiplicity = np.where(f == g, 1, 2)
     with _CVXPY_LOCK, warnings.catch_warnings():

@@ -12,7 +12,6 @@ from scipy import sparse
 from .blocks import BLOCK_SIZE
 from .design import Design
 from .distances import EUCLIDEAN_POWERS, Euclidean, Metric, dual
-from .effects import remove_effects
 from .moments import Moments
 
 # The numbers in a stack of distances that stays in the processor's nearest caches.
@@ -113,10 +112,8 @@ def is_small(design: Design, n_sets: int) -> bool:
 class Stack:
     """The usable pairs of a design, and the `sets` of stimuli that each lies within."""
 
-    def __init__(
-        self, design: Design, sets: Sequence[np.ndarray], effects: bool
-    ) -> None:
-        self._design, self._sets, self._effects = design, sets, effects
+    def __init__(self, design: Design, sets: Sequence[np.ndarray]) -> None:
+        self._design, self._sets = design, sets
         rows = design.stimuli
         usable = np.triu(design.mask(rows[:, None], rows), 1)
         i, j = np.nonzero(usable)
@@ -129,7 +126,7 @@ class Stack:
     def sums(self, targets: np.ndarray) -> np.ndarray:
         """Reduce targets of shape (n_layers, n_stimuli, n_stimuli) for `moments`.
 
-        The second axis of the result holds Σ zt, Σ t² and any margins, and the last
+        The second axis of the result holds Σ zt, Σ t² and the margins, and the last
         one is for the sets.
         """
         t = targets.reshape(len(targets), -1).take(self._positions, axis=1)
@@ -138,16 +135,12 @@ class Stack:
         np.square(t, out=products[:, -1])
         sums = products.reshape(-1, t.shape[1]) @ self._within
         sums = sums.reshape(len(t), -1, len(self._sets))
-        if not self._effects:
-            return sums
         margins = np.where(self._usable, targets, 0) @ self._counts
         return np.concatenate([sums, margins], axis=1)
 
-    def moments(self, sums: np.ndarray, k: int) -> Moments:
-        """The moments of the pairs within set `k`, with an axis for the layers."""
-        design, rows = self._design, self._sets[k]
+    def moments(self, sums: np.ndarray, k: int) -> tuple[Moments, np.ndarray]:
+        """The moments and the margins of set `k`, with an axis for the layers."""
+        rows = self._sets[k]
         cross, square, margins = np.split(sums[..., k], len(self._z) + np.arange(2), 1)
-        moments = Moments(design.gram(rows), cross.copy(), square[:, 0].copy())
-        if not self._effects:
-            return moments
-        return remove_effects(design, rows, moments, margins.T[rows])
+        gram = self._design.gram(rows)
+        return Moments(gram, cross.copy(), square[:, 0].copy()), margins.T[rows]

@@ -13,7 +13,6 @@ import numpy as np
 from .blocks import blocks
 from .closed_form import ClosedFormPairs
 from .design import Design
-from .effects import remove_effects
 from .factored import FactoredDesign
 from .grouped import inside_pairs
 from .moments import Moments
@@ -100,7 +99,6 @@ def unit_moments(
     design: Design,
     whole: ClosedFormPairs,
     rows: np.ndarray,
-    effects: bool,
     order: np.ndarray | None = None,
     total: Moments | None = None,
 ) -> Moments:
@@ -126,11 +124,16 @@ def unit_moments(
         for part in large:
             moments -= sums(rows[part])
         moments = Moments(design.gram(rows), moments.cross, moments.square)
-    if not effects:
-        return moments
-    y, times = y[rows] - whole.distances.origin(rows), partial(design.mask.times, rows)
-    margins = y**2 * times(np.ones((len(y), 1))) - 2 * y * times(y) + times(y**2)
-    return remove_effects(design, rows, moments, combine(margins))
+    return moments
+
+
+def unit_margins(
+    design: Design, whole: ClosedFormPairs, rows: np.ndarray
+) -> np.ndarray:
+    """Σ_j t for each of the `rows` and each unit, over the pairs within them."""
+    y = whole.distances.y[rows] - whole.distances.origin(rows)
+    times = partial(design.mask.times, rows)
+    return y**2 * times(np.ones((len(y), 1))) - 2 * y * times(y) + times(y**2)
 
 
 def _running(pairs: ClosedFormPairs, order: np.ndarray, rows: np.ndarray) -> Moments:

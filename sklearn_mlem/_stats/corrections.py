@@ -50,6 +50,7 @@ class Tests(NamedTuple):
     """The p-values of some layers, and all that a correction needs of their flips."""
 
     pvalues: np.ndarray  # (n_layers, n_features)
+    floors: np.ndarray  # the lowest that any data could have given
     observed: np.ndarray  # their statistics; NaN for a test without flips
     largest: np.ndarray  # (n_flips,), over those layers and features
     # For each feature, the statistics that would be significant alone, by layer.
@@ -59,6 +60,7 @@ class Tests(NamedTuple):
     def of(
         cls,
         pvalues: np.ndarray,
+        floors: np.ndarray,
         statistics: np.ndarray,
         clusters: bool,
         threshold: float | None = None,
@@ -73,19 +75,25 @@ class Tests(NamedTuple):
             above = rounded > (threshold or np.partition(rounded, rank)[:, [rank]])
             high.append(sparse.csr_array(np.where(above, own, 0)))
         largest = np.fmax.reduce(statistics.reshape(-1, n_flips), initial=-np.inf)
-        return cls(pvalues, statistics[..., 0].copy(), largest, high)
+        return cls(pvalues, floors, statistics[..., 0].copy(), largest, high)
+
+    @classmethod
+    def alone(cls, pvalues: np.ndarray) -> Self:
+        """Tests that share no flips, and so get Bonferroni's correction."""
+        return cls.of(pvalues, 0 * pvalues, np.nan * pvalues[..., None], False)
 
     @classmethod
     def join(cls, parts: Sequence[Self], order: np.ndarray) -> Self:
         """These parts' layers in an `order`, in which -1 is one without tests."""
-        pvalues, observed, maxima, high = zip(*parts, strict=True)
+        *arrays, maxima, high = zip(*parts, strict=True)
         largest, stacked = reduce(np.maximum, maxima), []
         for own in zip(*high, strict=True):
             for part in own:  # a layer without flips has a single column
                 part.resize(part.shape[0], len(largest))
             blank = sparse.csr_array((1, len(largest)))
             stacked.append(sparse.vstack([*own, blank], "csr")[order])
-        return cls(arrange(pvalues, order), arrange(observed, order), largest, stacked)
+        pvalues, floors, observed = (arrange(own, order) for own in arrays)
+        return cls(pvalues, floors, observed, largest, stacked)
 
     def corrected(self, edges: Edges | None = None) -> np.ndarray:
         """The p-values, corrected for any false positive in the whole table.
@@ -94,14 +102,23 @@ class Tests(NamedTuple):
         between layers, its cluster's mass is. A test without flips is corrected by
         Bonferroni's rule, with its share of the level.
         """
-        n_tests = np.count_nonzero(~np.isnan(self.pvalues))
-        corrected, flipped = n_tests * self.pvalues, ~np.isnan(self.observed)
+        pvalues, flipped = self.pvalues.copy(), ~np.isnan(self.observed)
         if flipped.any():
-            own, largest = self._masses(edges) if edges else self[1:3]
+            own, largest = self._masses(edges) if edges else self[2:4]
             own = own[flipped] - 1e-7 * (1 + abs(own[flipped]))  # a tie reaches
             reaching = len(largest) - np.searchsorted(np.sort(largest), own)
-            corrected[flipped] = reaching / len(largest) * n_tests / flipped.sum()
-        return np.clip(corrected, 0 if edges else self.pvalues, 1)
+            pvalues[flipped] = reaching / len(largest)
+        return np.clip(pvalues * self._factors(), 0 if edges else self.pvalues, 1)
+
+    def _factors(self) -> np.ndarray:
+        """What divides the level between the flips, together, and each other test."""
+        n_tests, flipped = np.sum(~np.isnan(self.pvalues)), ~np.isnan(self.observed)
+        return n_tests / np.where(flipped, flipped.sum(), 1)
+
+    def verdicts(self, corrected: np.ndarray) -> np.ndarray:
+        """1 for a significant test and else 0, or NaN if no data could have given 1."""
+        possible = self.floors * self._factors() < LEVEL
+        return np.where(possible & ~np.isnan(corrected), corrected < LEVEL, np.nan)
 
     def _masses(self, edges: Edges) -> tuple[np.ndarray, np.ndarray]:
         """The mass of each entry's observed cluster, and the largest of each flip."""
@@ -143,5 +160,7 @@ def across_subjects(
         sums = scaled[layers] @ (1.0 - 2 * bits.T)
         pvalues = (sums >= sums[..., :1] - 1e-12).mean(axis=-1) + 0 * sums[..., 0]
         t = sums * np.sqrt((n_subjects - 1) / np.maximum(n_subjects - sums**2, 1e-12))
-        parts.append(Tests.of(pvalues, t, clusters, threshold))
+        parts.append(
+            Tests.of(pvalues, 0 * pvalues + 1 / len(bits), t, clusters, threshold)
+        )
     return Tests.join(parts, np.arange(n_layers))

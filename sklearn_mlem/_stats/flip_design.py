@@ -5,7 +5,9 @@ in the same way share a `Block`, and so one reading of the responses.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,16 @@ from scipy import special, stats
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
-from .._pairs.design import Categorical, Feature, digest, sum_by
+from .._pairs.design import (
+    Categorical,
+    Continuous,
+    Feature,
+    Items,
+    Vector,
+    digest,
+    sum_by,
+    values_of,
+)
 
 # A feature of more levels is tested on `N_CONTRASTS` random contrasts of them.
 MAX_LEVELS = 128
@@ -21,6 +32,12 @@ N_CONTRASTS = 64
 # The knots of a curve, and the degrees of freedom from which it has that many.
 KNOTS = ((8, 150), (6, 75), (4, 29))
 MAX_CURVE_COLUMNS = 160
+# A vector has at most this many leading components, and one for each ten stimuli.
+MAX_COMPONENTS = 32
+# Up to this many levels, a feature may enter a product, or a number have its levels.
+FEW_LEVELS = 20
+# Products are looked at among up to this many features.
+MAX_MULTIPLIED = 30
 
 # What a column is. A flag marks missing values, and a curve bends a continuous feature.
 FLAG, VALUE, CURVE = range(3)
@@ -40,18 +57,12 @@ class Regressors(NamedTuple):
     roles: np.ndarray
 
 
-def values_of(feature: Feature) -> np.ndarray:
-    """Numbers that are equal where the feature is, and where it is missing."""
-    if isinstance(feature, Categorical):
-        return feature.codes
-    return np.nan_to_num(feature.values, nan=np.inf)
-
-
 def count_columns(feature: Feature, rows: np.ndarray) -> int:
     """How many columns the feature takes among these rows, without curves."""
     if isinstance(feature, Categorical):
         return int(np.count_nonzero(np.bincount(feature.codes[rows] + 1))) - 1
-    return 1 if feature.present[rows].all() else 2
+    width = min(feature.values[0].size, MAX_COMPONENTS, max(1, len(rows) // 10))
+    return width + (not feature.present[rows].all())
 
 
 def _curve(values: np.ndarray, n_knots: int) -> np.ndarray:
@@ -77,7 +88,7 @@ def make_regressors(
 
     Curves get as many knots as leave a third of the `room`, the degrees of freedom.
     """
-    n_continuous = sum(not isinstance(f, Categorical) for f in features.values())
+    n_continuous = sum(isinstance(f, Continuous) for f in features.values())
     n_columns = sum(
         N_CONTRASTS if f in sketched else count_columns(feature, rows)
         for f, feature in features.items()
@@ -98,6 +109,12 @@ def make_regressors(
                 own[VALUE] = rng.normal(size=(len(levels), N_CONTRASTS))[codes]
             else:
                 own[VALUE] = codes[:, None] == np.arange(1, len(levels))
+        elif isinstance(feature, Vector) and values.size:
+            x = feature.values[rows[present]]
+            x -= x.mean(axis=0)
+            width = count_columns(feature, rows) - own[FLAG].shape[1]
+            own[VALUE] = x @ np.linalg.eigh(x.T @ x)[1][:, -width:]
+            own[VALUE] *= own[VALUE].std(axis=0) > TOLERANCE * x.std()
         elif values.size:
             own[VALUE] = values[:, None] - values[0]
             if n_knots:
@@ -112,8 +129,16 @@ def make_regressors(
     matrix -= matrix.mean(axis=0)
     lengths = np.linalg.norm(matrix, axis=0)
     matrix /= np.where(lengths > 1e-10 * sizes, lengths, np.inf)
-    owners, roles = np.repeat([part[:2] for part in parts], widths, axis=0).T
+    labels = np.array([part[:2] for part in parts], dtype=int).reshape(-1, 2)
+    owners, roles = labels.repeat(np.array(widths, dtype=int), axis=0).T
     return Regressors(matrix, owners, roles)
+
+
+class Hypothesis(NamedTuple):
+    """Some features that are tested together, and the pool of all that take part."""
+
+    members: tuple[int, ...]
+    pool: tuple[int, ...]
 
 
 class Contrast(NamedTuple):
@@ -122,6 +147,14 @@ class Contrast(NamedTuple):
     key: int  # the set of features that it is about
     nuisance: np.ndarray
     tested: np.ndarray
+
+
+class Bases(NamedTuple):
+    """A set's nuisance, which is orthonormal, and its own columns and their curves."""
+
+    nuisance: np.ndarray
+    values: np.ndarray
+    curves: np.ndarray
 
 
 class Way(NamedTuple):
@@ -162,20 +195,20 @@ class Block:
         firsts = rows[np.unique(cells[rows], return_index=True)[1]]
         size = np.bincount(cases[firsts if self.between else rows])[cases[rows]]
         self.rows = rows = rows[np.lexsort((cells[rows], cases[rows], size))]
-        self._groups = self._cells = _runs(cells[rows])
+        self._groups = self.cells = _runs(cells[rows])
         cases = cases[rows]
         if self.between:
             cases = cases[np.flatnonzero(np.diff(self._groups, prepend=-1))]
-            self._cells = np.zeros(len(cases), dtype=int)
+            self.cells = np.zeros(len(cases), dtype=int)
         self.starts = np.flatnonzero(np.diff(cases, prepend=-1))
         self.cases = cases[self.starts]
         self._sizes = np.unique_counts(np.diff(self.starts, append=len(cases)))
         # Centring alone projects out cells that lie inside the cases. One cell for all
         # does not, so it joins the nuisance as a constant.
-        self._nested = bool(self._cells[-1])
-        sizes = np.bincount(self._cells)[self._cells]
+        self._nested = bool(self.cells[-1])
+        sizes = np.bincount(self.cells)[self.cells]
         self.centring = self._nested / sizes  # the leverage that it adds
-        room = len(cases) - self._cells[-1] - 1
+        room = len(cases) - self.cells[-1] - 1
 
         columns = make_regressors(features, rows, sketched, room, rng)
         tested = [f for members in sets.values() for f in members]
@@ -185,17 +218,67 @@ class Block:
         else:
             matrix, inner = self.centre(columns.matrix), None
         basis, values, right = _span(matrix)
+        coordinates = values[:, None] * right
+        bases = {
+            key: _bases(coordinates, columns, members, conditional, inner)
+            for key, members in sets.items()
+        }
+        if conditional:
+            extras = self._tracked(features, columns, sets, basis, bases, room)
+            basis, bases = _with_extras(basis, bases, extras, room)
         constant = np.ones((len(basis), int(not self._nested))) / len(basis) ** 0.5
-        self.basis = np.hstack([constant, basis])
-        coordinates, first = values[:, None] * right, np.eye(constant.shape[1])
+        self.basis, first = np.hstack([constant, basis]), np.eye(constant.shape[1])
         self.contrasts = []
         self.tables: list = []  # which the test of many spheres makes once
-        for key, members in sets.items():
-            nuisance, own = _bases(coordinates, columns, members, conditional, inner)
-            # A contrast needs something left of the feature, and of the responses.
-            if 0 < own.shape[1] < room - nuisance.shape[1]:
-                own = np.pad(own, ((len(first), 0), (0, 0)))
-                self.contrasts.append(Contrast(key, block_diag(first, nuisance), own))
+        for key, (nuisance, values, curves) in bases.items():
+            # A line is tested apart from its curve, whose columns would drown it.
+            for own in (values, curves):
+                own = _residual(own, nuisance)
+                # A contrast needs something left of the feature, and of the responses.
+                if not 0 < own.shape[1] < room - nuisance.shape[1]:
+                    break
+                padded = np.pad(own, ((len(first), 0), (0, 0)))
+                self.contrasts.append(
+                    Contrast(key, block_diag(first, nuisance), padded)
+                )
+                nuisance = np.hstack([nuisance, own])
+
+    def _tracked(
+        self,
+        features: Mapping[int, Feature],
+        columns: Regressors,
+        sets: Mapping[int, Sequence[int]],
+        basis: np.ndarray,
+        bases: Mapping[int, Bases],
+        room: int,
+    ) -> dict[int, list[np.ndarray]]:
+        """For each set, the products and the levels of others that it tracks.
+
+        A candidate must predict the set beyond chance, corrected for their number. The
+        choice never looks at y, and a balanced design, which has none, pays nothing.
+        """
+        found: dict[int, list] = {key: [] for key in sets}
+        tested = {
+            k: _residual(own, nuisance) for k, (nuisance, own, _) in bases.items()
+        }
+        makers = _candidates(features, columns, self.rows)
+        for owners, make in makers.items():
+            matrix = self.centre(
+                _means(self._groups, make()) if self.between else make()
+            )
+            inside, sizes = basis.T @ matrix, np.vecdot(matrix.T, matrix.T)
+            for key, members in sets.items():
+                nuisance, own = bases[key].nuisance, tested[key]
+                if not set(owners).isdisjoint(members) or not own.size:
+                    continue
+                left = sizes - ((nuisance.T @ inside) ** 2).sum(axis=0)
+                free = left > 1e-10 * sizes
+                # Each squared partial correlation, times the room, is about χ².
+                squares = (own.T @ inside[:, free]) ** 2 / left[free]
+                total = (room - nuisance.shape[1]) * squares.sum()
+                if special.chdtrc(squares.size, total) < 0.05 / len(makers):
+                    found[key].append(matrix[:, free] / np.sqrt(sizes[free]))
+        return found
 
     def _learn_means(
         self, matrix: np.ndarray, free: np.ndarray, room: int
@@ -219,7 +302,7 @@ class Block:
         """Subtract each cell's mean from the observations."""
         if not self._nested:
             return values - values.mean(axis=0)
-        return values - _means(self._cells, values)[self._cells]
+        return values - _means(self.cells, values)[self.cells]
 
     def noise(
         self, variances: np.ndarray, nuisance: np.ndarray
@@ -228,7 +311,7 @@ class Block:
         times = variances[:, None] * nuisance
         if not self._nested:
             return variances, times
-        totals = np.bincount(self._cells, variances)[self._cells]
+        totals = np.bincount(self.cells, variances)[self.cells]
         diagonal = variances * (1 - 2 * self.centring) + totals * self.centring**2
         return diagonal, self.centre(times)
 
@@ -260,8 +343,8 @@ def _bases(
     members: Sequence[int],
     conditional: bool,
     inner: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Orthonormal bases of the nuisance, and of what the `members` add to it."""
+) -> Bases:
+    """The columns of a test of the `members`, in the coordinates of a block."""
     own = np.isin(columns.owners, members)
     others = np.where(own, columns.roles == FLAG, conditional)
     features, shared = np.split(coordinates, [len(own)], axis=1)
@@ -273,8 +356,64 @@ def _bases(
         parts = features[:, others & ~own] @ constant, features[:, others & own]
         nuisance = np.hstack(parts)
     nuisance = _span(np.hstack([nuisance, shared]))[0]
-    tested = features[:, own & (columns.roles == VALUE)]
-    return nuisance, _span(tested - nuisance @ (nuisance.T @ tested))[0]
+    values, curves = (features[:, own & (columns.roles == k)] for k in (VALUE, CURVE))
+    return Bases(nuisance, values, curves)
+
+
+def _residual(columns: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of what the `columns` add to an orthonormal `basis`."""
+    return _span(columns - basis @ (basis.T @ columns))[0]
+
+
+def _candidates(
+    features: Mapping[int, Feature], columns: Regressors, rows: np.ndarray
+) -> dict[tuple[int, ...], Callable[[], np.ndarray]]:
+    """How to make each product of two features, and the levels of each number."""
+    makers: dict[tuple[int, ...], Callable[[], np.ndarray]] = {}
+    narrow = {}
+    for f, feature in features.items():
+        own = (columns.owners == f) & (columns.roles == VALUE)
+        if 0 < own.sum() < FEW_LEVELS and not isinstance(feature, Items):
+            narrow[f] = columns.matrix[:, own]
+        if isinstance(feature, Continuous):
+            levels, counts = np.unique_counts(values := values_of(feature)[rows])
+            if 2 < len(levels) <= FEW_LEVELS and counts.min() >= 5:
+                makers[f,] = partial(np.equal, values[:, None], levels)
+    if len(narrow) <= MAX_MULTIPLIED:
+        for f, g in combinations(narrow, 2):
+            makers[f, g] = partial(_products, narrow[f], narrow[g])
+    return makers
+
+
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a[:, :, None] * b[:, None]).reshape(len(a), -1)
+
+
+def _with_extras(
+    basis: np.ndarray,
+    bases: dict[int, Bases],
+    extras: Mapping[int, list[np.ndarray]],
+    room: int,
+) -> tuple[np.ndarray, dict[int, Bases]]:
+    """A wider basis, in which each set's nuisance has its `extras`.
+
+    One is left out if it would determine the set, or take most of the room.
+    """
+    if not (every := [extra for own in extras.values() for extra in own]):
+        return basis, bases
+    added = _residual(np.hstack(every), basis)
+    basis, wider = np.hstack([basis, added]), {}
+    for key, parts in bases.items():
+        nuisance, values, curves = (
+            np.pad(p, ((0, len(added.T)), (0, 0))) for p in parts
+        )
+        rank = _residual(values, nuisance).shape[1]
+        for extra in extras[key]:
+            tried = np.hstack([nuisance, _residual(basis.T @ extra, nuisance)])
+            if _residual(values, tried).shape[1] == rank < 2 * room / 3 - len(tried.T):
+                nuisance = tried
+        wider[key] = Bases(nuisance, values, curves)
+    return basis, wider
 
 
 def _bundle(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -285,7 +424,7 @@ def _bundle(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(len(levels))[codes] % MAX_CASES
 
 
-def _count_varying(feature: Feature, cells: np.ndarray, rows: np.ndarray) -> int:
+def count_varying(feature: Feature, cells: np.ndarray, rows: np.ndarray) -> int:
     """In how many cells the feature takes several values among the `rows`."""
     values, cells = values_of(feature)[rows], cells[rows]
     one = np.empty(cells.max() + 1, dtype=values.dtype)
@@ -294,19 +433,19 @@ def _count_varying(feature: Feature, cells: np.ndarray, rows: np.ndarray) -> int
 
 
 class FlipDesign:
-    """The blocks that test these `sets` of features, and the flips that they share."""
+    """The blocks that test these `hypotheses`, and the flips that they share."""
 
     def __init__(
         self,
         features: Sequence[Feature],
-        sets: Sequence[Sequence[int]],
+        hypotheses: Sequence[Hypothesis],
         groups: np.ndarray | None,
         conditional: bool,
         n_flips: int,
         seed: int,
     ) -> None:
         self._features, self._groups, self._conditional = features, groups, conditional
-        self._rng = np.random.default_rng([seed, MAX_CASES])
+        self.seed, self._rng = seed, np.random.default_rng([seed, MAX_CASES])
         stimuli = np.arange(len(features[0].present))
         self._cases = _bundle(stimuli if groups is None else groups, self._rng)
         self._absorbing: dict[int, tuple[np.ndarray, np.ndarray]] = {}
@@ -321,13 +460,13 @@ class FlipDesign:
             bits[0] = 0  # what was observed comes first
         self.signs = 1.0 - 2 * bits
 
-        self.n_sets = len(sets)
-        ways: dict[Hashable, Way] = {}
+        self.n_sets = len(hypotheses)
+        ways: dict[Hashable, tuple[Way, tuple[int, ...]]] = {}
         shared: dict[Hashable, dict[int, Sequence[int]]] = defaultdict(dict)
-        for key, members in enumerate(sets):
-            for name, way in self._ways(members):
-                ways[name], shared[name][key] = way, members
-        blocks = (self._block(ways[name], shared[name]) for name in ways)
+        for key, (members, pool) in enumerate(hypotheses):
+            for name, way in self._ways(members, pool):
+                ways[name, pool], shared[name, pool][key] = (way, pool), members
+        blocks = (self._block(*ways[name], shared[name]) for name in ways)
         self.blocks = [block for block in blocks if block and block.contrasts]
 
     def _count_columns(self, rows: np.ndarray) -> list[int]:
@@ -335,14 +474,18 @@ class FlipDesign:
             self._counts[key] = [count_columns(f, rows) for f in self._features]
         return self._counts[key]
 
-    def _ways(self, members: Sequence[int]) -> Iterator[tuple[Hashable, Way]]:
+    def _ways(
+        self, members: Sequence[int], pool: Sequence[int]
+    ) -> Iterator[tuple[Hashable, Way]]:
         """Each way to test the `members`, under a name that those who share it have."""
         features, groups = self._features, self._groups
         rows = np.flatnonzero(np.any([features[f].present for f in members], axis=0))
         if len(rows) < 3:
             return
         counts = self._count_columns(rows)
-        wide = [f for f in np.argsort(counts).tolist() if counts[f] >= MAX_LEVELS]
+        wide = sorted(
+            (f for f in pool if counts[f] >= MAX_LEVELS), key=counts.__getitem__
+        )
         name = digest(rows), *(f for f in wide if f in members)
         if groups is None:
             others = [f for f in wide if f not in members and self._conditional]
@@ -358,7 +501,7 @@ class FlipDesign:
                 self._absorbing[f] = cells, _bundle(cells, self._rng)
             yield (*name, "within", f), Way(rows, *self._absorbing[f], False)
             return
-        n_varying = max(_count_varying(features[f], groups, rows) for f in members)
+        n_varying = max(count_varying(features[f], groups, rows) for f in members)
         if n_varying:
             yield (*name, "within"), Way(rows, groups, self._cases, False)
         n_groups = len(np.unique(groups[rows]))
@@ -366,20 +509,19 @@ class FlipDesign:
             own = members if n_varying else ()
             yield (*name, "between", *own), Way(rows, groups, self._cases, True)
 
-    def _block(self, way: Way, sets: dict[int, Sequence[int]]) -> Block | None:
+    def _block(
+        self, way: Way, pool: Sequence[int], sets: dict[int, Sequence[int]]
+    ) -> Block | None:
         """The block, or None if its features have too many levels."""
         tested = {f for members in sets.values() for f in members}
         counts = self._count_columns(way.rows)
         has_cells = not way.between and way.cells.any()
         features = {
-            f: feature
-            for f, feature in enumerate(self._features)
-            if f in tested
-            or (
-                self._conditional
-                and (not has_cells or _count_varying(feature, way.cells, way.rows))
-            )
+            f: self._features[f] for f in pool if f in tested or self._conditional
         }
+        for f in set(features) - tested if has_cells else ():
+            if not count_varying(features[f], way.cells, way.rows):
+                del features[f]
         sketched = {f for f in tested if counts[f] >= MAX_LEVELS}
         if (
             sum(N_CONTRASTS if f in sketched else counts[f] for f in features)

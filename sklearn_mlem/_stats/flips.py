@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from .._pairs.blocks import BLOCK_SIZE, blocks, tile_side
-from .._pairs.distances import Distances, Euclidean
-from .._pairs.moments import NEGLIGIBLE
+from .._pairs.distances import Distances, Euclidean, Precomputed
 from .._pairs.pairs import Pairs
 from .._pairs.stacks import Spheres
 from .._pairs.targets import Power, Target
@@ -28,6 +27,11 @@ BIAS_LEFT = 3e-3
 MAX_REFINEMENTS = 8
 # Up to this many cases, a sphere's A is smaller than its units' scores of every flip.
 MAX_PAIRED_CASES = 32
+# What is below this share of the responses' squares may be the rounding of float32.
+ROUNDING = 1e-10
+# The skewness of the residuals is estimated on about this many observations.
+MAX_SKEWED_ROWS = 1024
+N_FILLINGS = 30
 
 
 class Flipped(NamedTuple):
@@ -51,7 +55,7 @@ def flip_test(design: FlipDesign, layers: Pairs | Spheres) -> Flipped:
     else:
         shape, answers = (1, design.n_sets), _summed(design, layers)
     for evidence in answers:
-        found[evidence.question.key].append(_judge(evidence, design.exhaustive))
+        found[evidence.regression.key].append(_judge(evidence, design.exhaustive))
     pvalues, floors = np.full((2, *shape), np.nan)
     statistics = np.full((*shape, len(design.signs)), np.nan)
     for key, ways in enumerate(found):
@@ -65,19 +69,20 @@ def _best_of(ways: list[Flipped]) -> Flipped:
     """Bonferroni's rule, for a feature that is tested in several ways."""
     pvalues, floors, statistics = map(np.array, zip(*ways, strict=True))
     # A way with too few cases would only divide the level.
-    kept = floors <= np.maximum(floors.min(axis=0), 0.025)
+    kept = floors <= 0.025
+    kept[floors[:, 0].argmin()] = True
     lowest = (p.min(axis=0, where=kept, initial=1) for p in (pvalues, floors))
     pvalue, floor = (np.minimum(1, kept.sum(axis=0) * p) for p in lowest)
     largest = statistics.max(axis=0, where=kept[..., None], initial=-np.inf)
-    return Flipped(pvalue, floor, largest)
+    return Flipped(pvalue, floor, _standardise(largest, np.isfinite(largest))[1])
 
 
-class Question:
+class Regression:
     """One contrast, in the coordinates of the observations."""
 
     def __init__(self, design: FlipDesign, block: Block, contrast: Contrast) -> None:
         self.key, self.block = contrast.key, block
-        self.signs = design.signs[:, block.cases]
+        self.signs, self.seed = design.signs[:, block.cases], design.seed
         self.nuisance = block.basis @ contrast.nuisance
         self.tested = block.basis @ contrast.tested
         self.shares = np.vecdot(self.tested, self.tested)
@@ -86,19 +91,23 @@ class Question:
 
 
 class Evidence(Protocol):
-    """What some layers say to a question. Every array has a first axis for them."""
+    """What some layers say to a regression. Every array has a first axis for them."""
 
     residuals: np.ndarray  # the diagonal of R K R, where R projects the nuisance out
     rounding: np.ndarray  # the size of one that is mere rounding error
+    skewness: np.ndarray  # as `_skewness` defines it
 
     @property
-    def question(self) -> Question: ...
+    def regression(self) -> Regression: ...
 
     def implied(self, variances: np.ndarray) -> np.ndarray:
         """The diagonal of R diag(v) R."""
 
     def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
-        """sᵀAs and sᵀBs for every flip, and the trace of B."""
+        """sᵀAs and sᵀBs for every flip, and the traces of A and of B."""
+
+    def projected(self, layers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """|wᵀRy|² in these layers, for each row w of the `weights`."""
 
     def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The matrices A and B of one layer."""
@@ -106,29 +115,91 @@ class Evidence(Protocol):
 
 def _judge(evidence: Evidence, exhaustive: bool) -> Flipped:
     """Each layer's p-value, and the standardised T of every flip."""
-    question, variances = evidence.question, _variances(evidence)
-    above, below, traces = evidence.flipped(variances)
-    shares = question.shares / question.shares.sum()
-    left = abs(evidence.residuals) @ shares > evidence.rounding
+    regression, variances = evidence.regression, _variances(evidence)
+    above, below, scores, traces = evidence.flipped(variances)
+    # Rounding is no evidence, but T is a ratio, which cannot tell it from a signal.
+    left = scores > np.maximum(
+        evidence.rounding * regression.shares.sum(), 1e-9 * traces
+    )
     # A flip can turn the feature into a nuisance, which leaves 0 / 0.
     defined = below > 1e-9 * traces[:, None]
     defined &= (left & defined[:, 0])[:, None]
-
     ratios = np.divide(above, below, out=np.zeros_like(above), where=defined)
-    observed, largest = ratios[:, 0].copy(), abs(ratios).max(axis=1)
-    counts = np.maximum(defined.sum(axis=1), 1)
+    observed = ratios[:, 0].copy()
+    reaching, statistics = _standardise(ratios, defined)
+    pvalues = np.where(reaching, reaching / np.maximum(defined.sum(axis=1), 1), 1)
+    rare = (reaching > 0) & (reaching <= MAX_RARE_FLIPS) & (not exhaustive)
+    for k in np.flatnonzero(rare).tolist():
+        a, b = evidence.forms(k, variances[k])
+        pvalues[k] = pearson_tail(a - observed[k] * b)
+
+    # Flips need symmetric residuals. Skewness counts if it is beyond chance, and if the
+    # feature has too few stimuli on one side for their sum to average it out.
+    least = max(48 / len(regression.shares), 0.01 / np.sum(regression.shares**1.5) ** 2)
+    if (skewed := np.flatnonzero(left & (evidence.skewness > least))).size:
+        ratios = _permuted(evidence, skewed)
+        reaching, statistics[skewed] = _standardise(ratios, np.isfinite(ratios))
+        shares = np.where(reaching, reaching / ratios.shape[1], 1)
+        pvalues[skewed] = np.maximum(pvalues[skewed], shares)
+    floors = np.full(len(pvalues), regression.floor)
+    return Flipped(np.maximum(pvalues, floors), floors, statistics)
+
+
+def _standardise(ratios: np.ndarray, defined: np.ndarray) -> tuple[np.ndarray, ...]:
+    """How many of each row's draws reach the first, and their z-scores, in place.
+
+    Both are 0 for a row that does not vary.
+    """
+    counts, largest = np.maximum(defined.sum(axis=1), 1), abs(ratios).max(axis=1)
     ratios -= (ratios.sum(axis=1) / counts)[:, None]
     ratios *= defined
     spread = np.sqrt(np.vecdot(ratios, ratios) / counts)
     varies = spread > 1e-9 * largest
     ratios *= (1 / np.where(varies, spread, np.inf))[:, None]
-    reaching = ((ratios >= ratios[:, :1] - 1e-7) & defined).sum(axis=1)
-    pvalues = np.where(varies, reaching / counts, 1)
-    for k in np.flatnonzero(varies & (reaching <= MAX_RARE_FLIPS) & (not exhaustive)):
-        a, b = evidence.forms(int(k), variances[k])
-        pvalues[k] = pearson_tail(a - observed[k] * b)
-    floors = np.where(left, question.floor, 1)
-    return Flipped(np.maximum(pvalues, floors), floors, ratios)
+    return varies * ((ratios >= ratios[:, :1] - 1e-7) & defined).sum(axis=1), ratios
+
+
+def _skewness(second: np.ndarray, third: np.ndarray) -> np.ndarray:
+    """The skewness of an inner product of two residuals, from sums of squared moments.
+
+    For one unit it is the square of that unit's skewness, and many units divide it by
+    the root of their number. So it is large only where few units carry skewed noise.
+    """
+    return third / np.where(second > 0, second, np.inf) ** 1.5
+
+
+def _unit_moments(block: Block, y: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """The squares of each unit's second and third moments, given all the features.
+
+    `inside` holds the coordinates of the observations `y` in the block's basis.
+    """
+    rows = slice(None, None, 1 + len(y) // MAX_SKEWED_ROWS)
+    residuals = y[rows] - block.basis[rows] @ inside
+    squares = residuals**2
+    second, third = squares.mean(axis=0), (squares * residuals).mean(axis=0)
+    return np.array([second, third * (second > ROUNDING * (y[rows] ** 2).mean(0))]) ** 2
+
+
+def _permuted(evidence: Evidence, layers: np.ndarray) -> np.ndarray:
+    """T when the feature is permuted within the cells, for as many draws as flips."""
+    regression, rng = (
+        evidence.regression,
+        np.random.default_rng(evidence.regression.seed),
+    )
+    cells, (n_rows, width) = regression.block.cells, regression.tested.shape
+    ratios = np.empty((len(layers), len(regression.signs)))
+    for draws in blocks(len(regression.signs), n_rows * width):
+        order = (cells + rng.random((draws.stop - draws.start, n_rows))).argsort()
+        if not draws.start:
+            order[0] = np.arange(n_rows)
+        weights = regression.tested[order].mT.reshape(-1, n_rows)
+        # Part of a permuted feature falls into the nuisance, and explains nothing.
+        below = 1 - ((weights @ regression.nuisance) ** 2).sum(axis=1)
+        above = evidence.projected(layers, weights).reshape(len(layers), -1, width)
+        ratios[:, draws] = above.sum(axis=2) / (
+            below.reshape(-1, width).sum(axis=1) + 1e-9
+        )
+    return ratios
 
 
 def _variances(evidence: Evidence) -> np.ndarray:
@@ -137,9 +208,9 @@ def _variances(evidence: Evidence) -> np.ndarray:
     The first guess lends each observation some of the others' noise, and with many
     units that small bias is significant. Each step multiplies it by the leverage.
     """
-    question, rounding = evidence.question, evidence.rounding[:, None]
-    leverages = np.vecdot(question.nuisance, question.nuisance)
-    slack = 1 - question.block.centring - leverages
+    regression, rounding = evidence.regression, evidence.rounding[:, None]
+    leverages = np.vecdot(regression.nuisance, regression.nuisance)
+    slack = 1 - regression.block.centring - leverages
     free = slack > 1e-9
     residuals = np.maximum(evidence.residuals, rounding) * free
     variances, bias = residuals / np.where(free, slack, 1), 1.0
@@ -163,6 +234,26 @@ def pearson_tail(c: np.ndarray) -> float:
     return special.gammaincc(shape, max(shape - np.sqrt(shape) * mean / spread, 0))
 
 
+def filled(pairs: Pairs, regressors: np.ndarray) -> Pairs:
+    """The pairs of a matrix, with each masked one as the `regressors` predict it.
+
+    That pair is then no evidence either way. The diagonal is filled in too on the way,
+    because its zeros lack the noise that every other entry has.
+    """
+    rows = pairs.design.stimuli
+    t = pairs.target.apply(pairs.distances.tile(rows, rows))
+    np.fill_diagonal(t, np.nan)
+    i, j = np.nonzero(np.isnan(t))
+    t[i, j] = np.nanmean(t)
+    basis = linalg.orth(np.column_stack([np.ones(len(t)), regressors]), 1e-7)
+    for _ in range(N_FILLINGS):
+        half = t @ basis
+        half -= basis @ (basis.T @ half / 2)  # t - R t R is half Bᵀ plus its transpose
+        t[i, j] = np.vecdot(half[i], basis[j]) + np.vecdot(basis[i], half[j])
+    np.fill_diagonal(t, 0)
+    return Pairs(pairs.design, Precomputed(t), Power(1))
+
+
 # The route of one large layer.
 
 
@@ -178,6 +269,8 @@ class Sums:
         self.diagonal = np.zeros(len(block.basis))
         self.times = np.zeros(block.basis.shape)
         self.raw = np.zeros((len(bases), len(block.cases), len(block.cases)))
+        self.size = 0.0  # the mean square of a response, before any centring
+        self.moments = np.zeros(2)  # the sum of the `_unit_moments`
 
     def _scores(self, y: np.ndarray) -> list[np.ndarray]:
         parts = np.split(self.block.by_case(self._tested, y), self._edges, axis=1)
@@ -185,10 +278,16 @@ class Sums:
 
     def add(self, left: np.ndarray, right: np.ndarray | None = None) -> None:
         """Add left rightᵀ to K, or left leftᵀ. Their rows are the block's."""
+        self.size += np.einsum("ij,ij->", left, left if right is None else right) / len(
+            left
+        )
         left = self.block.observe(left)
         other = left if right is None else self.block.observe(right)
+        inside = self.block.basis.T @ other
+        if right is None:
+            self.moments += _unit_moments(self.block, left, inside).sum(axis=1)
         self.diagonal += np.vecdot(left, other)
-        self.times += left @ (other.T @ self.block.basis)
+        self.times += left @ inside.T
         scores = self._scores(left)
         others = scores if right is None else self._scores(other)
         for raw, a, b in zip(self.raw, scores, others, strict=True):
@@ -199,9 +298,8 @@ def _sum(parts: list[Block], distances: Distances, target: Target) -> Iterator[S
     if isinstance(distances, Euclidean):
         if distances.width <= 2 * len(distances.y):
             for sums in map(Sums, parts):
-                rows = sums.block.rows
-                for units in _pieces(distances.width, max(len(rows), sums.width)):
-                    sums.add(distances.columns(rows, units))
+                for columns in _columns(distances, sums.block, sums.width):
+                    sums.add(columns)
                 yield sums
             return
         target = Power(2 // distances.power)  # the stimuli are fewer than the units
@@ -220,7 +318,20 @@ def _sum(parts: list[Block], distances: Distances, target: Target) -> Iterator[S
             own = sums.block.rows
             sides = t[np.searchsorted(rows, own)] / -2, own[:, None] == rows[piece]
             sums.add(*(side - side.mean(axis=0) for side in sides))
-    yield from every
+    for sums in every:
+        block = sums.block
+        for y in map(block.observe, _columns(distances, block)):
+            sums.moments += _unit_moments(block, y, block.basis.T @ y).sum(axis=1)
+        yield sums
+
+
+def _columns(
+    distances: Distances, block: Block, height: int = 0
+) -> Iterator[np.ndarray]:
+    """The responses to a block's stimuli, some units at a time, if they are known."""
+    if isinstance(distances, Euclidean):
+        for units in _pieces(distances.width, max(len(block.rows), height)):
+            yield distances.columns(block.rows, units)
 
 
 def _pieces(n_columns: int, height: int, most: int = BLOCK_SIZE) -> list[slice]:
@@ -229,50 +340,54 @@ def _pieces(n_columns: int, height: int, most: int = BLOCK_SIZE) -> list[slice]:
 
 
 def _summed(design: FlipDesign, pairs: Pairs) -> Iterator[Evidence]:
-    for sums in _sum(design.blocks, pairs.distances, pairs.target):
-        for contrast, raw in zip(sums.block.contrasts, sums.raw, strict=True):
-            question = Question(design, sums.block, contrast)
-            yield _Summed(question, sums.diagonal, sums.times @ contrast.nuisance, raw)
+    distances = pairs.distances.raw or pairs.distances
+    for sums in _sum(design.blocks, distances, pairs.target):
+        for k, contrast in enumerate(sums.block.contrasts):
+            yield _Summed(Regression(design, sums.block, contrast), sums, k, distances)
 
 
 class _Summed:
-    """The evidence of one layer, from K's `diagonal`, K `times` the nuisance, H ∘ K."""
+    """The evidence of one layer, from the `sums` of its block's contrast `k`."""
 
     def __init__(
-        self,
-        question: Question,
-        diagonal: np.ndarray,
-        times: np.ndarray,
-        raw: np.ndarray,
+        self, regression: Regression, sums: Sums, k: int, distances: Distances
     ) -> None:
-        self.question = question
-        self.residuals = _diagonal(question.nuisance, diagonal, times)[None]
-        self.rounding = NEGLIGIBLE * abs(diagonal).mean(keepdims=True)
-        self._outer = question.block.by_case(question.tested, question.nuisance)
-        self._a = self._projected(raw, times)
+        self.regression, self._distances = regression, distances
+        times = sums.times @ sums.block.contrasts[k].nuisance
+        self.residuals = _diagonal(regression.nuisance, sums.diagonal, times)[None]
+        self.rounding = np.array([ROUNDING * abs(sums.size)])
+        self.skewness = _skewness(*sums.moments[:, None])
+        self._outer = sums.block.by_case(regression.tested, regression.nuisance)
+        self._a = self._residual_form(sums.raw[k], times)
 
-    def _projected(self, raw: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def _residual_form(self, raw: np.ndarray, times: np.ndarray) -> np.ndarray:
         """H ∘ (R K R) by cases. With R = I − NNᵀ, it needs only H ∘ K and K N."""
-        question, outer = self.question, self._outer
-        inner = question.block.by_case(question.tested, times)
-        inner -= outer @ (question.nuisance.T @ times / 2)
+        regression, outer = self.regression, self._outer
+        inner = regression.block.by_case(regression.tested, times)
+        inner -= outer @ (regression.nuisance.T @ times / 2)
         half = inner.reshape(len(raw), -1) @ outer.reshape(len(raw), -1).T
         return (raw + raw.T) / 2 - half - half.T
 
     def implied(self, variances: np.ndarray) -> np.ndarray:
-        block, nuisance = self.question.block, self.question.nuisance
+        block, nuisance = self.regression.block, self.regression.nuisance
         return _diagonal(nuisance, *block.noise(variances[0], nuisance))[None]
 
     def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
-        (a, b), signs = self.forms(0, variances[0]), self.question.signs
-        found = np.vecdot(signs @ a, signs), np.vecdot(signs @ b, signs), b.trace()
-        return tuple(values[None] for values in found)
+        (a, b), signs = self.forms(0, variances[0]), self.regression.signs
+        above, below = np.vecdot(signs @ a, signs), np.vecdot(signs @ b, signs)
+        return above[None], below[None], abs(a).trace()[None], b.trace()[None]
+
+    def projected(self, layers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        block, nuisance = self.regression.block, self.regression.nuisance
+        weights = weights - weights @ nuisance @ nuisance.T
+        pieces = map(block.observe, _columns(self._distances, block, len(weights)))
+        return np.sum([((weights @ y) ** 2).sum(axis=1) for y in pieces], axis=0)[None]
 
     def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        question = self.question
-        own = np.add.reduceat(variances * question.shares, question.block.starts)
-        times = variances[:, None] * question.nuisance
-        return self._a, self._projected(np.diag(own), times)
+        regression = self.regression
+        own = np.add.reduceat(variances * regression.shares, regression.block.starts)
+        times = variances[:, None] * regression.nuisance
+        return self._a, self._residual_form(np.diag(own), times)
 
 
 def _diagonal(basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -287,8 +402,8 @@ def _diagonal(basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray) -> np.
 # columns, weighted by the variances.
 
 
-class _Tables(Question):
-    """A question, with what each observation's variance adds to each sum."""
+class _Tables(Regression):
+    """A regression, with what each observation's variance adds to each sum."""
 
     def __init__(self, design: FlipDesign, block: Block, contrast: Contrast) -> None:
         super().__init__(design, block, contrast)
@@ -307,38 +422,59 @@ def _tabulated(design: FlipDesign, spheres: Spheres) -> Iterator[Evidence]:
     for block in design.blocks:
         if not block.tables:
             block.tables = [_Tables(design, block, c) for c in block.contrasts]
-        y = block.observe(spheres.columns[block.rows])
-        for question in block.tables:
-            yield _Tabulated(question, spheres, y)
+        columns = spheres.columns[block.rows]
+        y = block.observe(columns)
+        sizes = spheres.members @ ((columns - columns[0]) ** 2).mean(axis=0)
+        moments = spheres.members @ _unit_moments(block, y, block.basis.T @ y).T
+        for regression in block.tables:
+            yield _Tabulated(regression, spheres, y, sizes, _skewness(*moments.T))
 
 
 class _Tabulated:
     """The evidence of spheres, from the observations `y` of their columns."""
 
-    def __init__(self, question: _Tables, spheres: Spheres, y: np.ndarray) -> None:
-        self.question, self._spheres = question, spheres
-        self.rounding = NEGLIGIBLE * (spheres.members @ (y**2).mean(axis=0))
-        y = y - question.nuisance @ (question.nuisance.T @ y)
+    def __init__(
+        self,
+        regression: _Tables,
+        spheres: Spheres,
+        y: np.ndarray,
+        sizes: np.ndarray,
+        skewness: np.ndarray,
+    ) -> None:
+        self.regression, self._spheres = regression, spheres
+        self.rounding, self.skewness = ROUNDING * sizes, skewness
+        self._y = y = y - regression.nuisance @ (regression.nuisance.T @ y)
         self.residuals = spheres.members @ (y**2).T
-        self._scores = question.block.by_case(question.tested, y)
+        self._scores = regression.block.by_case(regression.tested, y)
+
+    def projected(self, layers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        members = self._spheres.members[layers]
+        units = np.unique(members.indices)
+        return members[:, units] @ ((weights @ self._y[:, units]) ** 2).T
 
     def implied(self, variances: np.ndarray) -> np.ndarray:
-        return variances @ self.question.spill
+        return variances @ self.regression.spill
 
     def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
-        question, spheres, scores = self.question, self._spheres, self._scores
-        if question.products is None:
-            above = np.empty((len(spheres), len(question.signs)))
-            for flips in blocks(len(question.signs), scores.shape[2]):
-                squares = _flipped_squares(scores, question.signs[flips])
+        regression, spheres, scores = self.regression, self._spheres, self._scores
+        if regression.products is None:
+            above = np.empty((len(spheres), len(regression.signs)))
+            for flips in blocks(len(regression.signs), scores.shape[2]):
+                squares = _flipped_squares(scores, regression.signs[flips])
                 above[:, flips] = spheres.members @ squares
         else:
             grams = _grams(scores, spheres.index)
-            above = grams[:, *question.pairs] @ question.products
-        return above, variances @ question.below, variances @ question.traces
+            above = grams[:, *regression.pairs] @ regression.products
+        traces = spheres.members @ (scores**2).sum(axis=(0, 1))
+        return (
+            above,
+            variances @ regression.below,
+            traces,
+            variances @ regression.traces,
+        )
 
     def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own = self._scores[..., self._spheres.index[layer]], self.question.map
+        own = self._scores[..., self._spheres.index[layer]], self.regression.map
         a, g = (part.reshape(len(part), -1) for part in own)
         return a @ a.T, g * np.tile(variances, self._scores.shape[1]) @ g.T
 

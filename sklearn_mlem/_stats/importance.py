@@ -1,63 +1,140 @@
 """The drop in R² when a feature's terms are permuted over the held-out pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from .._pairs.blocks import check_explicit
-from .._pairs.design import Design, digest
+from .._pairs.design import Categorical, Design, Feature, Predicted, digest, sum_by
 from .._pairs.moments import NEGLIGIBLE, Moments, term_covariance
 from .._pairs.pairs import Pairs
 from .._pairs.targets import usable_pairs
+from .flip_design import FEW_LEVELS, Regressors, make_regressors
 
 # An imputer is trained on a random sample of the pairs beyond this many.
 MAX_IMPUTER_PAIRS = 200_000
+# A prediction with a smaller R² changes an importance by about the square of that.
+MIN_PREDICTED = 0.005
+# Among more features than this, one that is near chance is not worth its term either.
+MANY_FEATURES = 30
 
 
-def residual_maps(
-    gram: np.ndarray, term_sets: Sequence[np.ndarray], conditional: bool
-) -> list[np.ndarray]:
+class TermSet(NamedTuple):
+    """The terms whose importance is measured, and those that they are regressed on."""
+
+    own: np.ndarray
+    given: np.ndarray  # never the constant
+
+
+class Predictions:
+    """What the other features predict of one, over stimuli: its conditional model.
+
+    An MLEM has one term for each feature, so another that tracks one of its levels, or
+    a curve of it, would be credited with that. The distance between predictions is the
+    term that says so. It does not depend on y.
+    """
+
+    def __init__(self, features: Mapping[int, Feature]) -> None:
+        self._features = features
+        self._regressors: dict[bytes, tuple[Regressors, np.ndarray]] = {}
+
+    def __call__(
+        self, members: Sequence[int], left_out: Sequence[int]
+    ) -> list[Predicted]:
+        """The prediction of each of the `members` that has one."""
+        features = (self._features[f] for f in members if f in self._features)
+        found = (self._predict(feature, left_out) for feature in features)
+        return [prediction for prediction in found if prediction is not None]
+
+    def _columns(self, rows: np.ndarray) -> tuple[Regressors, np.ndarray]:
+        if (key := digest(rows)) not in self._regressors:
+            # A feature of many levels would learn any other by heart.
+            few = {
+                f: feature
+                for f, feature in self._features.items()
+                if not isinstance(feature, Categorical)
+                or len(np.unique(feature.codes[rows])) <= FEW_LEVELS
+            }
+            rng = np.random.default_rng(0)  # for sketches, of which there are none
+            columns = make_regressors(few, rows, set(), len(rows) - 1, rng)
+            self._regressors[key] = columns, columns.matrix.T @ columns.matrix
+        return self._regressors[key]
+
+    def _predict(self, feature: Feature, left_out: Sequence[int]) -> Predicted | None:
+        rows = np.flatnonzero(feature.present)
+        columns, gram = self._columns(rows)
+        used = ~np.isin(columns.owners, left_out)
+        squares, axes = np.linalg.eigh(gram[np.ix_(used, used)])
+        whiten = axes[:, squares > 1e-10] / np.sqrt(squares[squares > 1e-10])
+        # One regressor has a term already, and too many predict the feature by chance.
+        if not 1 < (rank := whiten.shape[1]) <= len(rows) / 3:
+            return None
+        if isinstance(feature, Categorical):
+            codes = feature.codes[rows]
+            cross = sum_by(codes, columns.matrix)
+            total = len(rows) - (np.bincount(codes) ** 2.0).sum() / len(rows)
+        else:
+            x = feature.values[rows].reshape(len(rows), -1)
+            x = x - x.mean(axis=0)
+            cross, total = x.T @ columns.matrix, (x**2).sum()
+        _, sizes, directions = np.linalg.svd(
+            cross[:, used] @ whiten, full_matrices=False
+        )
+        chance = 2 * rank / len(rows) * (len(self._features) > MANY_FEATURES)
+        if not max(MIN_PREDICTED, chance) < sizes @ sizes / total < 1 - 1e-9:
+            return None
+        kept = np.flatnonzero(sizes > 1e-7 * sizes[0])[:FEW_LEVELS]
+        values = np.zeros((len(feature.present), len(kept)))
+        values[rows] = columns.matrix[:, used] @ (
+            whiten @ (directions[kept].T * sizes[kept])
+        )
+        return Predicted(values, feature.present)
+
+
+def residual_maps(gram: np.ndarray, term_sets: Sequence[TermSet]) -> list[np.ndarray]:
     """For each set of terms, the M such that Mz is their residual, up to a constant.
 
-    The residual is that of a regression on all other terms over the pairs of
-    `gram`, or, unless `conditional`, the terms themselves.
+    The residual is that of a regression over the pairs of `gram`.
     """
-    identity = np.eye(len(gram))
-    if not conditional:
-        return [identity[terms] for terms in term_sets]
     covariance = term_covariance(gram)
     varies = covariance.diagonal() > 0
     scale = np.sqrt(np.where(varies, covariance.diagonal(), 1))
     correlation = covariance / np.outer(scale, scale) + np.diag(~varies)
-    values, vectors = np.linalg.eigh(correlation)
-    precision = (vectors / values) @ vectors.T if values[0] > 1e-6 else None
+
+    @cache
+    def precision(*terms: int) -> np.ndarray | None:
+        """One inverse holds the regression of each of these terms on the others."""
+        values, vectors = np.linalg.eigh(correlation[np.ix_(terms, terms)])
+        return (vectors / values) @ vectors.T if values[0] > 1e-6 else None
 
     maps = []
-    for terms in term_sets:
-        if precision is not None:  # one inverse holds every regression
-            residual = np.linalg.solve(precision[terms][:, terms], precision[terms])
-        else:
-            others = np.delete(np.arange(len(gram)), terms)
-            inverse = np.linalg.pinv(correlation[others][:, others], 1e-10, True)
-            residual = identity[terms]
-            residual[:, others] = -correlation[terms][:, others] @ inverse
-        maps.append(scale[terms, None] * residual / scale)
+    for own, given in term_sets:
+        residual, terms = np.eye(len(gram))[own], np.union1d(own, given)
+        if given.size and (inverse := precision(*terms)) is not None:
+            rows = inverse[where := np.searchsorted(terms, own)]
+            residual[:, terms] = np.linalg.solve(rows[:, where], rows)
+        elif given.size:
+            inverse = np.linalg.pinv(correlation[given][:, given], 1e-10, True)
+            residual[:, given] = -correlation[own][:, given] @ inverse
+        maps.append(scale[own, None] * residual / scale)
     return maps
 
 
 def shared_maps(
-    design: Design, gram: np.ndarray, term_sets: Sequence[np.ndarray], conditional: bool
+    design: Design, gram: np.ndarray, term_sets: Sequence[TermSet]
 ) -> list[np.ndarray]:
     """The `residual_maps`, computed once for all the layers that share a design."""
-    key = "residuals", digest(gram), conditional, *map(digest, term_sets)
-    return design.remember(key, lambda: residual_maps(gram, term_sets, conditional))
+    key = "residuals", digest(gram), *(part.tobytes() for s in term_sets for part in s)
+    return design.remember(key, lambda: residual_maps(gram, term_sets))
 
 
 def exact_importances(
     test: Moments,
     beta: np.ndarray,
-    term_sets: Sequence[np.ndarray],
+    term_sets: Sequence[TermSet],
     maps: Sequence[np.ndarray],
 ) -> np.ndarray:
     """The mean over all permutations, of shape (n_sets, ...).
@@ -65,7 +142,7 @@ def exact_importances(
     With u the weighted residual of the terms and r the model's residual, the
     squared error rises by 2 Var(u) + 2 Cov(u, r).
     """
-    u = np.array([beta[..., s] @ m for s, m in zip(term_sets, maps, strict=True)])
+    u = np.array([beta[..., s.own] @ m for s, m in zip(term_sets, maps, strict=True)])
     moved = u @ test.covariance
     rise = np.vecdot(u, moved - beta @ test.covariance + test.cross_covariance)
     # What the other terms determine leaves a residual of mere rounding error.
@@ -103,14 +180,14 @@ def explicit_pairs(pairs: Pairs, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def imputed_residual(
-    imputer: BaseEstimator, train: np.ndarray, test: np.ndarray, terms: np.ndarray
+    imputer: BaseEstimator, train: np.ndarray, test: np.ndarray, terms: TermSet
 ) -> np.ndarray:
-    """The held-out residual of the `terms`, each regressed on the other terms."""
-    others = np.delete(np.arange(len(train)), [0, *terms])
-    if not others.size:
-        return test[terms]
-    models = [clone(imputer).fit(train[others].T, train[k]) for k in terms]
-    return test[terms] - [model.predict(test[others].T) for model in models]
+    """The held-out residual of the `terms`, regressed on those that they are given."""
+    own, given = terms
+    if not given.size:
+        return test[own] - train[own].mean(axis=1, keepdims=True)
+    models = [clone(imputer).fit(train[given].T, train[k]) for k in own]
+    return test[own] - [model.predict(test[given].T) for model in models]
 
 
 def permuted_rise(

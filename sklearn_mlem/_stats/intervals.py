@@ -1,96 +1,115 @@
 """Confidence intervals for importances, and for their differences."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from .._pairs.design import Design, sum_by
 from .._pairs.pairs import Pairs
-from .importance import residual_maps
+from .importance import TermSet, shared_maps
 from .jackknife import Jackknife, apply
 
 # The directions in which the edge of a contrast's ellipse is visited.
 ANGLES = np.linspace(0, 2 * np.pi, 720, endpoint=False)
 
 
-def root_replicates(
-    pairs: Pairs,
-    term_sets: Sequence[np.ndarray],
-    conditional: bool,
-) -> np.ndarray:
-    """The signed root of each least-squares importance, without each case in turn.
+class Errors(NamedTuple):
+    """How the importances of one layer would vary with other stimuli.
 
-    Least squares leaves Cov(u, r) = 0, so the importance is 2 Var(u) / Var(t). The
-    conditional models stay fixed: they minimise Var(u), so refitting them would
-    change it to second order only.
+    An importance plus its `offset` has a root that is close to linear in the weight.
+    The sums of products of the rows of `moves` are the covariances of those roots.
     """
-    jackknife = Jackknife.of(pairs.design)
-    maps = residual_maps(jackknife.gram, term_sets, conditional)
-    beta, shifts, _ = jackknife.least_squares(pairs)
-    sums = pairs.case_sums(squares=True)
-    rest = sums.sum(axis=0) / 2 - sums
-    roots = np.empty((len(shifts), len(term_sets)))
-    done = slice(0, 0)
+
+    # A row for each case, which is 0 if it has no usable pair. The jackknife is of the
+    # fit on all stimuli, and knows nothing of the noise that folds add. So a last row
+    # holds how far the held-out roots lie from that fit's.
+    moves: np.ndarray
+    offsets: np.ndarray
+    n_cases: int
+
+
+def jackknife_errors(
+    pairs: Pairs, term_sets: Sequence[TermSet], importances: np.ndarray
+) -> Errors:
+    """The errors of the held-out `importances`, from leaving out each case in turn."""
+    a, b = _factors(pairs, term_sets)
+    # With m = (a + b) / 2 and h = (a - b) / 2, the importance a b is m² - h². To first
+    # order, its root with the offset h² moves as the mean of a and b in these shares.
+    high_a, high_b = (np.maximum(factor.mean(axis=0), 0) for factor in (a, b))
+    share = (high_a + 1e-12) / (high_a + high_b + 2e-12)
+    roots, offsets = share * b + (1 - share) * a, (high_a - high_b) ** 2 / 4
+    used = used_cases(pairs.design)
+    moves = np.zeros((len(used) + 1, len(term_sets)))
+    moves[:-1][used] = (roots - roots.mean(axis=0)) * np.sqrt(1 - 1 / len(roots))
+    moves[-1] = np.sqrt(np.maximum(importances, 0) + offsets) - (high_a + high_b) / 2
+    return Errors(moves, offsets, len(roots))
+
+
+def _factors(pairs: Pairs, term_sets: Sequence[TermSet]) -> np.ndarray:
+    """Two factors of each least-squares importance, without each case in turn.
+
+    The first is the signed root of 2 Var(u) / Var(t). The second equals it unless a
+    term that is not fitted leaves some Cov(u, r). The conditional models stay fixed:
+    they minimise Var(u), so refitting them would change that to second order only.
+    """
+    design = pairs.design
+    jackknife, gram = Jackknife.of(design), design.gram(design.stimuli)
+    maps, sums = shared_maps(design, gram, term_sets), pairs.case_sums(squares=True)
+    beta, shifts, _ = jackknife.least_squares(sums)
+    betas = np.pad(beta + shifts, ((0, 0), (0, design.n_terms - design.n_fitted)))
+    rest, done = sums.sum(axis=0) / 2 - sums, slice(0, 0)
+    factors = np.empty((2, len(shifts), len(term_sets)))
     for cases, grams in jackknife.grams():
         used = grams[:, 0, 0] > 0
         done = slice(done.stop, done.stop + used.sum())
-        left, betas = jackknife.gram - grams[used], beta + shifts[done]
-        n_pairs = left[:, 0, 0]
-        mean, second = rest[cases][used][:, [0, -1]].T / n_pairs
-        for k, (terms, residual) in enumerate(zip(term_sets, maps, strict=True)):
-            u = betas[:, terms] @ residual
-            moment = apply(left, u) / n_pairs[:, None]
-            variance = np.maximum(np.vecdot(u, moment) - moment[:, 0] ** 2, 0)
-            sign = np.sign(betas[:, terms].sum(axis=1))
-            with np.errstate(divide="ignore", invalid="ignore"):  # equal distances
-                roots[done, k] = sign * np.sqrt(2 * variance / (second - mean**2))
-    return np.where(np.isinf(roots), np.nan, roots)
+        left = gram - grams[used]
+        of_t, left = rest[cases][used] / left[:, :1, 0], left / left[:, :1, :1]
+        of_r = of_t[:, :-1] - apply(left, betas[done])  # the mean of z r
+        own = [betas[done, terms.own] for terms in term_sets]
+        u = np.stack([w @ residual for w, residual in zip(own, maps, strict=True)], 1)
+        moment, sign = u @ left, np.sign([w.sum(axis=1) for w in own]).T
+        variance = np.maximum(np.vecdot(u, moment) - moment[..., 0] ** 2, 0)
+        gain = np.vecdot(u, of_r[:, None]) / np.where(variance > 0, variance, np.inf)
+        with np.errstate(divide="ignore", invalid="ignore"):  # equal distances
+            a = sign * np.sqrt(2 * variance / (of_t[:, -1:] - of_t[:, :1] ** 2))
+            factors[:, done] = a, a * (1 + gain)
+    return np.where(np.isinf(factors), np.nan, factors)
 
 
 def intervals(
-    importances: np.ndarray, moves: np.ndarray, n_cases: int, confidence: float
+    importances: np.ndarray, errors: Errors, confidence: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ends of an interval around the `importances`, from their `deviations`."""
-    quantile = special.stdtrit(n_cases - 1, (1 + confidence) / 2)
-    margin = quantile * np.linalg.norm(moves[:-1], axis=0)
-    centre = np.sqrt(np.maximum(importances, 0))
-    low = np.maximum(centre - margin, 0) ** 2
-    return np.minimum(low, importances), (centre + margin) ** 2
+    """The lower and upper ends of an interval around each of the `importances`."""
+    quantile = special.stdtrit(errors.n_cases - 1, (1 + confidence) / 2)
+    margin = quantile * np.linalg.norm(errors.moves, axis=0)
+    centre = np.sqrt(np.maximum(importances, 0) + errors.offsets)
+    low = np.maximum(np.maximum(centre - margin, 0) ** 2 - errors.offsets, 0)
+    return np.minimum(low, importances), (centre + margin) ** 2 - errors.offsets
 
 
 def used_cases(design: Design) -> np.ndarray:
-    """Whether each case has a usable pair, and so a row in `root_replicates`."""
+    """Whether each case has a usable pair, and so a replicate."""
     rows, groups = design.stimuli, design.mask.groups
     degrees = design.mask.times(rows, np.ones((len(rows), 1)))[:, 0]
     return (degrees if groups is None else sum_by(groups, degrees)) > 0
 
 
-def deviations(
-    importances: np.ndarray, roots: np.ndarray, used: np.ndarray
-) -> np.ndarray:
-    """Rows whose sums of products are the covariances of the importances' roots.
-
-    There is one for every case, which is 0 if it has no usable pair. The jackknife is
-    of the fit on all stimuli, and knows nothing of the noise that folds add. So a last
-    row holds how far the held-out roots lie from that fit's.
-    """
-    rows, mean = np.zeros((len(used) + 1, roots.shape[1])), roots.mean(axis=0)
-    rows[:-1][used] = (roots - mean) * np.sqrt(1 - 1 / len(roots))
-    rows[-1] = np.sqrt(np.maximum(importances, 0)) - np.maximum(mean, 0)
-    return rows
-
-
 def contrasts(
-    importances: np.ndarray, moves: np.ndarray, n_cases: int, confidence: float
+    importances: np.ndarray, errors: Errors, confidence: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The ends of an interval for each a - b, and a two-sided p-value.
 
-    `importances` has the shape (2, n_names), and `moves` holds their two `deviations`.
+    `importances` and their `errors` have a first axis for the two sides.
     The test is Student's on the difference of the roots. The interval is the range of
     a - b over the roots' confidence ellipse, so it leaves 0 out where the test rejects.
     """
-    roots = np.sqrt(np.maximum(importances, 0))
+    # The roots can be compared once both sides have the same offset.
+    squares, n_cases = np.maximum(importances, 0), np.min(errors.n_cases)
+    roots = np.sqrt(squares + errors.offsets.max(axis=0))
+    slopes = (np.sqrt(squares + errors.offsets) + 1e-12) / (roots + 1e-12)
+    moves = errors.moves * slopes[:, None]
     apart, together = moves[0] - moves[1], (moves[0] + moves[1]) / 2
     gap, error = roots[0] - roots[1], np.linalg.norm(apart, axis=0)
     # Responses that differ in their units alone have roots that differ by rounding.

@@ -1,7 +1,7 @@
 """Leave out one stimulus or one group at a time, and test coefficients by that."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from scipy import linalg, special
 from .._pairs.design import Design, members
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs
+from .importance import TermSet
 
 # The R_i are kept for the next layer up to this many numbers, and else recomputed.
 MAX_KEPT_SIZE = 2**24
@@ -51,33 +52,42 @@ class Jackknife(Identified):
     Any stimulus effects in the design stay as they are on all stimuli.
     """
 
-    def __init__(self, design: Design) -> None:
-        super().__init__(design.gram(design.stimuli))
-        self.design = design
+    def __init__(self, design: Design, terms: np.ndarray) -> None:
+        self.design, self.terms = design, terms
+        super().__init__(self._cut(design.gram(design.stimuli)))
         groups = design.mask.groups
         self.members = None if groups is None else members(groups, design.stimuli)
         self.n_cases = len(self.members or design.stimuli)
 
     @classmethod
-    def of(cls, design: Design) -> "Jackknife":
-        """The jackknife that all users of this design share."""
-        return design.remember("jackknife", lambda: cls(design))
+    def of(cls, design: Design, extra: np.ndarray | None = None) -> "Jackknife":
+        """The jackknife of the fitted terms and `extra` ones, for all layers."""
+        terms = np.arange(design.n_fitted)
+        terms = terms if extra is None else np.union1d(terms, extra)
+        return design.remember(("jackknife", *terms), lambda: cls(design, terms))
 
-    @cached_property
-    def _kept_grams(self) -> list[tuple[slice, np.ndarray]]:
-        return list(self.design.case_grams())
+    def _cut(self, grams: np.ndarray) -> np.ndarray:
+        if len(self.terms) == self.design.n_terms:
+            return grams
+        return grams[..., self.terms[:, None], self.terms]
 
     def grams(self) -> Iterable[tuple[slice, np.ndarray]]:
-        """R = Σ zzᵀ over the pairs that each case is in, block by block."""
-        small = self.n_cases * self.gram.size <= MAX_KEPT_SIZE
-        return self._kept_grams if small else self.design.case_grams()
+        """R = Σ zzᵀ of all terms, over the pairs that each case is in, in blocks."""
+        design = self.design
+        if self.n_cases * design.n_terms**2 > MAX_KEPT_SIZE:
+            return design.case_grams()
+        return design.remember("case grams", lambda: list(design.case_grams()))
 
-    def least_squares(self, pairs: Pairs) -> Replicates:
-        """β = G⁺b, and how it moves without each case that has a usable pair."""
-        sums = pairs.case_sums()
+    def least_squares(self, sums: np.ndarray) -> Replicates:
+        """β = G⁺b, and how it moves without each case that has a usable pair.
+
+        `sums` has Σ zt over the pairs of each case.
+        """
+        sums = sums[:, self.terms]
         beta = self.inverse @ sums.sum(axis=0) / 2
         shifts, heavy = [], {}
         for cases, grams in self.grams():
+            grams = self._cut(grams)
             # (G - R)(β + shift) = b - T, so (G - R) shift = Rβ - T.
             rhs = apply(grams, beta) - sums[cases]
             # trace(G⁺R) bounds the eigenvalues of G⁺R, which lie between 0 and 1.
@@ -99,7 +109,8 @@ class Jackknife(Identified):
                 continue
             parts = [self.members[k] if self.members else np.array([k]) for k in cases]
             left = self.gram - sum(heavy[k] for k in cases)
-            left += self.design.gram(np.concatenate(parts))  # which was taken out twice
+            # The pairs between these cases were taken out twice.
+            left += self._cut(self.design.gram(np.concatenate(parts)))
             values, vectors = np.linalg.eigh(left / self._scales)
             if (abs(standard @ vectors[:, values < TOLERANCE]) > 1e-6).any():
                 return True
@@ -152,6 +163,13 @@ def _estimable(known: Identified, terms: np.ndarray) -> np.ndarray:
     return linalg.qr(known.scale[terms, None] * free, mode="economic")[0]
 
 
+def estimable(gram: np.ndarray, terms: TermSet) -> int:
+    """How many combinations of these terms the pairs tell from those they are given."""
+    used = np.r_[terms.own, 0, terms.given]
+    known = Identified(gram[np.ix_(used, used)])
+    return _estimable(known, np.arange(len(terms.own))).shape[1]
+
+
 def confounded(
     gram: np.ndarray, n_features: int, term_sets: Sequence[np.ndarray]
 ) -> list[list[int]]:
@@ -170,25 +188,26 @@ def confounded(
     return found
 
 
-def pvalues(pairs: Pairs, term_sets: Sequence[np.ndarray]) -> np.ndarray:
-    """Test that the coefficients of each set of terms are positive."""
-    jackknife = Jackknife.of(pairs.design)
-    beta, shifts, _ = replicates = jackknife.least_squares(pairs)
-    # The floor keeps rounding error from being significant in noise-free data.
-    floor = 1e-12 * abs(beta * jackknife.scale).max() / jackknife.scale
-    errors = covariance(shifts) + np.diag(floor**2)
+def pvalues(pairs: Pairs, term_sets: Sequence[TermSet]) -> np.ndarray:
+    """Test that each set's coefficients are positive; NaN if nothing fixes them."""
 
-    result = np.ones(len(term_sets))
-    for k, terms in enumerate(term_sets):
-        contrasts = _estimable(jackknife, terms)
-        if not contrasts.size:
-            continue
-        directions = _directions(jackknife, terms) @ contrasts @ contrasts.T
-        tails = [
-            _tail(jackknife, direction, replicates, errors)
-            for direction in directions @ np.eye(len(beta))[terms]
-        ]
-        result[k] = min(1, len(tails) * min(tails))
+    @cache
+    def replicate(jackknife: Jackknife) -> tuple[Replicates, np.ndarray]:
+        beta, shifts, _ = replicates = jackknife.least_squares(pairs.case_sums())
+        # The floor keeps rounding error from being significant in noise-free data.
+        floor = 1e-12 * abs(beta * jackknife.scale).max() / jackknife.scale
+        return replicates, covariance(shifts) + np.diag(floor**2)
+
+    result = np.full(len(term_sets), np.nan)
+    for k, (terms, given) in enumerate(term_sets):
+        jackknife = Jackknife.of(pairs.design, given)
+        if (contrasts := _estimable(jackknife, terms)).size:
+            directions = _directions(jackknife, terms) @ contrasts @ contrasts.T
+            tails = [
+                _tail(jackknife, direction, *replicate(jackknife))
+                for direction in directions @ np.eye(len(jackknife.terms))[terms]
+            ]
+            result[k] = min(1, len(tails) * min(tails))
     return result
 
 
@@ -218,28 +237,24 @@ def _directions(jackknife: Jackknife, terms: np.ndarray) -> np.ndarray:
     In a PSD matrix, a feature with any effect has a positive diagonal entry. With
     products, its mean contribution to t is often the more precise, so both are tried.
     """
-    squares = terms <= len(jackknife.design.features)
+    squares = terms <= jackknife.design.n_features
     if squares.all():
         return np.ones((1, len(terms)))
     return np.array([squares, jackknife.gram[0, terms] / jackknife.gram[0, 0]])
 
 
 def free_weights(
-    design: Design,
-    moments: Moments,
-    sets: Sequence[Sequence[int]],
-    conditional: bool,
-    fit_intercept: bool,
+    design: Design, moments: Moments, term_sets: Sequence[TermSet], fit_intercept: bool
 ) -> np.ndarray:
-    """The sum of each set's least-squares coefficients; NaN if nothing fixes it.
+    """The sum of each set's least-squares weights; NaN if nothing fixes it.
 
     Unlike an MLEM's weights these may be negative, so noise leaves them 0 on average.
     """
-    every, found = np.arange(1, design.n_terms), []
-    for features, own in zip(sets, design.term_sets(sets), strict=True):
-        terms = np.r_[[0] * fit_intercept, every if conditional else own].astype(int)
+    found = []
+    for own, given in term_sets:
+        terms = np.r_[[0] * fit_intercept, own, given].astype(int)
         known = Identified(moments.gram[np.ix_(terms, terms)])
-        contrast = 1.0 * np.isin(terms - 1, features)
+        contrast = 1.0 * np.isin(terms, own[own <= design.n_features])
         standard = contrast / known.scale
         fixed = (abs(standard @ known.null) < 1e-6 * standard.max()).all()
         value = moments.cross[..., terms] @ (known.inverse @ contrast)

@@ -24,12 +24,12 @@ from .._inputs.subjects import (
     check_same_stimuli,
     check_same_trials,
 )
-from .._inputs.tables import Groups, as_groups
+from .._inputs.tables import MIN_STIMULI, Groups, as_groups
 from .._pairs.blocks import MAX_EXPLICIT_NUMBERS, check_explicit
-from .._pairs.design import Mask, digest
+from .._pairs.design import Categorical, Design, Mask, digest
 from .._pairs.effects import solve_effects
 from .._pairs.moments import NEGLIGIBLE, term_covariance
-from .._pairs.pairs import Split
+from .._pairs.pairs import Pairs, Split
 from .._pairs.targets import usable_pairs
 
 _UNMATCHED = (
@@ -70,9 +70,8 @@ def noise_ceiling(
         ``stimulus_effects`` to use.
     cv : int, "pooled", splitter or iterable, default=None
         The folds on which to score both patterns, as :func:`group_profile` scores an
-        MLEM; its default is 5 of them. None is no folds: the bounds are then over all
-        pairs, like the score of ``statistic="weight"``. A held-out score is lower than
-        that, even for the true model.
+        MLEM. Stimuli that are too few for folds are scored on all their pairs, as with
+        ``statistic="weight"``. For that at any size, give ``[(rows, rows)]``.
     groups : array-like of shape (n_stimuli,), or list or mapping of them, default=None
         Pairs inside a group are left out, as they are from the scores.
     axis, labels, n_jobs, verbose
@@ -121,21 +120,27 @@ class _Ceiling:
                 groups.append(_own_groups(self._groups[name], y, places is not None))
                 sources.append(_encode(self._settings, y))
         same = len({g.codes is not None and digest(g.codes) for g in groups}) == 1
-        plain = self._cv is None and not self._settings.stimulus_effects
-        if places is None and same and plain and _take_shared_pairs(sources):
-            lower, upper = _streamed(sources, Mask(groups[0].codes))
+        unbiased = any(own.unbiased for own in subjects.values())
+        effects = self._settings.effects(min(map(len, subjects.values())), unbiased)
+        # With very many stimuli, a held-out score is the one over all pairs.
+        large = math.comb(len(y), 2) * _numbers_per_pair(sources) > MAX_EXPLICIT_NUMBERS
+        if self._cv is None and large and places is None and same:
+            lower, upper = _streamed(sources, Mask(groups[0].codes), effects)
         else:
             places = places or [np.arange(len(y))] * len(sources)
-            lower, upper = self._listed(sources, groups, places)
+            lower, upper = self._listed(sources, groups, places, effects)
         return pd.DataFrame({"lower": [lower], "upper": [upper]})
 
     def _listed(
-        self, sources: list[Encoded], groups: list[Groups], places: list[np.ndarray]
+        self,
+        sources: list[Encoded],
+        groups: list[Groups],
+        places: list[np.ndarray],
+        effects: bool,
     ) -> tuple[float, float]:
         n_stimuli = 1 + max(place.max() for place in places)
         remedy = "Leave cv at None, and give all subjects the same stimuli."
         check_explicit(n_stimuli, _numbers_per_pair(sources), remedy)
-        effects = self._settings.stimulus_effects
         targets = np.zeros((len(sources), n_stimuli, n_stimuli))
         known = np.zeros(targets.shape, dtype=bool)
         for k, (source, place) in enumerate(zip(sources, places, strict=True)):
@@ -158,7 +163,7 @@ class _Ceiling:
             squares = targets[k], squareform(others[k]), squareform(best), known[k]
             t, *bounds, usable = (square[np.ix_(place, place)] for square in squares)
             splits = self._folds(len(place), groups[k])
-            how = splits, splits.pooled, effects
+            how = splits, splits.n_rounds > 1, effects and not splits.once
             scores.append(
                 splits.gather(*fold_scores(t, np.array(bounds), usable, *how))
             )
@@ -167,11 +172,12 @@ class _Ceiling:
 
     def _folds(self, n_stimuli: int, groups: Groups) -> Splits:
         rows = np.arange(n_stimuli)
-        if self._cv is None:
+        few_groups = groups.codes is not None and groups.codes.max() < 3
+        if self._cv is None and (n_stimuli < 2 * MIN_STIMULI or few_groups):
             return Splits([(rows, rows)])
         key = n_stimuli, groups.codes is not None and digest(groups.codes)
         if key not in self._splits:
-            how = groups, self._seed, self._settings.stimulus_effects
+            how = groups, self._seed
             self._splits[key] = make_splits(self._cv, pd.DataFrame(index=rows), *how)
         return self._splits[key]
 
@@ -205,28 +211,31 @@ def _numbers_per_pair(sources: list[Encoded]) -> int:
     return 8 * len(sources) + 20
 
 
-def _take_shared_pairs(sources: list[Encoded]) -> bool:
-    """Whether the subjects have the same pairs, or too many to keep each one's own."""
-    masks = [source.distances.usable for source in sources]
-    if len({mask is not None and digest(mask) for mask in masks}) == 1:
-        return True
-    n_pairs = math.comb(len(sources[0].responses), 2)
-    if too_many := n_pairs * _numbers_per_pair(sources) > MAX_EXPLICIT_NUMBERS:
+def _streamed(sources: list[Encoded], mask: Mask, effects: bool) -> tuple[float, float]:
+    """The bounds over the pairs that all subjects have, which need not be stored."""
+    rows = np.arange(len(sources[0].responses))
+    masks = {(u := s.distances.usable) is not None and digest(u): u for s in sources}
+    for usable in masks.values():
+        mask = mask.within(usable)
+    if len(masks) > 1:
         warn(
             "The subjects lack different pairs, and there are too many to score each "
             "on their own. The ceiling is over the pairs that all subjects have."
         )
-    return too_many
-
-
-def _streamed(sources: list[Encoded], mask: Mask) -> tuple[float, float]:
-    """The bounds of subjects who have the same pairs, which need not be stored."""
-    rows = np.arange(len(sources[0].responses))
+    design = Design([Categorical(0 * rows, 1)], mask=mask)
+    each = [Pairs(design, s.distances, s.encoding.target) for s in sources]
+    for pairs in each if effects else ():
+        pairs.offsets = solve_effects(mask, rows, pairs.margins([rows])[0][:, None])[0][
+            :, 0
+        ]
     gram = np.zeros((1 + len(sources),) * 2)
-    for *_, pieces in usable_pairs([s.distances for s in sources], rows, mask):
-        t = np.ones((len(gram), pieces.shape[1]))
-        for k, source in enumerate(sources):
-            t[1 + k] = source.encoding.target.apply(pieces[k])
+    for i, j, pieces in usable_pairs([s.distances for s in sources], rows, mask):
+        t = np.array(
+            [
+                np.ones(len(i)),
+                *(p.t(d, i, j) for p, d in zip(each, pieces, strict=True)),
+            ]
+        )
         gram += t @ t.T
     check_usable(gram[0, 0], "What the subjects share")
     covariance = term_covariance(gram)[1:, 1:]

@@ -12,11 +12,12 @@ from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState
 from .._engine.layers import naming
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups, Result, long_table
+from .._engine.questions import Asked, FeatureGroups, ItemsLike
+from .._engine.result import Result, long_table, verdict_columns
 from .._inputs.layers import Layers, LayersLike, name_layers
 from .._inputs.subjects import Axes, check_sides, two_axes
-from .._stats.corrections import false_discovery
-from .._stats.intervals import contrasts
+from .._stats.corrections import Tests
+from .._stats.intervals import Errors, contrasts
 from ..exceptions import InputError
 
 
@@ -33,6 +34,7 @@ def contrast_profile(
     labels: ArrayLike | None = None,
     conditional: bool = True,
     feature_groups: FeatureGroups = None,
+    items: ItemsLike = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -63,14 +65,18 @@ def contrast_profile(
         The names of the layers, in the order of `a` unless only `b` has several.
     conditional, feature_groups, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
+    items : array-like of shape (n_stimuli,) or dict, default=None
+        They enter the importances as in :func:`layer_profile`. The test is still about
+        new stimuli that are made of these items.
 
     Returns
     -------
-    contrast : DataFrame of shape (n_layers * n_features, 9)
+    contrast : DataFrame of shape (n_layers * n_features, 11)
         ``layer``; ``feature``; ``importance_a``; ``importance_b``; their
         ``difference``, a minus b, with ``ci_low`` and ``ci_high``; a two-sided
-        ``pvalue``; and ``pvalue_fdr``, adjusted over the whole table. A constant layer
-        gives NaN, with a warning. ``attrs["confidence"]`` holds the level.
+        ``pvalue``; ``pvalue_fdr`` and ``pvalue_fwer``, adjusted over the whole table;
+        and ``significant``, which reads the last. A constant layer gives NaN, with a
+        warning. ``attrs["confidence"]`` holds the level.
 
     Examples
     --------
@@ -81,15 +87,16 @@ def contrast_profile(
     >>> a = X * [3, 0] + rng.normal(size=(200, 2))
     >>> b = X * [1, 0] + rng.normal(size=(200, 2))
     >>> contrast = contrast_profile(X, a, b, random_state=0)
-    >>> contrast.query("pvalue_fdr < 0.05")["feature"].tolist()
+    >>> contrast.query("significant")["feature"].tolist()
     ['x0']
     """
     check_fraction("confidence", confidence)
     sides = [Layers(*given) for given in zip((a, b), two_axes(axis), strict=True)]
     matched = _match(sides[0], sides[1], labels)
     check_sides(*(side[next(iter(side))] for side in sides))
-    plan = Plan(estimator, features, groups, cv, random_state)
-    evaluator = Evaluator(plan, conditional, feature_groups, deviations=True)
+    asked = Asked(items, conditional, feature_groups)
+    plan = Plan(estimator, features, groups, cv, random_state, sides[0], asked)
+    evaluator = Evaluator(plan, errors=True)
     found = []
     with warnings_once():
         for name, side in zip("ab", sides, strict=True):
@@ -107,8 +114,8 @@ def contrast_profile(
     first, second = (_by_label(*own) for own in zip(found, sides, strict=True))
     rows = []
     for i, j in matched.values():
-        both, moves, n_cases = map(np.array, zip(first[i], second[j], strict=True))
-        rows.append([*both, *contrasts(both, moves, n_cases.min(), confidence)])
+        both, *errors = map(np.array, zip(first[i], second[j], strict=True))
+        rows.append([*both, *contrasts(both, Errors._make(errors), confidence)])
     of_a, of_b, low, high, pvalues = np.swapaxes(rows, 0, 1)
     columns = {
         "importance_a": of_a,
@@ -116,8 +123,7 @@ def contrast_profile(
         "difference": of_a - of_b,
         "ci_low": low,
         "ci_high": high,
-        "pvalue": pvalues,
-        "pvalue_fdr": false_discovery(pvalues),
+        **verdict_columns(Tests.alone(pvalues), None),
     }
     table = long_table({"layer": list(matched), "feature": names}, columns)
     table.attrs["confidence"] = confidence
@@ -145,6 +151,6 @@ def _match(
 
 
 def _by_label(result: Result, layers: Layers) -> dict[Hashable, tuple]:
-    """Each layer's importances, how each case moves them, and the number of cases."""
-    values = result.importance, result.values["deviations"], result.values["n_cases"]
+    """Each layer's importances, and then the fields of its `Errors`."""
+    values = result.importance, *(result.values[k] for k in Errors._fields)
     return dict(zip(layers, zip(*values, strict=True), strict=True))

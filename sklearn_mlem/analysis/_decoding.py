@@ -20,9 +20,10 @@ from .._inputs.responses import (
     Responses,
 )
 from .._pairs.blocks import blocks, check_limit
-from .._pairs.design import Categorical, Feature
+from .._pairs.design import Categorical, Feature, Vector
 from .._pairs.pairs import is_partition
 from .._stats.ridge import Ridge, Summary, merge, summarise
+from ..exceptions import InputError
 
 _MAX_TARGETS = 50_000_000  # stimuli times levels, for one feature
 _MAX_RANK = 15_000
@@ -84,9 +85,9 @@ def decoding_profile(
     [True, True, False]
     """
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state)
+    plan = Plan(estimator, features, groups, cv, random_state, layers)
     if plan.shared is not None:
-        _check_levels(plan.shared)
+        _check_levels(plan.shared.stimuli)
     function = partial(_decode_layer, plan)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     return stack_layers(tables, ["feature"])
@@ -94,6 +95,11 @@ def decoding_profile(
 
 def _check_levels(stimuli: Stimuli) -> None:
     for name, feature in zip(stimuli.names, stimuli.design.features, strict=True):
+        if isinstance(feature, Vector):
+            message = (
+                f"The feature {name!r} is a vector, which has no AUC. Leave it out."
+            )
+            raise InputError(message, parameter="feature_vectors")
         size = len(stimuli.table) * getattr(feature, "n_levels", 1)
         what = f"stimuli times levels of {name!r}"
         check_limit(size, _MAX_TARGETS, what, 6 * size, "Drop it, or merge levels.")

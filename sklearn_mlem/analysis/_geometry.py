@@ -20,6 +20,7 @@ from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState, draw_seed
 from .._engine.layers import map_layers, stack_layers
 from .._engine.plan import Plan
+from .._engine.questions import Asked, ItemsLike
 from .._engine.wrappers import final_settings, seeded
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import ConstantResponsesError, Responses
@@ -143,6 +144,7 @@ def hierarchy_profile(
     estimator: BaseEstimator | None = None,
     cv: CV = None,
     groups: ArrayLike | None = None,
+    items: ItemsLike = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -178,7 +180,7 @@ def hierarchy_profile(
         grows with its square, and a sample of over 15,000 is refused.
     estimator : estimator, default=None
         An MLEM, or a pipeline or a search that ends in one.
-    cv, groups, axis, labels, n_jobs, random_state, verbose
+    cv, groups, items, axis, labels, n_jobs, random_state, verbose
         As in :func:`layer_profile`. No stimulus is compared with its own group.
 
     Returns
@@ -201,7 +203,9 @@ def hierarchy_profile(
     check_count("depth", depth)
     check_count("max_stimuli", max_stimuli, 3)
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state)
+    plan = Plan(
+        estimator, features, groups, cv, random_state, layers, Asked(items, True)
+    )
     rows = subsample(len(plan.table), max_stimuli, plan.seed)
     if len(rows) > MAX_RANKED_STIMULI:
         raise InputError(
@@ -210,7 +214,7 @@ def hierarchy_profile(
             parameter="max_stimuli",
         )
     if plan.shared is not None:
-        _levels(plan.shared, order)
+        _levels(plan.shared.stimuli, order)
     function = partial(_layer_table, plan, order, depth, rows)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     return stack_layers(tables, ["level"] if order is None else ["level", "feature"])
@@ -224,7 +228,7 @@ _DECLARE = (
 
 def _levels(stimuli: Stimuli, order: Order) -> dict[str, np.ndarray]:
     """The codes of the features in `order`; without one, of all categorical ones."""
-    features = dict(zip(stimuli.names, stimuli.design.features, strict=True))
+    features = dict(zip(stimuli.names, stimuli.design.features, strict=False))
     codes = {k: f.codes for k, f in features.items() if isinstance(f, Categorical)}
     if not codes:
         message = f"No feature is categorical. {_DECLARE}"

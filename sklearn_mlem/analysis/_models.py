@@ -16,14 +16,13 @@ from .._checks import check_fraction
 from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups
-from .._engine.significance import Items, Significance
+from .._engine.questions import Asked, FeatureGroups, ItemsLike
+from .._engine.significance import Significance
 from .._inputs.layers import Adjacency, Layers, as_edges
 from .._inputs.repeats import check_repeats
 from .._inputs.responses import as_responses
 from ..exceptions import InputError
 from ..hf import HFActivationExtractor, HFAudioExtractor, HFImageExtractor
-from ._profile import allow_for_few_groups
 from ._tables import check_table, check_unique
 
 _Extractor = HFActivationExtractor | HFAudioExtractor | HFImageExtractor
@@ -42,7 +41,7 @@ def model_profile(
     feature_groups: FeatureGroups = None,
     test: str = "auto",
     n_flips: int = 999,
-    items: Items = None,
+    items: ItemsLike = None,
     adjacency: Adjacency = None,
     confidence: float | None = None,
     n_jobs: int | None = None,
@@ -93,15 +92,17 @@ def model_profile(
     ...     "untrained": HFActivationExtractor(cache=True, untrained=True),
     ... }
     >>> model_profile(data.features, data.sentences, models).shape  # doctest: +SKIP
-    (216, 11)
+    (216, 13)
     """
     extractors = _extractors(models)
     if layers is not None and (np.ndim(layers) != 1 or not len(layers)):
         raise InputError(f"layers must be a list of layers; got {layers!r}.")
-    plan = Plan(estimator, features, groups, cv, random_state)
-    how = Significance(test, n_flips, items, adjacency is not None)
-    evaluator = Evaluator(plan, conditional, feature_groups, how, confidence)
-    as_responses(sentences).check_rows(plan.table)
+    asked = Asked(items, conditional, feature_groups)
+    texts = {0: as_responses(sentences)}
+    plan = Plan(estimator, features, groups, cv, random_state, texts, asked)
+    how = Significance(test, n_flips, adjacency is not None)
+    evaluator = Evaluator(plan, how, confidence)
+    texts[0].check_rows(plan.table)
     check_repeats(sentences, plan.groups.codes)
     chosen = {
         label: _layers(extractor.fit(sentences), layers, label)
@@ -116,7 +117,6 @@ def model_profile(
         edges = as_edges(adjacency, len(own))
         table = evaluator.layers(own, n_jobs).table(list(own), edges)
         del responses, own
-        allow_for_few_groups(table, plan)
         table.insert(0, "model", [label] * len(table))
         if confidence is not None:
             table.attrs["confidence"] = confidence

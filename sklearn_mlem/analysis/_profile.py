@@ -7,11 +7,11 @@ from sklearn.base import BaseEstimator
 
 from .._checks import check_fraction, warn
 from .._engine.evaluator import Evaluator
-from .._engine.folds import CV, MIN_STEADY_STIMULI, RandomState
+from .._engine.folds import CV, RandomState
 from .._engine.layers import list_some
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups
-from .._engine.significance import Items, Significance
+from .._engine.questions import Asked, FeatureGroups, ItemsLike
+from .._engine.significance import Significance
 from .._inputs.layers import (
     Adjacency,
     Layers,
@@ -21,10 +21,6 @@ from .._inputs.layers import (
     name_layers,
 )
 from .._inputs.tables import as_table
-from .._stats.flips import lowest_pvalue
-
-# Five folds of fewer stimuli are too small to be scored one by one.
-MIN_UNPOOLED_STIMULI = 5 * MIN_STEADY_STIMULI
 
 
 def layer_profile(
@@ -40,7 +36,7 @@ def layer_profile(
     feature_groups: FeatureGroups = None,
     test: str = "auto",
     n_flips: int = 999,
-    items: Items = None,
+    items: ItemsLike = None,
     adjacency: Adjacency = None,
     confidence: float | None = None,
     n_jobs: int | None = None,
@@ -65,11 +61,14 @@ def layer_profile(
         An MLEM, or a pipeline or a search that ends in one. None is a default
         :class:`~sklearn_mlem.MLEMRegressor`.
     cv : int, "pooled", splitter or iterable, default=None
-        An integer or None means shuffled folds; None is 5 of them. ``"pooled"`` adds
-        up 20 rounds of folds, and is for designs of under 50 stimuli.
+        An integer means that many shuffled folds. None is five, or fewer when a fold
+        would hold under 4 stimuli or 2 groups, repeated until about 200 stimuli have
+        been held out. ``"pooled"`` is 20 such rounds, each of which is one "split".
     groups : array-like of shape (n_stimuli,), default=None
         Stimuli that are not independent, such as those of one run. Folds and the test
-        take whole groups, and pairs inside a group take no part.
+        take whole groups, and pairs inside a group take no part. If every group has
+        the same mix of features, each one's mean response is subtracted. With None,
+        copies of a stimulus are groups.
     axis : int, default=1
         The axis of the layers in an array. MNE's epochs have time on axis 2.
     labels : array-like of shape (n_layers,), default=None
@@ -81,14 +80,15 @@ def layer_profile(
     test : {"auto", "signflip"}, default="auto"
         The sign-flip test asks whether a feature shifts the responses, given the other
         features. Where it does not apply, ``"auto"`` tests the feature's weight with
-        the jackknife: with masked pairs, ``feature_distances`` or ``interactions``, and
-        for a feature that the others determine. ``"signflip"`` refuses to.
+        the jackknife: with many masked pairs, ``feature_distances`` or
+        ``interactions``, and for a feature that several others determine.
+        ``"signflip"`` refuses to.
     n_flips : int, default=999
         The number of sign flips to draw. All layers share them.
     items : array-like of shape (n_stimuli,) or dict, default=None
         The word or the condition that each stimulus uses, for all features or under the
-        name of each. It adds a second test, which speaks of new items and not just of
-        new stimuli made from these items.
+        name of each. No feature is then credited with the likeness of an item to
+        itself, and a second test speaks of new items.
     adjacency : "line" or sparse matrix of shape (n_layers, n_layers), default=None
         Which layers are neighbours; in a ``"line"``, each is next to the following
         one. It adds a test of clusters of neighbouring layers.
@@ -104,14 +104,16 @@ def layer_profile(
     Returns
     -------
     profile : DataFrame of shape (n_layers * n_features, n_columns)
-        ``layer``; ``feature``; ``importance`` and its ``std`` over the folds;
-        ``weight``; ``pvalue``; ``pvalue_fdr``, adjusted over the whole table; the
-        layer's held-out R², ``score``; ``sign_flips``, which says whether that was the
-        test; and ``pvalue_fwer``, corrected for any false positive in the whole table.
-        ``adjacency`` adds ``pvalue_cluster``, which is about the cluster that a row
-        lies in, and not about its edges. ``items`` adds ``pvalue_items``,
-        ``pvalue_items_fdr`` and ``n_items``. ``confidence`` adds ``ci_low`` and
-        ``ci_high``. A layer with nothing to explain gives NaN, with a warning.
+        Read ``importance``, the drop in held-out R², and ``significant``, the verdict,
+        for each ``layer`` and ``feature``. With ``items``, ``significant_items`` says
+        whether that holds for new items too. A verdict is corrected for the whole
+        table, and is missing where no data could have made it true. :ref:`columns`
+        explains the other columns, and ``attrs["choices"]`` says what each "auto"
+        became.
+
+        Features that no pair tells apart get NaN, and one more row, such as
+        ``"number + aux"``, that measures them together. A constant feature gives NaN.
+        So does a layer with nothing to explain, with a warning.
 
     Examples
     --------
@@ -120,36 +122,19 @@ def layer_profile(
     >>> data = make_mlem(n_features=2, weights=[20, 0], random_state=0)
     >>> layers = {"all": data.responses, "five": data.responses[:, :5]}
     >>> profile = layer_profile(data.features, layers, random_state=0)
-    >>> profile.query("pvalue_fdr < 0.05")["layer"].tolist()
+    >>> profile.query("significant")["layer"].tolist()
     ['all', 'five']
     """
     layers = Layers(responses, axis, labels)
     edges = as_edges(adjacency, len(layers))
-    plan = Plan(estimator, features, groups, cv, random_state)
-    how = Significance(test, n_flips, items, edges is not None)
-    evaluator = Evaluator(plan, conditional, feature_groups, how, confidence)
+    asked = Asked(items, conditional, feature_groups)
+    plan = Plan(estimator, features, groups, cv, random_state, layers, asked)
+    how = Significance(test, n_flips, edges is not None)
+    evaluator = Evaluator(plan, how, confidence)
     profile = evaluator.layers(layers, n_jobs, verbose).table(list(layers), edges)
     if confidence is not None:
         profile.attrs["confidence"] = confidence
-    allow_for_few_groups(profile, plan)
     return profile
-
-
-def allow_for_few_groups(profile: pd.DataFrame, plan: Plan) -> None:
-    """Prefer `pvalue_fwer` where no lone effect could pass the false discovery rate."""
-    if plan.groups.codes is None or not profile["sign_flips"].any():
-        return
-    n_groups = plan.groups.codes.max() + 1
-    floor = lowest_pvalue(n_groups)
-    if floor * profile["pvalue"].count() < 0.05:
-        return
-    profile.attrs["pvalue"] = "pvalue_fwer"
-    if ((profile["pvalue_fwer"] < 0.05) & (profile["pvalue_fdr"] >= 0.05)).any():
-        warn(
-            f"With {n_groups} groups no p-value is below {floor:.2g}, so pvalue_fdr "
-            "misses even strong effects in a table of this size. Read pvalue_fwer, as "
-            "the figures do."
-        )
 
 
 def importance_intervals(
@@ -164,6 +149,7 @@ def importance_intervals(
     labels: ArrayLike | None = None,
     conditional: bool = True,
     feature_groups: FeatureGroups = None,
+    items: ItemsLike = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
@@ -182,7 +168,7 @@ def importance_intervals(
         The responses, as in :func:`layer_profile`.
     confidence : float, default=0.95
         The level of the intervals.
-    estimator, cv, groups, axis, labels, conditional, feature_groups
+    estimator, cv, groups, axis, labels, conditional, feature_groups, items
         As in :func:`layer_profile`.
     n_jobs, random_state, verbose
         As in :func:`layer_profile`.
@@ -203,8 +189,9 @@ def importance_intervals(
     """
     check_fraction("confidence", confidence)
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state)
-    evaluator = Evaluator(plan, conditional, feature_groups, confidence=confidence)
+    asked = Asked(items, conditional, feature_groups)
+    plan = Plan(estimator, features, groups, cv, random_state, layers, asked)
+    evaluator = Evaluator(plan, confidence=confidence)
     table = evaluator.layers(layers, n_jobs, verbose).table(list(layers))
     table = table.drop(columns=["std", "score"])
     table.attrs["confidence"] = confidence
@@ -224,7 +211,7 @@ def searchlight(
     feature_groups: FeatureGroups = None,
     test: str = "auto",
     n_flips: int = 999,
-    items: Items = None,
+    items: ItemsLike = None,
     adjacency: Adjacency = None,
     n_jobs: int | None = None,
     random_state: RandomState = None,
@@ -246,11 +233,8 @@ def searchlight(
         its times.
     neighbors : sparse matrix of shape (n_spheres, n_units)
         1 where a sphere holds a unit, and 0 elsewhere.
-    estimator : estimator, default=None
-        As in :func:`layer_profile`. Correlation distance and stimulus effects are
-        ``MLEMRegressor(metric="correlation", stimulus_effects=True)``.
-    cv : int, "pooled", splitter or iterable, default=None
-        As in :func:`layer_profile`, but None is ``"pooled"`` with under 50 stimuli.
+    estimator, cv
+        As in :func:`layer_profile`.
     groups : array-like of shape (n_stimuli,), default=None
         The run of each trial. Folds and the test take whole runs, and pairs inside a
         run take no part.
@@ -275,9 +259,7 @@ def searchlight(
     Notes
     -----
     Spheres are solved one by one, at the speed of :func:`layer_profile`, past 600
-    stimuli, when a feature is tested by the jackknife, and for an estimator that is a
-    search, learns from the responses, or has a metric other than the Euclidean, cosine
-    and correlation distances.
+    stimuli, and for an estimator that is a search or that learns from the responses.
 
     Examples
     --------
@@ -289,24 +271,22 @@ def searchlight(
     >>> y[:, [5]] += 3 * X
     >>> neighbors = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(12, 12))
     >>> profile = searchlight(X, y, neighbors, random_state=0)
-    >>> profile.query("pvalue_fwer < 0.05")["layer"].tolist()
+    >>> profile.query("significant")["layer"].tolist()
     [4, 5, 6]
     """
     table = as_table(features)
     y, spheres, lost = as_spheres(responses, neighbors, table)
     names = name_layers(dict.fromkeys(range(spheres.shape[0])), labels)
     edges = as_edges(adjacency, len(names))
-    cv = "pooled" if cv is None and len(table) < MIN_UNPOOLED_STIMULI else cv
-    plan = Plan(estimator, features, groups, cv, random_state)
-    how = Significance(test, n_flips, items, edges is not None)
-    evaluator = Evaluator(plan, conditional, feature_groups, how)
+    asked = Asked(items, conditional, feature_groups)
+    plan = Plan(estimator, features, groups, cv, random_state, None, asked)
+    how = Significance(test, n_flips, edges is not None)
+    evaluator = Evaluator(plan, how)
     result = evaluator.spheres(y, spheres, n_jobs, verbose)
-    if (empty := np.isnan(result.values["weight"][:, 0]) & ~lost).any():
+    if (empty := np.isnan(result.score) & ~lost).any():
         warn(
             f"{empty.sum():,} of the spheres give NaN, because they have no unit, "
             "their responses are constant, or the metric is undefined on them: "
             f"{list_some([names[k] for k in np.flatnonzero(empty)])}."
         )
-    profile = result.table(names, edges)
-    allow_for_few_groups(profile, plan)
-    return profile
+    return result.table(names, edges)

@@ -79,7 +79,7 @@ def rsa_profile(
     [True, False]
     """
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state)
+    plan = Plan(estimator, features, groups, cv, random_state, layers)
     _check_correlation(correlation, plan)
     function = partial(_by_feature, plan, correlation)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
@@ -139,7 +139,7 @@ def rsa_scores(
     ['FR-RSA', 'MLEM']
     """
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state)
+    plan = Plan(estimator, features, groups, cv, random_state, layers)
     _check_correlation(correlation, plan)
     function = partial(_by_method, plan, correlation)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
@@ -202,14 +202,13 @@ def _inner_scores(
         inner = make_splits(
             None, plan.table.iloc[rows], plan.groups.take(rows), plan.seed
         )
-    splits = [(outer.rows[train], outer.rows[test]) for train, test in inner]
+    splits = inner.within(outer.rows).rounds()[0]
+    effects, once = outer.centred_on is not None, plan.splits.once or inner.once
     for sets, moments in zip(
         splits, outer.pairs.split(outer.rows, splits), strict=True
     ):
         if all(side.n_pairs > 0 for side in moments):
-            train, test = make_samples(
-                outer.pairs, sets, moments, outer.moments.centred
-            )
+            train, test = make_samples(outer.pairs, sets, moments, effects, once)
             yield test.moments.correlation(_ridge_path(train.moments, n_features))
 
 
@@ -218,7 +217,7 @@ def _correlate(
 ) -> np.ndarray:
     """The correlation of each row's prediction with the held-out target."""
     moments, test = (
-        (fold.pooled() if plan.splits.pooled else fold).test,
+        fold.as_scored(plan.splits).test,
         fold.samples[1],
     )
     if correlation == "pearson" or np.isnan(moments.variance):
@@ -278,7 +277,7 @@ def feature_correlations(
     rows = design.stimuli
     gram = (
         term_effects(design, rows)[1]
-        if settings.stimulus_effects
+        if settings.stimulus_effects not in ("auto", False)
         else design.gram(rows)
     )
     covariance = term_covariance(gram)[1:, 1:]

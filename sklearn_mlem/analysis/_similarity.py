@@ -19,22 +19,25 @@ from .._engine.encoding import (
     learn_encoding,
     learn_stimuli,
 )
-from .._engine.evaluator import warn_of_confounds
 from .._engine.layers import attempt, report_empty
-from .._engine.result import FeatureGroups, group_features
+from .._engine.questions import (
+    Asked,
+    FeatureGroups,
+    Questions,
+)
 from .._engine.wrappers import final_settings, seeded, shared_steps
 from .._inputs.layers import Layers, LayersLike
-from .._inputs.repeats import check_repeats
+from .._inputs.repeats import check_repeats, groups_or_copies
 from .._inputs.responses import ConstantResponsesError, Responses
 from .._inputs.subjects import Axes, check_sides, two_axes
-from .._inputs.tables import as_groups, as_table, check_enough
+from .._inputs.tables import as_table, check_enough
 from .._pairs.design import Categorical, Design, Mask, sum_by
 from .._pairs.effects import remove_effects, term_effects
 from .._pairs.moments import NEGLIGIBLE, term_covariance
 from .._pairs.pairs import Pairs
 from .._pairs.products import Centred, stimulus_products
 from .._pairs.routes import make_design, on_design
-from .._stats.importance import residual_maps
+from .._stats.importance import TermSet, residual_maps
 from .._stats.intervals import used_cases
 from .._stats.jackknife import TOLERANCE
 from ..exceptions import InputError
@@ -158,6 +161,7 @@ class _Task:
     table: pd.DataFrame
     design: Design
     columns: dict[Hashable, list[int]]
+    blanks: list[bool]
 
     @classmethod
     def of(
@@ -176,9 +180,11 @@ class _Task:
                 raise InputError(message, parameter="feature_groups")
             check_enough(len(y))
             index = next((own for own, *_ in y.labels()), pd.RangeIndex(len(y)))
-            mask = Mask(as_groups(groups, index).codes)
+            mask = Mask(
+                groups_or_copies(groups, pd.DataFrame({0: 0}, index), y.data).codes
+            )
             design = make_design([Categorical(np.zeros(len(y), int), 1)], mask=mask)
-            return cls(settings, pd.DataFrame(index=index), design, {})
+            return cls(settings, pd.DataFrame(index=index), design, {}, [])
         if (steps := shared_steps(estimator)) is None:
             raise TypeError(
                 "layer_similarity fits no estimator, so it takes an MLEM alone or "
@@ -187,10 +193,12 @@ class _Task:
         table = as_table(X)
         for step in steps:
             X = step.fit_transform(X)
-        stimuli = learn_stimuli(settings, X, as_groups(groups, table.index).names)
-        columns = group_features(stimuli.names, feature_groups)
-        warn_of_confounds(stimuli.design, True, columns)
-        return cls(settings, table, stimuli.design, columns)
+        stimuli = learn_stimuli(settings, X, groups_or_copies(groups, table, y.data))
+        questions = Questions(stimuli, Asked(feature_groups=feature_groups))
+        columns = {question.name: list(question.members) for question in questions}
+        return cls(
+            settings, table, stimuli.design, columns, [q.blank for q in questions]
+        )
 
     def batches(self, layers: Layers, side: str) -> Iterator[Held]:
         """The layers that vary, in runs that fit in memory and mask the same pairs."""
@@ -254,7 +262,7 @@ class _Task:
         term_sets = design.term_sets([every, *self.columns.values()])
         gram, cross = term_effects(design, rows)[1], (left[1], right[1])
         falls = shares(gram, cross[0] / spreads[0], cross[1] / spreads[1], term_sets)
-        falls[np.isnan(values[..., 0])] = np.nan
+        falls[np.isnan(values[..., 0])] = falls[..., [False, *self.blanks]] = np.nan
         return np.concatenate([values, falls], axis=-1)
 
 
@@ -339,7 +347,8 @@ def shares(
     """
     covariance, falls = term_covariance(gram), []
     spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
-    maps = residual_maps(gram, term_sets, True)
+    every = np.arange(1, len(gram))
+    maps = residual_maps(gram, [TermSet(s, np.setdiff1d(every, s)) for s in term_sets])
     for terms, residual in zip(term_sets, maps, strict=True):
         residual = residual / spread[terms, None]
         values, vectors = np.linalg.eigh(residual @ covariance @ residual.T)

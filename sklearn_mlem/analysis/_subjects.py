@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
-from .._checks import check_count, check_flag, check_option, warn, warnings_once
+from .._checks import check_count, check_flag, check_option, warnings_once
 from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState, draw_seed
-from .._engine.layers import list_some, naming, report_empty
+from .._engine.layers import naming, report_empty
 from .._engine.plan import Plan
-from .._engine.result import FeatureGroups, long_table, pvalue_columns
+from .._engine.questions import Asked, FeatureGroups
+from .._engine.result import long_table, verdict_columns
+from .._engine.significance import Significance
 from .._inputs.layers import Adjacency, as_edges
 from .._inputs.responses import ConstantResponsesError
 from .._inputs.subjects import (
@@ -26,7 +28,10 @@ from .._inputs.subjects import (
 )
 from .._inputs.tables import as_table
 from .._stats.corrections import across_subjects
+from ..exceptions import InputError
 
+# Enough for a subject's z, which is no tail of them.
+N_SUBJECT_FLIPS = 199
 _OWN_TRIALS = "If each has trials of their own, give a list of tables as features."
 
 
@@ -51,13 +56,11 @@ def group_profile(
 ) -> pd.DataFrame | tuple[pd.DataFrame, pd.DataFrame]:
     """Test across subjects whether each feature matters, at each time or region.
 
-    Each subject gets models of their own. Their held-out importances, or their weights,
-    are tested against zero, one-sided, by flipping the signs of whole subjects. The
-    result generalises to new subjects who see these stimuli, not to new stimuli.
-
-    If trials repeat conditions, add the condition as a feature, or reduce them with
-    :func:`~sklearn_mlem.neuro.crossnobis`. Otherwise every feature of the conditions
-    is credited with the likeness of their repeats (:ref:`brains`).
+    Each subject gets models and a sign-flip test of their own. Their ``z`` statistics,
+    which uneven noise does not bias, are then tested against zero, one-sided, by
+    flipping the signs of whole subjects. Where a subject has too few stimuli for a
+    ``z``, all subjects' weights are tested. The result generalises to new subjects who
+    see these stimuli.
 
     Parameters
     ----------
@@ -69,17 +72,16 @@ def group_profile(
         of shape (n_stimuli, n_layers, n_units), ``Epochs``, or a mapping or list that
         holds each layer. The number of units may differ between subjects.
     estimator, cv
-        As in :func:`layer_profile`. Importances are tested only if no stimulus is on
-        both sides of a fold.
+        As in :func:`layer_profile`.
     groups : array-like of shape (n_stimuli,), or list or mapping of them, default=None
         The run of each trial, for all subjects or for each.
     axis, labels, conditional, feature_groups
         As in :func:`layer_profile`.
     statistic : {"importance", "weight"}, default="importance"
-        What to test. A ``"weight"`` is the least-squares coefficient on all pairs,
+        What to report. A ``"weight"`` is the least-squares coefficient on all pairs,
         which may be negative and is 0 on average without an effect. It needs no folds,
-        so 4 conditions are enough. Unless ``cv`` is given, the ``score`` is then that
-        of an MLEM on the pairs that it was fitted on.
+        so 4 conditions are enough. Unless ``cv`` is given, scores and importances are
+        then those of an MLEM on the pairs that it was fitted on.
     n_permutations : int, default=10_000
         The number of sign flips to draw. All ``2 ** n_subjects`` are used if they are
         no more, so no p-value is below 0.05 with under five subjects.
@@ -96,13 +98,13 @@ def group_profile(
     profile : DataFrame of shape (n_layers * n_features, n_columns)
         ``layer``; ``feature``; the mean ``importance`` or ``weight``, and its ``std``
         over subjects; ``pvalue``; ``pvalue_fwer``, corrected over the whole table by
-        the largest t statistic of each flip; ``pvalue_fdr``; the mean R², ``score``;
-        and ``n_subjects``, the number who have a value. ``adjacency`` adds
-        ``pvalue_cluster``, which is corrected over the whole table too. A layer with
-        nothing to explain in any subject gives NaN, with a warning.
-    each : DataFrame of shape (n_subjects * n_layers * n_features, 5)
+        the largest t statistic of each flip; ``pvalue_fdr``; ``significant``; the mean
+        R², ``score``; and ``n_subjects``, the number who have a value. ``adjacency``
+        adds ``pvalue_cluster``, which is corrected over the whole table too. A layer
+        with nothing to explain in any subject gives NaN, with a warning.
+    each : DataFrame of shape (n_subjects * n_layers * n_features, 7)
         Only with ``return_subjects``: ``subject``, ``layer``, ``feature``,
-        ``importance`` or ``weight``, and ``score``.
+        ``importance``, ``weight``, ``z`` and ``score``.
 
     Examples
     --------
@@ -112,7 +114,7 @@ def group_profile(
     >>> data = make_mlem(n_features=2, n_units=80, weights=[40, 0], random_state=0)
     >>> subjects = np.split(data.responses, 8, axis=1)
     >>> profile = group_profile(data.features, subjects, random_state=0)
-    >>> (profile["pvalue_fwer"] < 0.05).tolist()
+    >>> profile["significant"].tolist()
     [True, False]
     """
     check_option("statistic", statistic, ("importance", "weight"))
@@ -125,36 +127,38 @@ def group_profile(
     stimuli, shared = _stimuli(layers, features, groups)
 
     empty: dict[Hashable, ConstantResponsesError] = {}
-    results, overlap, evaluator = [], False, None
+    results, evaluator = [], None
+    asked = Asked(None, conditional, feature_groups)
+    test = Significance(n_flips=N_SUBJECT_FLIPS, only_z=True)
     with warnings_once():
         for name in tqdm(layers.names, desc="Subjects", disable=not verbose):
             whose = f"For subject {name!r}: "
             if evaluator is None or not shared:
                 with naming(whose * (not shared)):
-                    plan = _plan(estimator, *stimuli[name], cv, seed, weights)
-                    how = plan, conditional, feature_groups
-                    evaluator = Evaluator(*how, free_weights=weights)
-                overlap |= any(np.isin(*split).any() for split in plan.splits)
+                    plan = _plan(estimator, *stimuli[name], cv, seed, weights, asked)
+                    evaluator = Evaluator(plan, test, free_weights=True)
             result, lacking = evaluator.varying(layers.of(name), n_jobs, whose=whose)
             results.append(result)
             empty |= lacking
     report_empty({k: empty[k] for k in layers if k in empty}, len(layers))
     found = [result for result in results if result is not None]
     names = found[0].names
-    # Both have shape (n_subjects, n_layers, n_features).
-    values = np.array(
-        [r.values["free_weight"] if weights else r.importance for r in found]
-    )
-    scores = np.array([result.columns()["score"] for result in found])
-    _warn_of_gaps(values, scores, names)
-    if overlap and not weights:
-        warn(
-            "Some stimuli are in both the training and the test set of a fold, so "
-            "even a feature without effect has a positive importance, and the p-values "
-            "are NaN. To test a model fitted on all stimuli, use statistic='weight'.",
-            "cv",
+    if odd := [result.names for result in found if result.names != names]:
+        raise InputError(
+            f"One subject's table has the rows {names} and another's {odd[0]}, because "
+            "features repeat each other in only one. Join them with feature_groups."
         )
-    tested = values + (np.nan if overlap and not weights else 0)
+    # Each has the shape (n_subjects, n_layers, n_features).
+    each = {
+        "importance": np.array([result.importance for result in found]),
+        "weight": np.array([result.values["free_weight"] for result in found]),
+        "z": np.array([result.tests["stimuli"].observed for result in found]),
+        "score": np.array([result.columns()["score"] for result in found]),
+    }
+    values, scores = each[statistic], each["score"]
+    thin = np.array([result.values["thin"] for result in found]) == 1
+    lacks_z = (thin | np.isnan(each["z"])) & ~np.isnan(scores)
+    tested = np.where(lacks_z.any(axis=(0, 1)), each["weight"], each["z"])
     rng = np.random.default_rng(seed)
     tests = across_subjects(tested, n_permutations, rng, edges is not None)
     columns = {
@@ -162,14 +166,13 @@ def group_profile(
         "std": values.std(axis=0, ddof=1),
         "score": scores.mean(axis=0),
         "n_subjects": np.count_nonzero(~np.isnan(values), axis=0),
-        **pvalue_columns(tests, edges),
+        **verdict_columns(tests, edges),
     }
     keys = {"layer": list(layers), "feature": names}
     profile = long_table(keys, columns)
     if not return_subjects:
         return profile
-    own = {statistic: values, "score": scores}
-    return profile, long_table({"subject": layers.names, **keys}, own)
+    return profile, long_table({"subject": layers.names, **keys}, each)
 
 
 def _stimuli(
@@ -192,23 +195,9 @@ def _plan(
     cv: CV,
     seed: int,
     weights: bool,
+    asked: Asked,
 ) -> Plan:
-    if cv is not None or not weights:
-        return Plan(estimator, features, groups, cv, seed)
-    rows = np.arange(len(as_table(features)))
-    with warnings_once() as held:
-        plan = Plan(estimator, features, groups, [(rows, rows)], seed)
-        # No stimulus is held out, so there is no test fold that could be too small.
-        held[:] = [warning for warning in held if warning.parameter != "cv"]
-    return plan
-
-
-def _warn_of_gaps(
-    values: np.ndarray, scores: np.ndarray, names: list[Hashable]
-) -> None:
-    if (open_ := (np.isnan(values) & ~np.isnan(scores)).any(axis=(0, 1))).any():
-        warn(
-            f"The weights of {list_some([names[k] for k in np.flatnonzero(open_)])} "
-            "are NaN, because in some subject the feature is constant, or is "
-            "determined by the others or by the stimulus effects."
-        )
+    if cv is None and weights:
+        rows = np.arange(len(as_table(features)))
+        cv = [(rows, rows)]
+    return Plan(estimator, features, groups, cv, seed, None, asked)

@@ -12,12 +12,12 @@ from sklearn.base import BaseEstimator
 
 from .._checks import check_count, check_option
 from .._engine.batches import UnitFold, UnitModels
-from .._engine.evaluator import Evaluator, warn_of_confounds
+from .._engine.evaluator import Evaluator
 from .._engine.fit import Fold, cross_validate
 from .._engine.folds import CV, RandomState, over_folds
 from .._engine.layers import map_layers, stack_layers
 from .._engine.plan import Plan
-from .._engine.result import group_features
+from .._engine.questions import Asked, ItemsLike
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import Responses
 from ..exceptions import InputError
@@ -36,6 +36,7 @@ def unit_profile(
     estimator: BaseEstimator | None = None,
     cv: CV = None,
     groups: ArrayLike | None = None,
+    items: ItemsLike = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     conditional: bool = True,
@@ -55,7 +56,7 @@ def unit_profile(
         An :class:`~sklearn_mlem.MLEMRegressor` with the default ``metric``,
         ``target``, ``interactions`` and ``feature_distances``, alone or behind a
         :class:`~sklearn_mlem.PairwiseFeatureTransformer`.
-    cv, groups, axis, labels, conditional, n_jobs, random_state, verbose
+    cv, groups, items, axis, labels, conditional, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
 
     Returns
@@ -74,16 +75,14 @@ def unit_profile(
     (20, 7)
     """
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state)
+    asked = Asked(items, conditional)
+    plan = Plan(estimator, features, groups, cv, random_state, layers, asked)
     models = UnitModels(plan)
-    stimuli = models.stimuli
-    if clash := [name for name in _RESERVED if name in stimuli.names]:
+    if clash := [name for name in _RESERVED if name in models.questions.names]:
         raise InputError(
             f"The result has a column {clash[0]!r} of its own. Rename that feature."
         )
-    columns = group_features(stimuli.names, None)
-    warn_of_confounds(stimuli.design, plan.settings.stimulus_effects, columns)
-    function = partial(_unit_table, Evaluator(plan, conditional), models)
+    function = partial(_unit_table, Evaluator(plan), models)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     units = stack_layers(tables, ["unit"])
     units["outlier"] = units["outlier"].eq(True)
@@ -98,6 +97,7 @@ def top_units_curve(
     estimator: BaseEstimator | None = None,
     cv: CV = None,
     groups: ArrayLike | None = None,
+    items: ItemsLike = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -121,7 +121,7 @@ def top_units_curve(
         seen the test folds, so the curve is optimistic.
     estimator : estimator, default=None
         As in :func:`unit_profile`.
-    cv, groups, axis, labels, n_jobs, random_state, verbose
+    cv, groups, items, axis, labels, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
 
     Returns
@@ -141,7 +141,7 @@ def top_units_curve(
     """
     check_option("ranking", ranking, ("train", "all"))
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state)
+    plan = Plan(estimator, features, groups, cv, random_state, layers, Asked(items))
     function = partial(_curve_table, UnitModels(plan), ranking)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
     curve = stack_layers(tables, ["n_units"])
@@ -150,15 +150,15 @@ def top_units_curve(
 
 
 def _unit_table(evaluator: Evaluator, models: UnitModels, y: Responses) -> pd.DataFrame:
-    sets = [[f] for f in range(len(models.stimuli.names))]
     folds = (units.fold for units in models.folds(y))
-    scores, *means = over_folds(evaluator.cross_validate(models.design, folds, sets))[0]
+    given = models.design, models.questions, models.effects, folds
+    scores, *means = over_folds(evaluator.cross_validate(*given))[0]
     columns = {
         "unit": np.arange(len(scores)),
         "score": scores,
         "outlier": _outliers(scores),
     }
-    return pd.DataFrame(columns | dict(zip(models.stimuli.names, means, strict=True)))
+    return pd.DataFrame(columns | dict(zip(models.questions.names, means, strict=True)))
 
 
 def _curve_table(models: UnitModels, ranking: str, y: Responses) -> pd.DataFrame:
@@ -184,6 +184,7 @@ def rotation_control(
     estimator: BaseEstimator | None = None,
     cv: CV = None,
     groups: ArrayLike | None = None,
+    items: ItemsLike = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -208,7 +209,7 @@ def rotation_control(
         20 to get under 0.05, and 39 for a band of 95%.
     estimator : estimator, default=None
         As in :func:`unit_profile`.
-    cv, groups, axis, labels, n_jobs
+    cv, groups, items, axis, labels, n_jobs
         As in :func:`layer_profile`.
     random_state : int or RandomState, default=None
         Seeds the folds and the rotations.
@@ -238,7 +239,9 @@ def rotation_control(
     """
     check_count("n_rotations", n_rotations, 2)
     layers = Layers(responses, axis, labels)
-    models = UnitModels(Plan(estimator, features, groups, cv, random_state))
+    models = UnitModels(
+        Plan(estimator, features, groups, cv, random_state, layers, Asked(items))
+    )
     rank = max(1, (n_rotations + 1) // 40)  # of each end of the band
     function = partial(_layer_table, models, n_rotations, rank)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)

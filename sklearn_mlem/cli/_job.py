@@ -15,9 +15,9 @@ from sklearn.utils import Bunch
 
 from .. import analysis, datasets
 from .._checks import listing, warn, warnings_once
-from .._engine.folds import N_REPEATS
+from .._engine.folds import MAX_ROUNDS as N_REPEATS
 from .._engine.plan import Plan
-from .._engine.result import group_features
+from .._engine.questions import group_features
 from .._engine.significance import MIN_GROUPS
 from .._regressor import MLEMRegressor, MLEMRegressorCV
 from .._stats.corrections import false_discovery

@@ -6,7 +6,7 @@ CC BY-SA 4.0). Nouns and most verbs fall in two bands, near 5 and 4, with severa
 in each, so that frequency is not another name for one word.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from ._grammar import Labels, Phrase
@@ -56,15 +56,52 @@ THINGS = (
     Noun("coin", "coins", None, 4.19),
     Noun("barrel", "barrels", None, 4.17),
 )
+COMMON_NOUNS = (
+    *PEOPLE[:6],
+    *THINGS,
+    Noun("woman", "women", "feminine", 5.35),
+    Noun("man", "men", "masculine", 5.82),
+    Noun("house", "houses", None, 5.71),
+    Noun("city", "cities", None, 5.61),
+)
 NAMES = (
     Nominal("Sarah", "third", "singular", "feminine", "animate", 4.48),
     Nominal("Simon", "third", "singular", "masculine", "animate", 4.48),
     Nominal("Emma", "third", "singular", "feminine", "animate", 4.23),
     Nominal("Oliver", "third", "singular", "masculine", "animate", 4.22),
-    Nominal("Anna", "third", "singular", "feminine", "animate", 4.37),
-    Nominal("Daniel", "third", "singular", "masculine", "animate", 4.62),
+)
+# Names and pronouns are as frequent as nouns here, and may be plural or name a thing,
+# so that no other feature gives away the kind of a subject.
+PROPER_NOUNS = (
+    *NAMES,
+    Nominal("Mary", "third", "singular", "feminine", "animate", 4.78),
     Nominal("Laura", "third", "singular", "feminine", "animate", 4.24),
-    Nominal("Edgar", "third", "singular", "masculine", "animate", 3.79),
+    Nominal("Anna", "third", "singular", "feminine", "animate", 4.37),
+    Nominal("John", "third", "singular", "masculine", "animate", 5.38),
+    Nominal("David", "third", "singular", "masculine", "animate", 5.13),
+    Nominal("Paul", "third", "singular", "masculine", "animate", 5.03),
+    Nominal("London", "third", "singular", None, "inanimate", 5.27),
+    Nominal("Paris", "third", "singular", None, "inanimate", 4.82),
+    Nominal("China", "third", "singular", None, "inanimate", 5.1),
+    Nominal("Venice", "third", "singular", None, "inanimate", 3.93),
+    Nominal("Vienna", "third", "singular", None, "inanimate", 3.98),
+    Nominal("Smith", "third", "plural", None, "animate", 4.89),
+    Nominal("Johnson", "third", "plural", None, "animate", 4.72),
+    Nominal("Wilson", "third", "plural", None, "animate", 4.53),
+    Nominal("Miller", "third", "plural", None, "animate", 4.5),
+)
+OTHER_PRONOUNS = (
+    Nominal("someone", "third", "singular", None, "animate", 5.63),
+    Nominal("everyone", "third", "singular", None, "animate", 5.47),
+    Nominal("somebody", "third", "singular", None, "animate", 4.8),
+    Nominal("nobody", "third", "singular", None, "animate", 4.95),
+    Nominal("everybody", "third", "singular", None, "animate", 4.84),
+    Nominal("something", "third", "singular", None, "inanimate", 5.81),
+    Nominal("everything", "third", "singular", None, "inanimate", 5.54),
+    Nominal("nothing", "third", "singular", None, "inanimate", 5.55),
+    Nominal("others", "third", "plural", None, None, 5.42),
+    Nominal("several", "third", "plural", None, None, 5.39),
+    Nominal("both", "third", "plural", None, None, 5.79),
 )
 PRONOUNS = (
     Nominal("I", "first", "singular", None, "animate", 7.09),
@@ -99,6 +136,34 @@ INTRANSITIVE_VERBS = (
     Verb("sink", "sinks", "sank", 4.21),
     Verb("drift", "drifts", "drifted", 3.82),
 )
+FREQUENT_VERBS = (
+    *INTRANSITIVE_VERBS[:2],
+    Verb("return", "returns", "returned", 5.19),
+    Verb("grow", "grows", "grew", 4.9),
+    Verb("improve", "improves", "improved", 4.79),
+    Verb("remain", "remains", "remained", 4.83),
+    Verb("rise", "rises", "rose", 4.81),
+    Verb("stand", "stands", "stood", 5.14),
+    Verb("continue", "continues", "continued", 5.08),
+    Verb("travel", "travels", "traveled", 5.0),
+    Verb("develop", "develops", "developed", 4.75),
+    Verb("follow", "follows", "followed", 5.14),
+    Verb("drop", "drops", "dropped", 4.99),
+)
+RARE_VERBS = (
+    *INTRANSITIVE_VERBS[2:],
+    Verb("fade", "fades", "faded", 3.86),
+    Verb("collapse", "collapses", "collapsed", 4.18),
+    Verb("emerge", "emerges", "emerged", 3.89),
+    Verb("shine", "shines", "shone", 4.17),
+    Verb("glow", "glows", "glowed", 3.91),
+    Verb("decay", "decays", "decayed", 3.83),
+    Verb("endure", "endures", "endured", 3.82),
+    Verb("disappear", "disappears", "disappeared", 4.09),
+    Verb("evolve", "evolves", "evolved", 3.8),
+    Verb("freeze", "freezes", "froze", 4.11),
+    Verb("float", "floats", "floated", 3.94),
+)
 # These are plausible between any two people, in either direction.
 TRANSITIVE_VERBS = (
     Verb("follow", "follows", "followed", 5.14),
@@ -112,6 +177,7 @@ TRANSITIVE_VERBS = (
     Verb("trust", "trusts", "trusted", 5.13),
     Verb("insult", "insults", "insulted", 3.99),
 )
+AUXILIARIES = (Verb("do", "does", "did", 6.35),)
 # These take "that", "whether" and "who" alike.
 ATTITUDE_VERBS = (
     Verb("know", "knows", "knew", 6.1),
@@ -143,11 +209,20 @@ def nouns(role: str, words: Iterable[Noun], before: str = "") -> list[Phrase]:
 
 
 def names(role: str, words: Iterable[Nominal]) -> list[Phrase]:
-    return [(word.lemma, _labels(role, "proper_noun", word)) for word in words]
+    """Each name as it is or, in the plural, as a family: "the Smiths"."""
+    forms = {"singular": "{}", "plural": "the {}s"}
+    return [
+        (forms[str(word.number)].format(word.lemma), _labels(role, "proper_noun", word))
+        for word in words
+    ]
 
 
 def pronouns(role: str, words: Iterable[Nominal]) -> list[Phrase]:
     return [(word.lemma, _labels(role, "pronoun", word)) for word in words]
+
+
+def verb_labels(role: str, verb: Verb) -> dict[str, Hashable]:
+    return {f"{role}_lemma": verb.lemma, f"{role}_frequency": frequency_band(verb.zipf)}
 
 
 def verbs(
@@ -156,10 +231,7 @@ def verbs(
     """Each verb in the present, agreeing with a role, and in the past on request."""
     phrases: list[Phrase] = []
     for verb in words:
-        labels = {
-            f"{role}_lemma": verb.lemma,
-            f"{role}_frequency": frequency_band(verb.zipf),
-        }
+        labels = verb_labels(role, verb)
         for form, takes_s in (verb.third_singular, True), (verb.lemma, False):
             agreement = {"tense": "present", f"{agrees_with}_takes_s": takes_s}
             phrases.append((form, labels | agreement))

@@ -5,7 +5,7 @@ occurs in every condition. So no word says anything about the structure or a num
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 
 import numpy as np
 from sklearn.utils import Bunch
@@ -31,7 +31,6 @@ _CARRIERS = {
 }
 # The mixed set has few words for each construction.
 _PEOPLE = lexicon.PEOPLE[:4]
-_NAMES = lexicon.NAMES[:4]
 _PRONOUNS = [word for word in lexicon.PRONOUNS if word.lemma not in ("you", "it")]
 _VERBS = lexicon.TRANSITIVE_VERBS[:2]
 
@@ -69,11 +68,13 @@ CONGRUENCE: list[Phrase] = [
 
 
 def make_short_sentences() -> Bunch:
-    """Generate 520 declaratives and questions of two or three words.
+    """Generate 520 declaratives and questions of two to four words.
 
-    The design is that of the Short-Sentence set of Jalouzot et al. (2024), with
-    other words: "The widow falls.", "We drifted.", "Which coins sank?". Each of 65
-    subjects occurs with four verbs in two tenses.
+    The features are those of the Short-Sentence set of Jalouzot et al. (2024): "The
+    widow falls.", "We drifted.", "Did London grow?". Each of 65 subjects occurs in
+    both clause types and both tenses, with a frequent verb and with a rare one. The
+    subjects are forms of 51 nouns, names and pronouns, and there are 26 verbs, so
+    that a test by items can tell whether an effect holds for other words.
 
     Returns
     -------
@@ -90,6 +91,7 @@ def make_short_sentences() -> Bunch:
         words : dict of ndarray of shape (520,)
             For each feature that one word carries, that word's dictionary form in
             each sentence, or None where the feature is missing. Pass it as ``items``.
+            The items of ``clause_type`` are the subjects.
 
     Notes
     -----
@@ -102,34 +104,53 @@ def make_short_sentences() -> Bunch:
     >>> data = make_short_sentences()
     >>> data.features.shape
     (520, 9)
-    >>> data.sentences[:2]
-    ['The sister falls.', 'The sister fell.']
-    >>> data.features["tense"][:2].tolist()
-    ['present', 'past']
-    >>> data.words["verb_frequency"][:4].tolist()
-    ['fall', 'fall', 'appear', 'appear']
+    >>> data.sentences[:3]
+    ['The sister falls.', 'The sister sinks.', 'The sister grew.']
+    >>> data.features["tense"][:3].tolist()
+    ['present', 'present', 'past']
+    >>> data.words["verb_frequency"][:3].tolist()
+    ['fall', 'sink', 'grow']
     """
+    subjects = [
+        *lexicon.nouns("subject", lexicon.COMMON_NOUNS, "the "),
+        *lexicon.names("subject", lexicon.PROPER_NOUNS),
+        *lexicon.pronouns("subject", lexicon.PRONOUNS + lexicon.OTHER_PRONOUNS),
+    ]
+    bands = lexicon.FREQUENT_VERBS, lexicon.RARE_VERBS
+    cells = list(product(("declarative", "question"), ("present", "past")))
+    items: list[Phrase] = []
+    for index, (_, subject) in enumerate(subjects):
+        for step, (clause, tense) in enumerate(cells):
+            for band in bands:
+                # A rotation: a subject meets 8 verbs, and a verb is 5 times in a cell.
+                verb = band[(index + 3 * step) % len(band)]
+                labels = {
+                    "clause_type": clause,
+                    "tense": tense,
+                    "verb_lemma": verb.lemma,
+                }
+                items.append(("", {**subject, **labels}))
+    verbs = [*bands[0], *bands[1]]
     grammar: Grammar = {
-        "sentence": [
+        "sentence": ["{item}{clause}"],
+        "item": items,
+        "clause": [
             ("{subject} {verb}.", {"clause_type": "declarative"}),
-            ("{questioned} {verb}?", {"clause_type": "question"}),
+            ("{do} {subject} {bare_verb}?", {"clause_type": "question"}),
         ],
-        "subject": [
-            "the {noun}",
-            *lexicon.names("subject", lexicon.NAMES),
-            *lexicon.pronouns("subject", lexicon.PRONOUNS),
-        ],
-        "questioned": [
-            "which {noun}",
-            *lexicon.pronouns("subject", lexicon.QUESTION_WORDS),
-        ],
-        "noun": lexicon.nouns("subject", lexicon.PEOPLE + lexicon.THINGS),
-        "verb": lexicon.verbs(
-            "verb", lexicon.INTRANSITIVE_VERBS, agrees_with="subject", past=True
+        "subject": subjects,
+        "verb": lexicon.verbs("verb", verbs, agrees_with="subject", past=True),
+        "do": lexicon.verbs(
+            "auxiliary", lexicon.AUXILIARIES, agrees_with="subject", past=True
         ),
+        "bare_verb": [
+            (verb.lemma, lexicon.verb_labels("verb", verb)) for verb in verbs
+        ],
     }
     features = ["clause_type", *_of("subject", _OF_SUBJECT), "tense", "verb_frequency"]
-    return _make_set(grammar, features)
+    data = _make_set(grammar, features)
+    data.words = {"clause_type": data.words["subject_type"].copy(), **data.words}
+    return data
 
 
 def make_relative_clauses() -> Bunch:
@@ -418,7 +439,7 @@ def _intransitives() -> Rules:
     return {
         "any_subject": [
             "the {any_noun}",
-            *lexicon.names("subject", _NAMES),
+            *lexicon.names("subject", lexicon.NAMES),
             *lexicon.pronouns("subject", lexicon.PRONOUNS),
         ],
         "questioned": [
@@ -437,7 +458,7 @@ def _attitudes() -> Rules:
     inner = lexicon.verbs("embedded_verb", verbs, agrees_with="embedded", past=True)
     return {
         "thinker": [
-            *lexicon.names("subject", _NAMES),
+            *lexicon.names("subject", lexicon.NAMES),
             *lexicon.pronouns("subject", _PRONOUNS[:4]),
         ],
         "attitude_verb": lexicon.verbs(
@@ -471,7 +492,7 @@ def _binding() -> Rules:
         ],
         "referring": [
             "{subject}",
-            *lexicon.names("subject", _NAMES),
+            *lexicon.names("subject", lexicon.NAMES),
             *lexicon.pronouns("subject", _PRONOUNS),
         ],
         "person": lexicon.nouns("subject", _PEOPLE),

@@ -14,13 +14,18 @@ from sklearn_mlem import datasets
 from sklearn_mlem.datasets import _lexicon as lexicon
 
 FEMININE = {"sister", "lady", "widow", "bride", "Sarah", "Emma", "Anna", "Laura"}
-FEMININE |= {"she", "her", "herself"}
-MASCULINE = {"boy", "king", "monk", "nephew", "Simon", "Oliver", "Daniel", "Edgar"}
-MASCULINE |= {"he", "him", "himself"}
-INANIMATE = {"ball", "box", "coin", "barrel", "it", "what"}
-PLURAL_PRONOUNS = {"we", "they", "them", "ourselves", "themselves"}
+FEMININE |= {"woman", "Mary", "she", "her", "herself"}
+MASCULINE = {"boy", "king", "monk", "nephew", "Simon", "Oliver", "John", "David"}
+MASCULINE |= {"man", "Paul", "he", "him", "himself"}
+PLACES = {"London", "Paris", "China", "Venice", "Vienna"}
+INANIMATE = {"ball", "box", "coin", "barrel", "it", "what", "house", "city"}
+INANIMATE |= PLACES | {"something", "everything", "nothing"}
+OPEN_ANIMACY = {"they", "others", "several", "both"}
+PLURAL_PRONOUNS = OPEN_ANIMACY | {"we", "them", "ourselves", "themselves"}
 FIRST_PERSON = {"I", "we", "me", "myself", "ourselves"}
 IRREGULAR = {"fell": "fall", "sank": "sink", "knew": "know", "forgot": "forget"}
+IRREGULAR |= {"grew": "grow", "rose": "rise", "stood": "stand", "shone": "shine"}
+IRREGULAR |= {"froze": "freeze", "dropped": "drop", "did": "do"}
 QUANTIFIERS = {"every": "universal", "some": "existential", "no": "negative"}
 ZIPF = {
     entry[0]: entry[-1]
@@ -71,13 +76,14 @@ def load(name):
 
 
 def without_s(word):
+    word = word.replace("does", "dos")
     return re.sub(r"(?<=x)es$|(?<=ss)es$|(?<!s)s$", "", re.sub("ies$", "y", word))
 
 
 @cache
 def describe_noun(phrase):
     *determiner, word = phrase.split()
-    lemma = without_s(word) if determiner else word
+    lemma = re.sub("men$", "man", without_s(word)) if determiner else word
     kind = "proper_noun" if word.istitle() and word != "I" else "pronoun"
     if re.search("sel(f|ves)$", word):
         kind = "reflexive"
@@ -88,11 +94,11 @@ def describe_noun(phrase):
     )
     persons = dict.fromkeys(FIRST_PERSON, "first") | {"you": "second"}
     return {
-        "type": "common_noun" if determiner else kind,
+        "type": "common_noun" if determiner and word.islower() else kind,
         "quantifier": QUANTIFIERS.get("".join(determiner), "none"),
         "number": None if word == "you" else number,
         "gender": genders.get(lemma),
-        "animacy": None if word == "they" else animacy,
+        "animacy": None if word in OPEN_ANIMACY else animacy,
         "person": persons.get(word, "third"),
         "frequency": round(2 * ZIPF[lemma]) / 2,
         "lemma": lemma,
@@ -113,8 +119,18 @@ def describe_verb(word, subject):
 def parse(sentence):
     assert sentence[0].isupper()
     text = sentence[:-1]
-    if text.split()[0] not in FEMININE | MASCULINE | {"I"}:
+    if text.split()[0] not in FEMININE | MASCULINE | PLACES | {"I"}:
         text = text[0].lower() + text[1:]
+    if question := re.fullmatch(r"(do|does|did) (.+) (\w+)", text):
+        auxiliary, subject, verb = question.groups()
+        assert sentence[-1] == "?"
+        _, tense = describe_verb(auxiliary, subject)
+        return {f"subject_{k}": v for k, v in describe_noun(subject).items()} | {
+            "clause_type": "question",
+            "tense": tense,
+            "verb_lemma": verb,
+            "verb_frequency": round(2 * ZIPF[verb]) / 2,
+        }
     match, structure = next(
         (match, structure)
         for pattern, structure in PATTERNS.items()
@@ -184,6 +200,8 @@ def test_sentences_are_distinct_grammatical_and_truly_labelled(name, shape):
         "tense": "verb",
         "binding": "object",
     }
+    if name == "short_sentences":
+        roles["clause_type"] = "subject"
     lexical = [
         feature
         for feature in data.features
@@ -231,6 +249,36 @@ def test_words_alone_do_not_reveal_the_structure(name):
     ]
     counts = pd.crosstab(pd.Series(lemmas), data.features["attachment_site"][:640])
     assert (counts["peripheral"] == counts["center_embedded"]).all()
+
+
+def test_short_sentences_cross_their_factors_over_many_words():
+    data = load("short_sentences")
+    features = data.features
+    cells = [features[name] for name in ("clause_type", "tense")]
+    assert (pd.crosstab(data.words["tense"], cells) == 5).all(axis=None)
+    counts = pd.crosstab(
+        data.words["subject_type"], [*cells, features["verb_frequency"]]
+    )
+    assert counts.shape == (51, 8)
+    assert (counts.nunique(axis=1) == 1).all()
+    for name in (
+        "clause_type",
+        "subject_type",
+        "tense",
+        "subject_number",
+        "verb_frequency",
+    ):
+        n_items = pd.Series(data.words[name]).groupby(features[name], observed=True)
+        assert n_items.nunique().min() >= 13, name
+
+
+def test_no_feature_of_the_short_sentences_follows_from_the_others():
+    codes = load("short_sentences").features.apply(lambda column: column.cat.codes)
+    first, second = (codes.to_numpy()[rows] for rows in np.triu_indices(len(codes), 1))
+    correlations = np.corrcoef(((first != second) & (first >= 0) & (second >= 0)).T)
+    assert abs(correlations - np.eye(9)).max() < 0.3
+    # The share of each feature's pair differences that all the others explain.
+    assert (1 - 1 / np.linalg.inv(correlations).diagonal()).max() < 0.2
 
 
 def test_zipf_values_are_wordfreqs():

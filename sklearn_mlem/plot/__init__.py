@@ -8,6 +8,8 @@ from ._matrices import DistanceDisplay, FeatureCorrelationDisplay
 from ._profile import DepthDisplay, ProfileDisplay
 from ._reading import feature_colors
 from ._subjects import RegionDisplay, TimeCourseDisplay
+from ._theories import TheoryDisplay
+from ._transfer import TransferDisplay
 from ._units import (
     LayerClusterDisplay,
     TopUnitsDisplay,
@@ -27,8 +29,10 @@ __all__ = [
     "ProfileDisplay",
     "RegionDisplay",
     "SimilarityDisplay",
+    "TheoryDisplay",
     "TimeCourseDisplay",
     "TopUnitsDisplay",
+    "TransferDisplay",
     "UnitClusterDisplay",
     "UnitScoreDisplay",
     "feature_colors",

@@ -1,0 +1,3 @@
+"""Not built yet."""
+
+feature_directions = residual_profile = transfer_profile = NotImplemented

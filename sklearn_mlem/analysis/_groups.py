@@ -1,0 +1,3 @@
+"""Not built yet."""
+
+group_contrast = latencies = NotImplemented

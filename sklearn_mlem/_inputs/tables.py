@@ -130,7 +130,7 @@ def as_groups(
         )
     if isinstance(groups, pd.Series):
         check_order(index, groups.index, groups.index, name)
-    codes, levels = pd.factorize(names, sort=True)
+    codes, _ = pd.factorize(names, sort=True)
     if (lacking := (codes < 0) & needed).any():
         message = f"{name} is missing in row {lacking.argmax()}. Give it a label."
         raise InputError(message, parameter=parameter)

@@ -4,6 +4,7 @@ from .._stored import answer_for_moved_modules
 from ._accuracy import PairAccuracyDisplay
 from ._geometry import MDSDisplay, NestingDisplay
 from ._heatmap import HeatmapDisplay, SimilarityDisplay
+from ._interventions import InterventionDisplay
 from ._matrices import DistanceDisplay, FeatureCorrelationDisplay
 from ._profile import DepthDisplay, ProfileDisplay
 from ._reading import feature_colors
@@ -22,6 +23,7 @@ __all__ = [
     "DistanceDisplay",
     "FeatureCorrelationDisplay",
     "HeatmapDisplay",
+    "InterventionDisplay",
     "LayerClusterDisplay",
     "MDSDisplay",
     "NestingDisplay",

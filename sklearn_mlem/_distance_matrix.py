@@ -75,6 +75,7 @@ class DistanceMatrix:
     # These also serve the pickles of version 0.1, which have neither.
     squared = False
     _declared = False  # whether the user said so, and not just the data
+    _guessed = False  # whether only the signs of the entries said so
 
     def __init__(
         self,
@@ -93,7 +94,9 @@ class DistanceMatrix:
             self.squared, self._declared = bool(squared), True
         elif isinstance(data, DistanceMatrix):
             self.squared, self._declared = data.squared, data._declared  # noqa: SLF001
+            self._guessed = data._guessed  # noqa: SLF001
         else:
+            self._guessed = measure is None
             self.squared = measure in _SQUARED or self._unbiased
             if measure in _AMBIGUOUS and not self.squared:
                 raise InputError(
@@ -185,6 +188,22 @@ def sources(matrix: DistanceMatrix) -> tuple[np.ndarray, list[pd.Index]]:
 def is_unbiased(matrix: DistanceMatrix) -> bool:
     """Whether the distances are cross-validated, so that noise does not add to them."""
     return matrix._unbiased  # noqa: SLF001
+
+
+def check_guesses(matrix: DistanceMatrix, name: str, seen: dict[bool, str]) -> None:
+    """Refuse a stack in which chance decides which matrices are taken as squared.
+
+    `seen` keeps the name of the first matrix that was taken each way.
+    """
+    if matrix._guessed:  # noqa: SLF001
+        seen.setdefault(matrix.squared, name)
+    if len(seen) > 1:
+        raise InputError(
+            f"The distances of {seen[True]} have negative entries, so they are squared "
+            f"already, but those of {seen[False]} have none. If all are, as crossnobis "
+            "distances are, make each with DistanceMatrix(..., squared=True).",
+            parameter="squared",
+        )
 
 
 def cross_validated(squares: np.ndarray, labels: pd.Index) -> DistanceMatrix:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._checks import check_option, is_integer
+from .._distance_matrix import check_guesses
 from .._stats.corrections import Edges
 from ..exceptions import InputError
 from .labels import check_order
@@ -41,6 +42,8 @@ class Layers(Mapping[Hashable, Responses]):
         standardize: bool = True,
     ) -> None:
         self._standardize = standardize
+        self.guesses: dict[bool, str] = {}  # see check_guesses
+        self.whose = ""
         self.stacked = True  # False for a single y, which is then the only layer
         if not isinstance(responses, Mapping):
             if (layers := _unstack(as_numpy(responses), axis)) is None:
@@ -54,6 +57,8 @@ class Layers(Mapping[Hashable, Responses]):
 
     def __getitem__(self, label: Hashable) -> Responses:
         y = as_responses(self._source[self._keys[label]], self._standardize)
+        if is_matrix(y.data):
+            check_guesses(y.data, f"{self.whose}layer {label!r}", self.guesses)
         # X may have no labels to show that two layers disagree.
         for own, *_ in y.labels()[:1]:
             self._first = first, known = self._first or (label, own)
@@ -111,6 +116,7 @@ def _unstack(responses: Any, axis: int) -> dict[Hashable, Any] | None:
         # Stacking layers would lose their labels.
         labelled = isinstance(first, pd.DataFrame) or is_data_array(first)
         is_layer = labelled and first.ndim == 2 and axis in (0, -3)
+        is_layer = is_layer or isinstance(first, Recording)
         if is_layer or is_matrix(first) or hasattr(first, "obs_descriptors"):
             return dict(enumerate(responses))
         if np.ndim(first) == 2:

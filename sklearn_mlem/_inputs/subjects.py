@@ -48,6 +48,10 @@ class Subjects(Mapping[Hashable, dict[Hashable, Responses]]):
                     f"{self.names[0]!r} and {name!r} has the layer {odd[0]!r}."
                 )
         self._keys = dict(zip(name_layers(keys, labels), keys, strict=True))
+        # Each subject's layers are checked against those of all the others.
+        guesses: dict[bool, str] = {}
+        for name, own in self._layers.items():
+            own.guesses, own.whose = guesses, f"subject {name!r} in "
 
     def __getitem__(self, label: Hashable) -> dict[Hashable, Responses]:
         return {name: own[self._keys[label]] for name, own in self._layers.items()}

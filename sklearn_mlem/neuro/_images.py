@@ -89,10 +89,12 @@ class Brain:
 
         0 would be a significant p-value there.
         """
+        import nibabel
+
         volume = np.full(self.inside.shape, np.nan)
         volume[self.inside] = values
         # The mask's own header would store the values as its integers.
-        image = require("nibabel").Nifti1Image(volume, self.affine)
+        image = nibabel.Nifti1Image(volume, self.affine)
         unit = self._field("xyzt_units")
         image.header.set_xyzt_units(unit if unit <= max(_MILLIMETRES) else 0)
         image.set_sform(self.affine, self._field("sform_code") or "aligned")

@@ -1,6 +1,7 @@
 """Matrices that are already squared, half filled, or rounded."""
 
 import pickle
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,12 @@ from scipy.spatial.distance import pdist, squareform
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor
 from sklearn_mlem._inputs.responses import as_responses
-from sklearn_mlem.analysis import layer_profile, mds_embedding
+from sklearn_mlem.analysis import (
+    group_profile,
+    layer_profile,
+    mds_embedding,
+    noise_ceiling,
+)
 from sklearn_mlem.datasets import make_mlem, read_distances
 from sklearn_mlem.exceptions import InputError
 from sklearn_mlem.neuro import crossnobis
@@ -106,6 +112,18 @@ def test_labels_that_may_mean_either(measure):
     for squared in False, True:
         y = DistanceMatrix(rdms(measure, pdist(Y) ** (1 + squared)), squared=squared)
         assert_allclose(fit(y).coef_, fit(Y).coef_)
+
+
+def test_chance_does_not_decide_which_of_several_are_squared():
+    some, none = DistanceMatrix(SQUARES), DistanceMatrix(abs(SQUARES))
+    with pytest.raises(InputError, match=r"layer 1 have negative.*layer 0 have none"):
+        layer_profile(X, [none, some])
+    for call in noise_ceiling, partial(group_profile, X):
+        with pytest.raises(InputError, match="subject 1 in layer 0 have none"):
+            call([some, none])
+    for squared in False, True:
+        said = DistanceMatrix(none, squared=squared)
+        assert noise_ceiling([some, said]).notna().all(axis=None)
 
 
 def test_the_flag_travels():

@@ -132,6 +132,7 @@ def test_regions_are_layers():
     ):
         assert list(found) == ["a", "b"]
         assert_same(layer_profile(X, found, **HOW), expected)
+    assert_same(layer_profile(X, list(found.values()), axis=0, **HOW), expected)
     assert list(regions(image(BETAS), image(NUMBERS))) == [2, 5]
 
 

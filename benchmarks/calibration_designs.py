@@ -156,6 +156,91 @@ def many_levels(rng, n, d, tested=False):
     return study({"real": pd.Categorical(words), "null": share(rng, n, 0.2)}, y)
 
 
+def one_masked(draw: Draw, rng, n, d):
+    data = draw(rng, n, d)
+    distances = np.sqrt(pdist(data.y, "sqeuclidean"))
+    distances[rng.integers(len(distances))] = np.nan
+    data.y = DistanceMatrix(distances)
+    return data
+
+
+def few_masked(rng, n, d):
+    data = outlying_level(rng, n, d)
+    distances = np.sqrt(pdist(data.y, "sqeuclidean"))
+    distances[rng.random(len(distances)) < 0.02] = np.nan
+    data.y = DistanceMatrix(distances)
+    return data
+
+
+def product(rng, n, d):
+    """For nine stimuli in ten, it is the exclusive-or of two others, which is real."""
+    a, b = share(rng, n, 0.5), share(rng, n, 0.5)
+    y = noise(rng, n, d) + effect(rng, a ^ b, d)
+    return study({"a": a, "b": b, "null": a ^ b ^ share(rng, n, 0.1)}, y)
+
+
+def integer_levels(rng, n, d):
+    """It tracks half of the levels of a real feature, which are written as numbers."""
+    n_levels = min(20, n // 5)
+    real = rng.permutation(n) % n_levels
+    null = share(rng, n_levels, 0.5)[real] ^ share(rng, n, 0.1)
+    y = noise(rng, n, d) + noise(rng, n_levels, d)[real]
+    return study({"real": real, "null": null}, y)
+
+
+def counts(rng, n, d):
+    """It marks one stimulus in twenty, and the units are quiet neurons."""
+    y = rng.poisson(0.05, (n, d))
+    y[rng.integers(n), 0] += not y[:, 0].any()
+    return study({"null": share(rng, n, 0.05)}, y)
+
+
+def copies(rng, n, d):
+    """A fifth of the rows repeat others, in both the features and the responses."""
+    n_own = n - n // 5
+    data, rows = balanced(rng, n_own, d), np.arange(n) % n_own
+    return study(data.X.iloc[rows].reset_index(drop=True), data.y[rows])
+
+
+def crossed(rng, n, d, scored="sentence"):
+    """Forty sentences by thirty words, whatever n is, with a score of either."""
+    sentences, words = np.divmod(np.arange(1200), 30)
+    y = noise(rng, 1200, d) + noise(rng, 40, d)[sentences] + noise(rng, 30, d)[words]
+    null = rng.normal(size=40)[sentences if scored == "sentence" else words]
+    return study({"null": null}, y, groups=sentences, items=words)
+
+
+def random_split(rng, n, d):
+    """It joins half of a real feature's twenty levels."""
+    real = rng.permutation(n) % 20
+    y = noise(rng, n, d) + noise(rng, 20, d)[real]
+    return study({"real": pd.Categorical(real), "null": share(rng, 20, 0.5)[real]}, y)
+
+
+def quiet(rng, n, d):
+    """It marks one stimulus in twenty, and those have a third of the noise."""
+    level = share(rng, n, 0.05)
+    y = noise(rng, n, d) * np.where(level, 1 / 3, 1)[:, None]
+    return beside_a_real_feature(rng, n, d, level, y)
+
+
+def continuous(rng, n, d):
+    return beside_a_real_feature(rng, n, d, rng.normal(size=n), noise(rng, n, d))
+
+
+def u_shaped(rng, n, d):
+    data = continuous(rng, n, d)
+    data.y = data.y + effect(rng, data.X["null"] ** 2, d, 0.2)
+    return data
+
+
+def inside_items(rng, n, d):
+    """It varies inside twenty items, which differ ten times as much as the noise."""
+    data, words = balanced(rng, n, d), rng.permutation(n) % 20
+    data.y, data["items"] = data.y + 10 * noise(rng, 20, d)[words], words
+    return data
+
+
 def planted(draw: Draw, size: float, rng, n, d):
     """The study of `draw`, in which the last feature does shift the responses."""
     data = draw(rng, n, d)
@@ -174,6 +259,11 @@ SIMULATED = {
     "inside groups": grouped,
     "between groups": partial(grouped, varies="between"),
     "inside few groups": partial(grouped, varies="few"),
+    "product": product,
+    "integer levels": integer_levels,
+    "counts": counts,
+    "quiet": quiet,
+    "random split": random_split,
 }
 ROUTES = {
     "cosine": partial(with_model, noisier, metric="cosine"),
@@ -189,6 +279,26 @@ ROUTES = {
     "feature_distances": feature_distances,
     "interactions": partial(with_model, noisier, interactions=True),
     "determined": determined,
+    "one masked, outlying": partial(one_masked, outlying_level),
+    "one masked, logarithm": partial(one_masked, logarithm),
+    "few masked, outlying": few_masked,
+}
+# These have 200 stimuli, or their own number, and this many units.
+SINGLE = {
+    "copies": (copies, 768),
+    "crossed, score of the sentence": (crossed, 20),
+    "crossed, score of the word": (partial(crossed, scored="word"), 20),
+}
+# A study with 200 stimuli and 50 units, and the shift that the feature then adds.
+POWER = {
+    "balanced": (balanced, 0.110),
+    "rare": (rare, 0.294),
+    "inside groups": (grouped, 0.153),
+    "between groups": (SIMULATED["between groups"], 0.338),
+    "quiet": (quiet, 0.1),
+    "line": (continuous, 0.055),
+    "U": (u_shaped, 0),
+    "inside items": (inside_items, 0.153),
 }
 
 

@@ -61,9 +61,16 @@ def explicit_ratios(nuisance, tested, kernel, signs, n_steps):
 def compare(X, y, groups, explicit, metric="euclidean", conditional=True):
     """Check the first feature's statistic, with two steps toward the variances."""
     features = (stimuli := learn_stimuli(Settings(), X)).design.features
-    design = flip_design.FlipDesign(features, [[0]], groups, conditional, 99, 0)
-    (block,) = design.blocks
+    hypothesis = flip_design.Hypothesis((0,), tuple(range(len(features))))
     with pytest.MonkeyPatch.context() as patch:
+        # The plain test: with no tracked nuisance, no curve and no permutations.
+        patch.setattr(flip_design, "_candidates", lambda *_: {})
+        patch.setattr(flips, "_skewness", lambda second, third: 0 * third)
+        design = flip_design.FlipDesign(
+            features, [hypothesis], groups, conditional, 99, 0
+        )
+        (block,) = design.blocks
+        del block.contrasts[1:]
         patch.setattr(flips, "MAX_REFINEMENTS", 1)
         patch.setattr(flips, "BIAS_LEFT", 0)
         pairs = Pairs(stimuli.design, make_distances(y, metric, {}), Power(2))

@@ -72,8 +72,8 @@ class Significance:
         if joining:
             own, rows = judge(joining, MIN_GROUPS), list(joining)
             own = _both(own, found)
-            found = _common_flips(found, own.statistics.shape[2], seed)
-            own = _common_flips(own, found.statistics.shape[2], seed)
+            found = _common_flips(found, own.statistics.shape[2])
+            own = _common_flips(own, found.statistics.shape[2])
             for mine, theirs in zip(found, own, strict=True):
                 mine[:, rows] = theirs[:, rows]
         lacking = [
@@ -88,7 +88,7 @@ class Significance:
                 "jackknife's.",
                 "test",
             )
-        tests = {"stimuli": Tests.of(*found, self.clusters)}
+        tests = {"stimuli": self._tests(found, joining)}
         if self.only_z:
             thin = [_is_thin(design, question) for question in questions]
             return tests, {"thin": np.tile(thin, (len(found.pvalues), 1))}
@@ -99,11 +99,17 @@ class Significance:
             for k, q in enumerate(questions)
             if q.items is not None and not q.blank
         }
-        tests["items"] = Tests.of(*_both(judge(items), found), self.clusters)
+        tests["items"] = self._tests(_both(judge(items), found), items)
         counts = np.full(found.pvalues.shape, np.nan)
         for k, codes in items.items():
             counts[:, k] = _count(design, questions[k], codes)
         return tests, {"n_items": counts}
+
+    def _tests(self, found: Flipped, cases: Mapping[int, np.ndarray]) -> Tests:
+        """The tests, in a family for each way to divide the stimuli into `cases`."""
+        keys = [k in cases and digest(cases[k]) for k in range(found.pvalues.shape[1])]
+        families = np.array([keys.index(key) for key in keys])
+        return Tests.of(*found, self.clusters, families=families)
 
 
 class _Judge:
@@ -153,9 +159,7 @@ class _Judge:
         n_flips = max((part.statistics.shape[2] for _, part in parts), default=1)
         found = _untested(self._shape, n_flips)
         for own, part in parts:
-            for whole, values in zip(
-                found, _common_flips(part, n_flips, self._seed), strict=True
-            ):
+            for whole, values in zip(found, _common_flips(part, n_flips), strict=True):
                 whole[:, own] = values
         return found
 
@@ -223,13 +227,11 @@ def _both(first: Flipped, second: Flipped) -> Flipped:
     return Flipped(pvalues, floors, first.statistics)
 
 
-def _common_flips(found: Flipped, n_flips: int, seed: int) -> Flipped:
+def _common_flips(found: Flipped, n_flips: int) -> Flipped:
     """Tests that took all of their few flips, with those repeated to fill `n_flips`."""
     if (n_own := found.statistics.shape[2]) >= n_flips:
         return found
-    draws = np.arange(n_flips) % n_own
-    np.random.default_rng([seed, n_own]).shuffle(draws[1:])
-    return found._replace(statistics=found.statistics[..., draws])
+    return found._replace(statistics=found.statistics[..., np.arange(n_flips) % n_own])
 
 
 def _jackknife(

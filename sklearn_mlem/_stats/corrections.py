@@ -1,6 +1,6 @@
 """Corrections for many tests, and the test across subjects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, Self
 
@@ -52,9 +52,10 @@ class Tests(NamedTuple):
     pvalues: np.ndarray  # (n_layers, n_features)
     floors: np.ndarray  # the lowest that any data could have given
     observed: np.ndarray  # their statistics; NaN for a test without flips
-    largest: np.ndarray  # (n_flips,), over those layers and features
+    largest: np.ndarray  # (n_features, n_flips), over those layers
     # For each feature, the statistics that would be significant alone, by layer.
     high: list[sparse.csr_array]
+    families: np.ndarray  # for each feature; those of one flip the same cases
 
     @classmethod
     def of(
@@ -64,6 +65,7 @@ class Tests(NamedTuple):
         statistics: np.ndarray,
         clusters: bool,
         threshold: float | None = None,
+        families: np.ndarray | None = None,
     ) -> Self:
         """Reduce statistics whose last axis has the flips, the observed one first.
 
@@ -74,8 +76,9 @@ class Tests(NamedTuple):
             rounded, rank = own.round(7), n_flips - 1 - int(LEVEL * n_flips)
             above = rounded > (threshold or np.partition(rounded, rank)[:, [rank]])
             high.append(sparse.csr_array(np.where(above, own, 0)))
-        largest = np.fmax.reduce(statistics.reshape(-1, n_flips), initial=-np.inf)
-        return cls(pvalues, floors, statistics[..., 0].copy(), largest, high)
+        largest = np.fmax.reduce(statistics, initial=-np.inf)
+        families = np.zeros(len(largest), dtype=int) if families is None else families
+        return cls(pvalues, floors, statistics[..., 0].copy(), largest, high, families)
 
     @classmethod
     def alone(cls, pvalues: np.ndarray) -> Self:
@@ -85,35 +88,48 @@ class Tests(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence[Self], order: np.ndarray) -> Self:
         """These parts' layers in an `order`, in which -1 is one without tests."""
-        *arrays, maxima, high = zip(*parts, strict=True)
+        *arrays, maxima, high, families = zip(*parts, strict=True)
         largest, stacked = reduce(np.maximum, maxima), []
         for own in zip(*high, strict=True):
             for part in own:  # a layer without flips has a single column
-                part.resize(part.shape[0], len(largest))
-            blank = sparse.csr_array((1, len(largest)))
+                part.resize(part.shape[0], largest.shape[1])
+            blank = sparse.csr_array((1, largest.shape[1]))
             stacked.append(sparse.vstack([*own, blank], "csr")[order])
         pvalues, floors, observed = (arrange(own, order) for own in arrays)
-        return cls(pvalues, floors, observed, largest, stacked)
+        return cls(pvalues, floors, observed, largest, stacked, families[0])
 
     def corrected(self, edges: Edges | None = None) -> np.ndarray:
         """The p-values, corrected for any false positive in the whole table.
 
-        Each statistic is compared with the largest of each flip or, with `edges`
-        between layers, its cluster's mass is. A test without flips is corrected by
-        Bonferroni's rule, with its share of the level.
+        Each statistic is compared with the largest that each flip gives in its family
+        or, with `edges` between layers, its cluster's mass is. Statistics of other
+        cases are not comparable: those of a few are bounded however strong the effect.
         """
-        pvalues, flipped = self.pvalues.copy(), ~np.isnan(self.observed)
-        if flipped.any():
-            own, largest = self._masses(edges) if edges else self[2:4]
-            own = own[flipped] - 1e-7 * (1 + abs(own[flipped]))  # a tie reaches
-            reaching = len(largest) - np.searchsorted(np.sort(largest), own)
-            pvalues[flipped] = reaching / len(largest)
+        pvalues = self.pvalues.copy()
+        observed, by_feature = self._masses(edges) if edges else self[2:4]
+        for family, flipped in self._flipped():
+            largest, own = np.sort(by_feature[family].max(axis=0)), observed[flipped]
+            below = np.searchsorted(
+                largest, own - 1e-7 * (1 + abs(own))
+            )  # a tie reaches
+            pvalues[flipped] = (len(largest) - below) / len(largest)
         return np.clip(pvalues * self._factors(), 0 if edges else self.pvalues, 1)
 
+    def _flipped(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The features of each family, and its tests that have flips."""
+        for family in self.families == np.unique(self.families)[:, None]:
+            yield family, family & ~np.isnan(self.observed)
+
     def _factors(self) -> np.ndarray:
-        """What divides the level between the flips, together, and each other test."""
-        n_tests, flipped = np.sum(~np.isnan(self.pvalues)), ~np.isnan(self.observed)
-        return n_tests / np.where(flipped, flipped.sum(), 1)
+        """Bonferroni's factors, which share the level among families and other tests.
+
+        A test that no data could make significant takes no share (Tarone 1990).
+        """
+        counted = (self.floors < LEVEL) & ~np.isnan(self.pvalues)
+        sizes = np.ones(counted.shape)
+        for _, flipped in self._flipped():
+            sizes[flipped] = max(1, counted[flipped].sum())
+        return max(1, counted.sum()) / sizes
 
     def verdicts(self, corrected: np.ndarray) -> np.ndarray:
         """1 for a significant test and else 0, or NaN if no data could have given 1."""
@@ -128,7 +144,7 @@ class Tests(NamedTuple):
             for flips in blocks(*by_flip.shape):
                 statistics = by_flip[flips].toarray()
                 masses = cluster_masses(statistics, statistics != 0, edges)
-                largest[flips] = np.maximum(largest[flips], masses.max(axis=1))
+                largest[f, flips] = masses.max(axis=1)
                 if flips.start == 0:
                     observed[:, f] = masses[0]
         return observed, largest

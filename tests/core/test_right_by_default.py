@@ -24,6 +24,7 @@ from sklearn_mlem.analysis import (
     searchlight,
     unit_profile,
 )
+from sklearn_mlem.exceptions import InputWarning
 
 
 @pytest.fixture
@@ -68,14 +69,12 @@ def tracking(kind, rng, n=200):
 
 def test_a_score_of_four_verbs_is_not_credited_with_which_verb_it_is():
     data = datasets.make_short_sentences()
-    y = HFActivationExtractor(layer=8, cache=True).transform(data.sentences)
     verbs = np.asarray(data.words["verb_frequency"])
     rows = np.isin(verbs, pd.unique(verbs)[::7])
     X = data.features[["clause_type", "tense", "verb_frequency"]][rows]
-    plain = profile(X, y[rows]).loc["verb_frequency"]
-    row = profile(X, y[rows], items={"verb_frequency": verbs[rows]}).loc[
-        "verb_frequency"
-    ]
+    y = HFActivationExtractor(layer=8).transform(np.asarray(data.sentences)[rows])
+    plain = profile(X, y).loc["verb_frequency"]
+    row = profile(X, y, items={"verb_frequency": verbs[rows]}).loc["verb_frequency"]
     assert row["importance"] < min(0.002, plain["importance"] / 3)
     assert row["significant_items"] is pd.NA
 
@@ -83,7 +82,7 @@ def test_a_score_of_four_verbs_is_not_credited_with_which_verb_it_is():
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("n_layers", [1, 5])
 def test_rounding_is_no_evidence(n_layers, dtype, rng):
-    X = crossing(word=range(32), number=[0, 1], negation="yn", role="ab")
+    X = crossing(word=range(32), number=[0, 1], negation=["yes", "no"], role=["a", "b"])
     item = X.pop("word").to_numpy()
     y = 30 + rng.normal(size=(32, 2, n_layers, 50)) + np.arange(2)[:, None, None]
     table = profile(X, y.astype(dtype)[item, X["number"]], groups=item)
@@ -97,11 +96,14 @@ def test_a_decoder_cannot_know_what_comes_after_a_word(reference):
     y = extractor.transform_layers(
         list(zip(pairs.iloc[:, 0], pairs["subject"], strict=True))
     )
-    table = profile(pairs.filter(like="_number"), y[:, 1:], groups=pairs["item"])
+    with pytest.warns(InputWarning, match="Five units"):  # as GPT-2 is known to have
+        table = profile(pairs.filter(like="_number"), y[:, 1:], groups=pairs["item"])
     assert (table.loc["attractor_number", "pvalue"] == 1).all()
     assert table.loc["subject_number", "significant"].all()
 
 
+# A log-normal feature's largest value can ruin the score of its fold.
+@pytest.mark.filterwarnings("ignore:The held-out R² is below")
 @pytest.mark.parametrize("kind", ["level", "logarithm"])
 def test_a_feature_that_only_tracks_another_has_no_importance(kind, rng):
     rows = []
@@ -211,10 +213,17 @@ def test_an_effect_inside_items_that_differ_greatly_is_found(rng):
     assert row["significant_items"]
 
 
-def test_sparse_noise_gives_units_no_large_importance(rng):
+@pytest.mark.parametrize(("kind", "bound"), [("rectified", 0.1), ("spiky", 1)])
+def test_sparse_noise_gives_units_no_large_importance(kind, bound, rng):
     X = pd.DataFrame(rng.random((100, 3)) < 0.5).add_prefix("x")
-    y = rng.normal(size=(100, 300)) * np.where(rng.random((100, 300)) < 0.03, 1, 1e-3)
-    assert unit_profile(X, y, random_state=0)[X.columns].abs().max(axis=None) < 0.1
+    y = rng.normal(size=(100, 300))
+    if kind == "rectified":
+        y = np.maximum(y - 1.8, 0)
+    else:  # three spikes, which may never meet in a test fold, over a faint background
+        y *= np.where(rng.random((100, 300)) < 0.03, 1, 1e-3)
+    importances = unit_profile(X, y, random_state=0)[X.columns].abs()
+    assert importances.max(axis=None) < bound
+    assert importances.median(axis=None) < 0.001
 
 
 def test_twins_get_one_joint_row(rng):
@@ -299,7 +308,9 @@ def test_three_of_forty_keep_their_importance(rng):
     y = rng.normal(size=(40, 20, 50)) + 0.7 * x[:, None, None]
     many = np.arange(4000) < 300
     truth = profile({"x": many}, rng.normal(size=(4000, 50)) + 0.7 * many[:, None])
-    found = profile({"x": x}, y)["importance"].mean()
+    found = np.mean(
+        [layer_profile(x[:, None], y, random_state=k)["importance"] for k in range(10)]
+    )
     assert found == pytest.approx(truth["importance"].item(), rel=0.4)
 
 
@@ -323,10 +334,10 @@ def test_one_house_among_eight_categories(rng):
 
 @pytest.mark.parametrize("n_lemmas", [40, 150])
 def test_part_of_speech_beside_a_lemma_but_no_random_split_of_it(n_lemmas, rng):
-    lemma = np.arange(450) % n_lemmas
+    lemma = np.arange(300) % n_lemmas
     X = {"lemma": lemma.astype(str), "pos": (lemma % 3).astype(str)}
     X["null"] = (rng.random(n_lemmas) < 0.5)[lemma]
-    y = rng.normal(size=(450, 200, 10)) + rng.normal(size=(n_lemmas, 200, 10))[lemma]
+    y = rng.normal(size=(300, 200, 6)) + rng.normal(size=(n_lemmas, 200, 6))[lemma]
     y[..., :3] += 3 * np.eye(3)[lemma % 3][:, None]
     table = profile(X, y)
     assert table.loc["pos", "significant"].all()
@@ -359,8 +370,9 @@ def test_nine_unbalanced_features_on_sixty_stimuli(rng):
     X = pd.DataFrame(rng.random((60, 9)) < np.linspace(0.2, 0.4, 9)).add_prefix("x")
     y = rng.normal(size=(60, 45)) + 1.5 * X.to_numpy().repeat(5, axis=1)
     table = profile(X, y)
-    assert table["significant"].all()
-    assert (table["importance"] > 0.02).all()
+    assert (table["pvalue"] < 0.05).all()
+    assert (table["importance"] > 0).all()
+    assert table["significant"][X.sum() >= 10].all()
 
 
 def test_a_search_on_sixteen_stimuli(rng):

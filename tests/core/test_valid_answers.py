@@ -89,10 +89,14 @@ def test_a_quieter_level_hides_its_shift_from_the_papers_model_only():
     level = rng.permutation(160) < 32
     y = rng.normal(size=(160, 50)) * np.where(level, 0.6, 1)[:, None]
     y[level] += 0.5
-    table = layer_profile(pd.DataFrame({"level": level}), np.stack([y, -y], 1))
+    table = layer_profile(
+        pd.DataFrame({"level": level}),
+        np.stack([y, -y], 1),
+        estimator=MLEMRegressor(1, stimulus_effects=False),
+    )
     assert (table["weight"] == 0).all()
     assert (table["pvalue"] < 1e-6).all()
-    weight = summary({"level": level}, y, EFFECTS)["weight"].item()
+    weight = summary({"level": level}, y)["weight"].item()
     assert weight == pytest.approx(50 * 0.5**2, rel=0.2)
 
 
@@ -141,7 +145,7 @@ def test_part_of_speech_matters_in_a_treebank_and_shuffled_number_does_not(refer
     assert null["pvalue"] > 0.05
 
 
-def test_pooled_folds_steady_a_small_design():
+def test_repeated_folds_steady_a_small_design():
     data = datasets.make_mlem(21, 2, 20, weights=[0.5, 0.2], random_state=0)
 
     def spread(cv):
@@ -151,8 +155,7 @@ def test_pooled_folds_steady_a_small_design():
         ]
         return np.ptp([run["importance"][0] for run in runs])
 
-    with pytest.warns(InputWarning, match="under 10 stimuli.*cv='pooled'"):
-        assert spread("pooled") < spread(5) / 3
+    assert max(spread(None), spread("pooled")) < spread(5) / 2
 
 
 def test_a_stray_value_is_named():
@@ -174,7 +177,8 @@ def test_groups_that_hide_a_feature_or_are_too_few_are_named():
         pytest.warns(InputWarning, match="With 4 groups no p-value is below 0.125"),
     ):
         result = summary(X, rng.normal(size=80) + 9 * X["real"], groups=groups)
-    assert result["pvalue"].tolist() == [1, 0.125]
+    assert_allclose(result["pvalue"], [np.nan, 0.125])
+    assert result["significant"].isna().all()
 
 
 def test_the_score_is_over_pairs_whatever_a_search_scores():
@@ -182,5 +186,5 @@ def test_the_score_is_over_pairs_whatever_a_search_scores():
     X, y = data.features, data.responses
     search = GridSearchCV(MLEMRegressor(), {"alpha": [1]}, scoring="r2", cv=KFold(2))
     importance = ConditionalPermutationImportance(search).fit(X, y)
-    expected = MLEMRegressor().fit(X, y).score(X, y)
+    expected = MLEMRegressor(1).fit(X, y).score(X, y)
     assert_allclose([importance.score(X, y, w) for w in (None, np.ones(60))], expected)

@@ -15,6 +15,7 @@ from scipy import special, stats
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
+from .._pairs.blocks import BLOCK_SIZE
 from .._pairs.design import (
     Categorical,
     Continuous,
@@ -168,6 +169,11 @@ class Way(NamedTuple):
 
 def _span(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The singular value decomposition, without what is rounding error."""
+    if len(matrix) > 20 * matrix.shape[1] > 0:
+        # Tall columns that are far from dependent lose no digits in their products.
+        squares, axes = np.linalg.eigh(matrix.T @ matrix)
+        if squares[0] > 1e-3 * squares[-1] and squares[0] > TOLERANCE:
+            return matrix @ (axes / np.sqrt(squares)), np.sqrt(squares), axes.T
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     rank = np.count_nonzero(values > TOLERANCE)
     return left[:, :rank], values[:rank], right[:rank]
@@ -262,22 +268,31 @@ class Block:
             k: _residual(own, nuisance) for k, (nuisance, own, _) in bases.items()
         }
         makers = _candidates(features, columns, self.rows)
-        for owners, make in makers.items():
-            matrix = self.centre(
-                _means(self._groups, make()) if self.between else make()
+        for owners, parts in _in_blocks(makers):
+            matrix, edges = (
+                np.hstack(parts),
+                np.cumsum([0, *(p.shape[1] for p in parts)]),
             )
-            inside, sizes = basis.T @ matrix, np.vecdot(matrix.T, matrix.T)
+            matrix = self.centre(
+                _means(self._groups, matrix) if self.between else matrix
+            )
+            inside, sizes = basis.T @ matrix, np.einsum("ij,ij->j", matrix, matrix)
             for key, members in sets.items():
                 nuisance, own = bases[key].nuisance, tested[key]
-                if not set(owners).isdisjoint(members) or not own.size:
-                    continue
                 left = sizes - ((nuisance.T @ inside) ** 2).sum(axis=0)
                 free = left > 1e-10 * sizes
                 # Each squared partial correlation, times the room, is about χ².
-                squares = (own.T @ inside[:, free]) ** 2 / left[free]
-                total = (room - nuisance.shape[1]) * squares.sum()
-                if special.chdtrc(squares.size, total) < 0.05 / len(makers):
-                    found[key].append(matrix[:, free] / np.sqrt(sizes[free]))
+                squares = ((own.T @ inside) ** 2).sum(axis=0) / np.where(
+                    free, left, np.inf
+                )
+                totals, counts = np.add.reduceat([squares, free], edges[:-1], axis=1)
+                tails = special.chdtrc(
+                    counts * own.shape[1], totals * (room - len(nuisance.T))
+                )
+                for k in np.flatnonzero(tails < 0.05 / len(makers)):
+                    if set(owners[k]).isdisjoint(members):
+                        kept = edges[k] + np.flatnonzero(free[edges[k] : edges[k + 1]])
+                        found[key].append(matrix[:, kept] / np.sqrt(sizes[kept]))
         return found
 
     def _learn_means(
@@ -383,6 +398,18 @@ def _candidates(
         for f, g in combinations(narrow, 2):
             makers[f, g] = partial(_products, narrow[f], narrow[g])
     return makers
+
+
+def _in_blocks(
+    makers: Mapping[tuple[int, ...], Callable[[], np.ndarray]],
+) -> Iterator[tuple[list[tuple[int, ...]], list[np.ndarray]]]:
+    """The candidates' owners and columns, as many at a time as fill a block."""
+    made = {}
+    for k, (owners, make) in enumerate(makers.items(), start=1):
+        made[owners] = make()
+        if k == len(makers) or sum(part.size for part in made.values()) > BLOCK_SIZE:
+            yield list(made), list(made.values())
+            made = {}
 
 
 def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

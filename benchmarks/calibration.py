@@ -194,6 +194,7 @@ def main() -> None:
     measure = partial(repeat, n_runs=args.runs, n_jobs=args.jobs)
     if "simulated" in args.parts:
         false_positives(measure, designs.SIMULATED, UNITS)
+        false_positives(measure, designs.TRACKING, UNITS, STIMULI[:2])
     if "bert" in args.parts:
         false_positives(
             measure, designs.real_designs(args.stimuli, args.treebank), UNITS

@@ -259,6 +259,8 @@ SIMULATED = {
     "inside groups": grouped,
     "between groups": partial(grouped, varies="between"),
     "inside few groups": partial(grouped, varies="few"),
+}
+TRACKING = {
     "product": product,
     "integer levels": integer_levels,
     "counts": counts,

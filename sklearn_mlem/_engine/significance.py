@@ -21,6 +21,7 @@ from .._pairs.design import (
 from .._pairs.effects import centred_pairs
 from .._pairs.pairs import Pairs
 from .._pairs.routes import regroup
+from .._pairs.stacks import Spheres
 from .._stats import jackknife
 from .._stats.corrections import Tests
 from .._stats.flip_design import (
@@ -121,8 +122,9 @@ class _Judge:
             models.questions,
             models.questions.stimuli.design,
         )
-        self._shape = len(np.atleast_2d(models.beta)), len(self._questions)
         self._layers = list(models.flipped())
+        sizes = (len(own) if isinstance(own, Spheres) else 1 for own in self._layers)
+        self._shape = sum(sizes), len(self._questions)
         self._obstacle = _obstacle(self._design)
         if self._obstacle is None and models.design.mask.tables:
             self._fill()

@@ -174,10 +174,12 @@ def _unit_moments(block: Block, y: np.ndarray, inside: np.ndarray) -> np.ndarray
     `inside` holds the coordinates of the observations `y` in the block's basis.
     """
     rows = slice(None, None, 1 + len(y) // MAX_SKEWED_ROWS)
-    residuals = y[rows] - block.basis[rows] @ inside
-    squares = residuals**2
-    second, third = squares.mean(axis=0), (squares * residuals).mean(axis=0)
-    return np.array([second, third * (second > ROUNDING * (y[rows] ** 2).mean(0))]) ** 2
+    residuals = block.basis[rows] @ -inside
+    residuals += y[rows]
+    second = np.einsum("ij,ij->j", residuals, residuals) / len(residuals)
+    third = np.einsum("ij,ij,ij->j", residuals, residuals, residuals) / len(residuals)
+    third *= second > ROUNDING * (inside**2).sum(axis=0) / len(y)
+    return np.array([second, third]) ** 2
 
 
 def _permuted(evidence: Evidence, layers: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from .._checks import warn
 from .._engine.encoding import Encoded, Settings, check_usable, learn_encoding
 from .._engine.folds import CV, RandomState, Splits, draw_seed, make_splits, over_folds
 from .._engine.layers import map_layers, naming, stack_layers
+from .._engine.plan import Plan
 from .._engine.wrappers import final_settings
 from .._inputs.responses import Responses
 from .._inputs.subjects import (
@@ -24,13 +25,14 @@ from .._inputs.subjects import (
     check_same_stimuli,
     check_same_trials,
 )
-from .._inputs.tables import MIN_STIMULI, Groups, as_groups
+from .._inputs.tables import MIN_STIMULI, Groups, as_groups, as_table
 from .._pairs.blocks import MAX_EXPLICIT_NUMBERS, check_explicit
 from .._pairs.design import Categorical, Design, Mask, digest
 from .._pairs.effects import solve_effects
 from .._pairs.moments import NEGLIGIBLE, term_covariance
 from .._pairs.pairs import Pairs, Split
 from .._pairs.targets import usable_pairs
+from ..exceptions import InputError
 
 _UNMATCHED = (
     "To match their stimuli, give each subject a DistanceMatrix with labels, as "
@@ -42,6 +44,7 @@ MAX_ALTERNATIONS = 200
 def noise_ceiling(
     subjects: SubjectsLike,
     *,
+    features: ArrayLike | None = None,
     estimator: BaseEstimator | None = None,
     cv: CV = None,
     groups: BySubject | None = None,
@@ -65,6 +68,10 @@ def noise_ceiling(
         As in :func:`group_profile`. Subjects may lack stimuli: as NaN in a
         :class:`~sklearn_mlem.DistanceMatrix`, or by their labels, if all have labelled
         matrices or all have responses whose rows are named with text.
+    features : array-like of shape (n_stimuli, n_features), default=None
+        The features that all subjects share. They decide whether :func:`group_profile`
+        subtracts the means of the `groups`, and where it removes stimulus effects, so
+        give them for a ceiling that is measured just as its ``score`` is.
     estimator : estimator, default=None
         The model whose ``metric``, ``target``, ``response_transformer`` and
         ``stimulus_effects`` to use.
@@ -94,18 +101,37 @@ def noise_ceiling(
     0      0    1.0    1.0
     """
     layers = Subjects(subjects, axis, labels)
-    own = layers.own(groups, "groups", 1) or dict.fromkeys(layers.names, groups)
+    own: Any = layers.own(groups, "groups", 1) or dict.fromkeys(layers.names, groups)
     cv = list(cv) if isinstance(cv, Iterator) else cv
-    function = _Ceiling(final_settings(estimator), own, cv, draw_seed(random_state))
+    seed, plan = draw_seed(random_state), None
+    if features is not None:
+        rows = np.arange(len(as_table(features)))
+        cv = [(rows, rows)] if cv is None and len(rows) < 2 * MIN_STIMULI else cv
+        check_same_stimuli(layers[next(iter(layers))], "Leave features out.")
+        if layers.own(groups, "groups", 1):
+            raise InputError(
+                "With features, give one array of groups for all subjects."
+            )
+        plan = Plan(estimator, features, own[layers.names[0]], cv, seed)
+    function = Ceiling(final_settings(estimator), own, cv, seed, plan)
     return stack_layers(
         map_layers(function, layers, n_jobs=n_jobs, verbose=verbose), []
     )
 
 
-class _Ceiling:
+class Ceiling:
+    """The bounds of one layer, on the folds and the pairs of any `plan`."""
+
     def __init__(
-        self, settings: Settings, groups: Mapping[Hashable, Any], cv: CV, seed: int
+        self,
+        settings: Settings,
+        groups: Mapping[Hashable, Any],
+        cv: CV,
+        seed: int,
+        plan: Plan | None,
     ) -> None:
+        self._plan = plan
+        self._balanced = plan.shared.stimuli.balanced if plan and plan.shared else None
         self._settings, self._groups, self._cv, self._seed = settings, groups, cv, seed
         self._splits: dict[Hashable, Splits] = {}
 
@@ -117,8 +143,10 @@ class _Ceiling:
         sources, groups = [], []
         for name, y in subjects.items():
             with naming(f"For subject {name!r}: "):
+                if self._plan is not None:
+                    y.check_rows(self._plan.table)
                 groups.append(_own_groups(self._groups[name], y, places is not None))
-                sources.append(_encode(self._settings, y))
+                sources.append(_encode(self._settings, y, self._balanced))
         same = len({g.codes is not None and digest(g.codes) for g in groups}) == 1
         unbiased = any(own.unbiased for own in subjects.values())
         effects = self._settings.effects(min(map(len, subjects.values())), unbiased)
@@ -171,6 +199,8 @@ class _Ceiling:
         return lower, upper
 
     def _folds(self, n_stimuli: int, groups: Groups) -> Splits:
+        if self._plan is not None:
+            return self._plan.splits
         rows = np.arange(n_stimuli)
         few_groups = groups.codes is not None and groups.codes.max() < 3
         if self._cv is None and (n_stimuli < 2 * MIN_STIMULI or few_groups):
@@ -194,10 +224,10 @@ def _own_groups(groups: Any, y: Responses, aligned: bool) -> Groups:
     return as_groups(groups, index)
 
 
-def _encode(settings: Settings, y: Responses) -> Encoded:
+def _encode(settings: Settings, y: Responses, balanced: np.ndarray | None) -> Encoded:
     if settings.response_transformer is None:
         y.check_varies()
-    y = (source := learn_encoding(settings, y)).responses
+    y = (source := learn_encoding(settings, y, balanced=balanced)).responses
     if y.unit_shape == () and is_valid_y(y.units("noise_ceiling")[:, 0]):
         warn(
             f"Each subject's y is read as one unit's responses to {len(y)} "

@@ -1,6 +1,8 @@
-"""Whether a feature matters across subjects."""
+"""Whether a feature matters across subjects, and across their items too."""
 
-from collections.abc import Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,12 @@ from .._checks import check_count, check_flag, check_option, warnings_once
 from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState, draw_seed
 from .._engine.layers import naming, report_empty
-from .._engine.plan import Plan
-from .._engine.questions import Asked, FeatureGroups
-from .._engine.result import long_table, verdict_columns
-from .._engine.significance import Significance
+from .._engine.plan import Models, Plan
+from .._engine.questions import Asked, FeatureGroups, Question
+from .._engine.result import Result, item_columns, long_table, verdict_columns
+from .._engine.significance import Significance, _as_nuisance, _Judge
 from .._inputs.layers import Adjacency, as_edges
-from .._inputs.responses import ConstantResponsesError
+from .._inputs.responses import ConstantResponsesError, Responses, is_matrix
 from .._inputs.subjects import (
     BySubject,
     Subjects,
@@ -26,12 +28,16 @@ from .._inputs.subjects import (
     check_same_stimuli,
     same_columns,
 )
-from .._inputs.tables import as_table
-from .._stats.corrections import across_subjects
+from .._inputs.tables import as_numpy, as_table
+from .._pairs.design import share_between
+from .._stats.corrections import Edges, Tests, across_subjects
+from .._stats.flip_design import MAX_CASES, FlipDesign, Hypothesis, Way
 from ..exceptions import InputError
 
 # Enough for a subject's z, which is no tail of them.
 N_SUBJECT_FLIPS = 199
+# The items' flips are kept for every layer, so a searchlight gets fewer of them.
+N_ITEM_FLIPS, MAX_KEPT_FLIPS = 999, 2**24
 _OWN_TRIALS = "If each has trials of their own, give a list of tables as features."
 
 
@@ -46,6 +52,7 @@ def group_profile(
     labels: ArrayLike | None = None,
     conditional: bool = True,
     feature_groups: FeatureGroups = None,
+    items: BySubject | None = None,
     statistic: str = "importance",
     n_permutations: int = 10_000,
     adjacency: Adjacency = None,
@@ -59,8 +66,8 @@ def group_profile(
     Each subject gets models and a sign-flip test of their own. Their ``z`` statistics,
     which uneven noise does not bias, are then tested against zero, one-sided, by
     flipping the signs of whole subjects. Where a subject has too few stimuli for a
-    ``z``, all subjects' weights are tested. The result generalises to new subjects who
-    see these stimuli.
+    ``z``, all subjects' weights are tested. ``significant`` speaks of new subjects who
+    see these stimuli, and ``significant_items`` of new subjects who see new items.
 
     Parameters
     ----------
@@ -77,6 +84,11 @@ def group_profile(
         The run of each trial, for all subjects or for each.
     axis, labels, conditional, feature_groups
         As in :func:`layer_profile`.
+    items : array-like of shape (n_stimuli,) or dict, or one for each subject
+        As in :func:`layer_profile`. The second test flips each item in all subjects at
+        once, so an item must have one label in all. With None, it takes the conditions
+        that it can see: those of distance matrices, or the distinct rows of a table
+        that repeats them in `groups`, or that has a column for the condition.
     statistic : {"importance", "weight"}, default="importance"
         What to report. A ``"weight"`` is the least-squares coefficient on all pairs,
         which may be negative and is 0 on average without an effect. It needs no folds,
@@ -100,8 +112,11 @@ def group_profile(
         over subjects; ``pvalue``; ``pvalue_fwer``, corrected over the whole table by
         the largest t statistic of each flip; ``pvalue_fdr``; ``significant``; the mean
         R², ``score``; and ``n_subjects``, the number who have a value. ``adjacency``
-        adds ``pvalue_cluster``, which is corrected over the whole table too. A layer
-        with nothing to explain in any subject gives NaN, with a warning.
+        adds ``pvalue_cluster``, which is corrected over the whole table too. Items add
+        ``pvalue_items``, which is never below ``pvalue``, ``pvalue_items_fdr``,
+        ``significant_items`` and ``n_items``. They are missing for a feature that sign
+        flips cannot test. A layer with nothing to explain in any subject gives NaN,
+        with a warning.
     each : DataFrame of shape (n_subjects * n_layers * n_features, 7)
         Only with ``return_subjects``: ``subject``, ``layer``, ``feature``,
         ``importance``, ``weight``, ``z`` and ``score``.
@@ -117,87 +132,272 @@ def group_profile(
     >>> profile["significant"].tolist()
     [True, False]
     """
-    check_option("statistic", statistic, ("importance", "weight"))
-    check_count("n_permutations", n_permutations)
     check_flag("return_subjects", return_subjects)
     layers = Subjects(subjects, axis, labels)
-    edges = as_edges(adjacency, len(layers))
-    seed, weights = draw_seed(random_state), statistic == "weight"
-    cv = list(cv) if isinstance(cv, Iterator) else cv
-    stimuli, shared = _stimuli(layers, features, groups)
-
     empty: dict[Hashable, ConstantResponsesError] = {}
-    results, evaluator = [], None
-    asked = Asked(None, conditional, feature_groups)
-    test = Significance(n_flips=N_SUBJECT_FLIPS, only_z=True)
+
+    def measure(name: Hashable, evaluator: Evaluator) -> Result:
+        whose = f"For subject {name!r}: "
+        result, lacking = evaluator.varying(layers.of(name), n_jobs, whose=whose)
+        empty.update(lacking)
+        if result is None or name == layers.names[-1]:
+            with naming(whose * (result is None)):
+                report_empty({k: empty[k] for k in layers if k in empty}, len(layers))
+        assert result is not None
+        return result
+
+    profile, each = profile_subjects(
+        Trials(layers, features, groups, items, layers[next(iter(layers))]),
+        list(layers),
+        measure,
+        as_edges(adjacency, len(layers)),
+        estimator=estimator,
+        cv=cv,
+        conditional=conditional,
+        feature_groups=feature_groups,
+        statistic=statistic,
+        n_permutations=n_permutations,
+        random_state=random_state,
+        verbose=verbose,
+    )
+    return (profile, each()) if return_subjects else profile
+
+
+class Trials:
+    """Each subject's features, groups and items, given `some` responses of theirs."""
+
+    def __init__(
+        self,
+        subjects: Subjects,
+        features: BySubject,
+        groups: BySubject | None,
+        items: BySubject | None,
+        some: Mapping[Hashable, Responses],
+    ) -> None:
+        self.names = names = subjects.names
+        tables = subjects.own(features, "features", 2)
+        runs, own = subjects.own(groups, "groups", 1), _own_items(subjects, items)
+        self.shared = tables is None and runs is None and own is None
+        if tables is None and some:
+            check_same_stimuli(some, _OWN_TRIALS)
+        self.tables: dict[Hashable, Any]
+        self.groups: dict[Hashable, Any]
+        self.items: dict[Hashable, Any]
+        self.tables = same_columns(tables) if tables else dict.fromkeys(names, features)
+        self.groups = runs or dict.fromkeys(names, groups)
+        self.items = own or dict.fromkeys(names, items)
+        # What is flipped. Conditions that the user did not name add no term to a model.
+        self.flipped = self.items if items is not None else self._conditions(some)
+
+    def _conditions(self, some: Mapping[Hashable, Responses]) -> dict[Hashable, Any]:
+        """The condition of each subject's trials, as far as the data show it."""
+        tables = [as_table(table) for table in self.tables.values()]
+        has_runs = any(runs is not None for runs in self.groups.values())
+        if some and all(is_matrix(y.data) for y in some.values()) and not has_runs:
+            if all(y.labels() for y in some.values()):
+                return {k: y.labels()[0].own.to_flat_index() for k, y in some.items()}
+            if all(map(tables[0].equals, tables)):
+                return dict.fromkeys(self.names, np.arange(len(tables[0])))
+        # A column of mostly different values, such as a duration, is about the trial.
+        repeats = 2 * tables[0].nunique().to_numpy() <= len(tables[0])
+        rows = pd.concat([table.loc[:, repeats] for table in tables]).astype(str)
+        sizes = rows.nunique(dropna=False)
+        codes = pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
+        named = np.count_nonzero(sizes > 1) > 1 and sizes.max() == codes.max() + 1
+        each = np.split(codes, np.cumsum([len(table) for table in tables])[:-1])
+        recur = repeats.any() and 2 * len(np.unique(each[0])) <= len(each[0])
+        found = recur and (has_runs or named)
+        return dict(zip(self.names, each, strict=True)) if found else {}
+
+
+def _own_items(subjects: Subjects, items: Any) -> dict[Hashable, Any] | None:
+    """Each subject's items. A mapping may hold those of features instead."""
+    if isinstance(items, Mapping) and not any(name in items for name in subjects.names):
+        return None
+    by_feature = isinstance(items, list | tuple) and any(
+        isinstance(own, Mapping | pd.DataFrame) for own in items[:1]
+    )
+    if by_feature and len(items) == len(subjects.names):
+        return dict(zip(subjects.names, items, strict=True))
+    return subjects.own(items, "items", 1)
+
+
+def profile_subjects(
+    trials: Trials,
+    labels: Sequence[Hashable],
+    measure: Callable[[Hashable, Evaluator], Result],
+    edges: Edges | None,
+    *,
+    estimator: BaseEstimator | None,
+    cv: CV,
+    conditional: bool,
+    feature_groups: FeatureGroups,
+    statistic: str,
+    n_permutations: int,
+    random_state: RandomState,
+    verbose: int,
+) -> tuple[pd.DataFrame, Callable[[], pd.DataFrame]]:
+    """The group's table, and what makes the subjects', from one subject at a time."""
+    check_option("statistic", statistic, ("importance", "weight"))
+    check_count("n_permutations", n_permutations)
+    seed, cv = draw_seed(random_state), list(cv) if isinstance(cv, Iterator) else cv
+    n_tests = len(labels) * as_table(trials.tables[trials.names[0]]).shape[1]
+    n_flips = int(np.clip(MAX_KEPT_FLIPS // n_tests, N_SUBJECT_FLIPS, N_ITEM_FLIPS))
+    items, evaluator = _Items(n_flips, seed), None
+    found, names = defaultdict(list), None
     with warnings_once():
-        for name in tqdm(layers.names, desc="Subjects", disable=not verbose):
-            whose = f"For subject {name!r}: "
-            if evaluator is None or not shared:
-                with naming(whose * (not shared)):
-                    plan = _plan(estimator, *stimuli[name], cv, seed, weights, asked)
-                    evaluator = Evaluator(plan, test, free_weights=True)
-            result, lacking = evaluator.varying(layers.of(name), n_jobs, whose=whose)
-            results.append(result)
-            empty |= lacking
-    report_empty({k: empty[k] for k in layers if k in empty}, len(layers))
-    found = [result for result in results if result is not None]
-    names = found[0].names
-    if odd := [result.names for result in found if result.names != names]:
-        raise InputError(
-            f"One subject's table has the rows {names} and another's {odd[0]}, because "
-            "features repeat each other in only one. Join them with feature_groups."
-        )
+        for name in tqdm(trials.names, desc="Subjects", disable=not verbose):
+            if evaluator is None or not trials.shared:
+                table, runs = trials.tables[name], trials.groups[name]
+                rows = np.arange(len(as_table(table)))
+                folds = [(rows, rows)] if cv is None and statistic == "weight" else cv
+                asked = Asked(trials.items[name], conditional, feature_groups)
+                with naming(f"For subject {name!r}: " * (not trials.shared)):
+                    plan = Plan(estimator, table, runs, folds, seed, None, asked)
+                test = items.test(trials.flipped.get(name))
+                evaluator = Evaluator(plan, test, free_weights=True)
+            result = measure(name, evaluator)
+            if result.names != (names := names or result.names):
+                raise InputError(
+                    f"The first subject's table has the rows {names}, and subject "
+                    f"{name!r} has {result.names}, because features repeat each other "
+                    "in only one. Join them with feature_groups."
+                )
+            items.add(result)
+            found["importance"].append(result.importance)
+            found["weight"].append(result.values["free_weight"])
+            found["z"].append(result.tests["stimuli"].observed)
+            found["score"].append(result.columns()["score"])
+            found["thin"].append(result.values["thin"] == 1)
     # Each has the shape (n_subjects, n_layers, n_features).
-    each = {
-        "importance": np.array([result.importance for result in found]),
-        "weight": np.array([result.values["free_weight"] for result in found]),
-        "z": np.array([result.tests["stimuli"].observed for result in found]),
-        "score": np.array([result.columns()["score"] for result in found]),
-    }
-    values, scores = each[statistic], each["score"]
-    thin = np.array([result.values["thin"] for result in found]) == 1
-    lacks_z = (thin | np.isnan(each["z"])) & ~np.isnan(scores)
+    each = {key: np.array(own) for key, own in found.items()}
+    lacks_z = (each.pop("thin") | np.isnan(each["z"])) & ~np.isnan(each["score"])
     tested = np.where(lacks_z.any(axis=(0, 1)), each["weight"], each["z"])
-    rng = np.random.default_rng(seed)
+    rng, values = np.random.default_rng(seed), each[statistic]
     tests = across_subjects(tested, n_permutations, rng, edges is not None)
     columns = {
         statistic: values.mean(axis=0),
         "std": values.std(axis=0, ddof=1),
-        "score": scores.mean(axis=0),
+        "score": each["score"].mean(axis=0),
         "n_subjects": np.count_nonzero(~np.isnan(values), axis=0),
         **verdict_columns(tests, edges),
     }
-    keys = {"layer": list(layers), "feature": names}
+    if trials.flipped:
+        over_items = items.tests(tests, edges is not None)
+        columns |= item_columns(over_items, edges, columns["significant"])
+        columns["n_items"] = items.counts
+    keys = {"layer": labels, "feature": result.names}
     profile = long_table(keys, columns)
-    if not return_subjects:
-        return profile
-    return profile, long_table({"subject": layers.names, **keys}, each)
+    profile.attrs["choices"] = result.choices
+    return profile, lambda: long_table({"subject": trials.names, **keys}, each)
 
 
-def _stimuli(
-    layers: Subjects, features: BySubject, groups: BySubject | None
-) -> tuple[dict[Hashable, tuple[Any, Any]], bool]:
-    """The features and the groups of each subject, and whether all share them."""
-    tables, runs = layers.own(features, "features", 2), layers.own(groups, "groups", 1)
-    shared = tables is None and runs is None
-    if tables is None:
-        check_same_stimuli(layers[next(iter(layers))], _OWN_TRIALS)
-    tables = same_columns(tables) if tables else dict.fromkeys(layers.names, features)
-    runs = runs or dict.fromkeys(layers.names, groups)
-    return {name: (tables[name], runs[name]) for name in layers.names}, shared
+class _Items:
+    """The test over items, which adds up each flip's statistic over the subjects.
+
+    That is valid because an item has the same signs in every subject, whatever trials
+    they have. So what subjects share of an item stays in the null distribution.
+    """
+
+    def __init__(self, n_flips: int, seed: int) -> None:
+        shape = 1 + n_flips, MAX_CASES
+        self._signs = np.random.default_rng([seed, 1]).choice([1.0, -1.0], shape)
+        self._signs[0] = 1  # what was observed comes first
+        self._numbers: dict[Hashable, int] = {}
+        self._sums: Any = 0
+        self._floors: Any = np.nan
+        self.counts: Any = np.nan  # the most that any subject has
+
+    def test(self, items: Any) -> "_SubjectTest":
+        """The test of a subject with these items, which the plan has checked."""
+        if isinstance(items, Mapping | pd.DataFrame):
+            numbers = {k: self._number(v) for k, v in items.items() if v is not None}
+        else:
+            numbers = {} if items is None else {None: self._number(items)}
+        return _SubjectTest("auto", N_SUBJECT_FLIPS, False, True, numbers, self._signs)
+
+    def _number(self, items: ArrayLike) -> np.ndarray:
+        codes, labels = pd.factorize(np.asarray(as_numpy(items), dtype=object))
+        known = [self._numbers.setdefault(k, len(self._numbers)) for k in labels]
+        return np.array([*known, -1])[codes]
+
+    def add(self, result: Result) -> None:
+        """Take in one more subject."""
+        if "item_flips" in result.values:
+            self._sums += result.values.pop("item_flips")
+            self._floors = np.fmin(self._floors, result.values["item_floors"])
+            self.counts = np.fmax(self.counts, result.values["n_items"])
+
+    def tests(self, subjects: Tests, clusters: bool) -> Tests:
+        """The tests, with the p-value that it takes to pass that of `subjects` too."""
+        z = self._sums
+        z -= z.mean(axis=2, keepdims=True)
+        spread = np.sqrt(np.vecdot(z, z) / z.shape[2])
+        z /= np.where(spread > 0, spread, np.inf)[..., None]
+        pvalues = (z >= z[..., :1] - 1e-7).mean(axis=2) + 0 * spread
+        floors = np.maximum(self._floors, subjects.floors)
+        pvalues = np.max([pvalues, floors, subjects.pvalues], axis=0)
+        return Tests.of(pvalues, floors, z, clusters)
 
 
-def _plan(
-    estimator: BaseEstimator | None,
-    features: ArrayLike,
-    groups: ArrayLike | None,
-    cv: CV,
-    seed: int,
-    weights: bool,
-    asked: Asked,
-) -> Plan:
-    if cv is None and weights:
-        rows = np.arange(len(as_table(features)))
-        cv = [(rows, rows)]
-    return Plan(estimator, features, groups, cv, seed, None, asked)
+@dataclass(frozen=True, eq=False)
+class _SubjectTest(Significance):
+    """One subject's z, and their statistic under each flip of the items."""
+
+    # The items' numbers in the study, by feature, or under None for all features.
+    numbers: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
+    signs: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def __call__(
+        self, models: Models, seed: int
+    ) -> tuple[dict[str, Tests], dict[str, np.ndarray]]:
+        tests, values = super().__call__(models, seed)
+        if not self.numbers:
+            return tests, values
+        questions, cases = models.questions, {}
+        counts = np.full(values["thin"].shape, np.nan)
+        for k, question in enumerate(questions):
+            keys = None, question.name, questions.stimuli.names[question.members[0]]
+            if not question.blank and (
+                None in self.numbers or question.items is not None
+            ):
+                cases[k] = own = next(
+                    self.numbers[j] for j in keys if j in self.numbers
+                )
+                counts[:, k] = len(np.unique(own[own >= 0]))
+        found = _ItemJudge(models, self.signs, seed)(cases)
+        flips = np.broadcast_to(found.statistics, (*counts.shape, len(self.signs)))
+        added = {"item_flips": flips, "item_floors": found.floors, "n_items": counts}
+        return tests, values | added
+
+
+class _ItemJudge(_Judge):
+    """The engine's test over items, but with the `signs` of a whole study."""
+
+    def __init__(self, models: Models, signs: np.ndarray, seed: int) -> None:
+        super().__init__(Significance(only_z=True), models, seed)
+        self._signs = signs
+
+    def _flips(self, questions: list[Question], items: np.ndarray | None) -> FlipDesign:
+        features, runs = list(self._design.features), self._design.mask.groups
+        hypotheses = [question.hypothesis for question in questions]
+        if runs is not None and (added := _as_nuisance(runs)):
+            for k, (members, pool) in enumerate(hypotheses):
+                if any(share_between(features[f], runs) < 1 - 1e-9 for f in members):
+                    hypotheses[k] = Hypothesis(members, (*pool, len(features)))
+            features += added
+        how = self._questions.conditional, 1, self._seed
+        design = _ItemFlips(features, hypotheses, items, *how)
+        # Being "exhaustive" spares the fitted tails, which nobody reads.
+        design.signs, design.exhaustive = self._signs, True
+        return design
+
+
+class _ItemFlips(FlipDesign):
+    """Flips whose cases follow from the items' numbers, alike in all subjects."""
+
+    def _ways(
+        self, members: Sequence[int], pool: Sequence[int]
+    ) -> Iterator[tuple[Hashable, Way]]:
+        for name, way in super()._ways(members, pool):
+            yield name, way._replace(cases=way.cells % MAX_CASES)

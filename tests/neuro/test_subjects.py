@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from scipy.spatial.distance import pdist, squareform
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor, analysis, neuro
+from sklearn_mlem._stats.importance import MIN_PREDICTED
 from sklearn_mlem.analysis import group_profile, layer_profile, noise_ceiling
 from sklearn_mlem.exceptions import InputError, InputWarning
 
@@ -20,6 +21,13 @@ X = pd.DataFrame({"a": ROWS % 2 == 0, "b": ROWS % 3 == 0, "c": RNG.normal(size=4
 Y = RNG.normal(size=(6, 48, 4, 8))
 Y[:, :, 1:3, :4] += X["a"].to_numpy()[:, None, None]
 NAMES = pd.Index([f"s{k}" for k in ROWS])
+
+
+class AllPairs:
+    """One fold that trains and tests on all stimuli, however many they are."""
+
+    def split(self, X, y=None, groups=None):
+        yield np.arange(len(X)), np.arange(len(X))
 
 
 def masked(y, lacking):
@@ -38,7 +46,6 @@ def masked(y, lacking):
         ({"target": "rank"}, {"feature_groups": {"ab": ["a", "b"]}}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:With 6 groups")  # of the profile that is the oracle
 def test_each_subject_gets_the_profile_of_their_own_trials(model, params):
     kept = {"p": RNG.permutation(48)[:44], "q": ROWS}
     params = {"estimator": MLEMRegressor(**model), "random_state": 0, **params}
@@ -48,9 +55,9 @@ def test_each_subject_gets_the_profile_of_their_own_trials(model, params):
     profile, each = group_profile(
         tables, subjects, groups=runs, return_subjects=True, **params
     )
-    assert list(each) == ["subject", "layer", "feature", "importance", "score"]
+    assert list(each)[3:] == ["importance", "weight", "z", "score"]
     for name, rows in kept.items():
-        own = each[each["subject"] == name].drop(columns="subject")
+        own = each[each["subject"] == name].drop(columns=["subject", "weight"])
         plain = layer_profile(X.iloc[rows], subjects[name], groups=RUNS[rows], **params)
         assert_frame_equal(own.reset_index(drop=True), plain[own.columns], rtol=1e-8)
     means = each.groupby(["layer", "feature"], sort=False)["importance"].mean()
@@ -84,6 +91,10 @@ def test_weights_are_least_squares_on_explicit_pairs(effects, conditional):
         for f in range(3):
             others = np.delete(z, f, axis=1)[:, : 2 * conditional]
             terms = np.column_stack([z[:, f], others, fixed])
+            given = np.c_[np.ones(9), np.delete(values, f, axis=1)]
+            predicted = given @ np.linalg.lstsq(given, values[:, f])[0]
+            if conditional and predicted.var() > MIN_PREDICTED * values[:, f].var():
+                terms = np.column_stack([terms, (predicted[i] - predicted[j]) ** 2])
             expected.append(np.linalg.lstsq(terms[used], t[used])[0][0])
         own = each[each["subject"] == k]
         assert_allclose(own["weight"], expected)
@@ -113,38 +124,83 @@ def test_stimulus_effects_absorb_a_noisier_condition():
     noise = np.random.default_rng(0).normal(size=(7, 8, 60, 30))
     noise[:, 0] *= 1.5
     table = pd.DataFrame({"rare": ROWS[:8] < 2})
-    assert flagged(table, noise) > 0.9
-    assert flagged(table, noise, estimator=MLEMRegressor(stimulus_effects=True)) < 0.15
+    assert flagged(table, noise, estimator=MLEMRegressor(stimulus_effects=False)) > 0.9
+    assert flagged(table, noise) < 0.15
 
 
 def test_a_term_for_the_condition_absorbs_its_repeats():
     rng, shown = np.random.default_rng(0), ROWS % 8
     y = rng.normal(size=(7, 8, 40, 10))[:, shown] + rng.normal(size=(7, 48, 40, 10))
     table = pd.DataFrame({"split": shown < 4, "condition": shown.astype(str)})
-    assert flagged(table[["split"]], y, groups=RUNS) > 0.9
     assert flagged(table, y, groups=RUNS) < 0.15
+    # Without that column, the table shows that it has seen only two conditions.
+    profile = group_profile(table[["split"]], y, groups=RUNS, statistic="weight")
+    assert (profile["pvalue"] < 0.05).mean() > 0.9
+    assert profile["significant_items"].isna().all()
+    assert (profile["n_items"] == 2).all()
+
+
+def tracking(kind, rng):
+    """A table whose first feature has no effect, and what does shift the responses."""
+    if kind == "level":
+        levels = np.arange(90) % 3
+        tracks = (levels == 2) ^ (rng.random(90) < 0.1)
+        return pd.DataFrame({"f": tracks, "g": levels.astype(str)}), 2.0 * (levels == 2)
+    x = np.exp(rng.normal(size=90))
+    tracks = np.log(x) + 0.4 * rng.normal(size=90)
+    return pd.DataFrame({"f": tracks, "g": x}), np.log(x)
+
+
+@pytest.mark.parametrize("kind", ["level", "logarithm"])
+def test_a_feature_that_tracks_another_is_rarely_significant(kind):
+    rng = np.random.default_rng(0)
+    table, shift = tracking(kind, rng)
+    y = rng.normal(size=(10, 90, 100, 10))
+    y += shift[:, None, None] * rng.normal(size=(10, 1, 100, 10))
+    assert flagged(table, y) <= 0.1
+    assert flagged(table, y, conditional=False) > 0.9
+
+
+def test_a_noisier_level_is_rarely_significant():
+    table = pd.DataFrame({"f": np.arange(60) < 20})
+    noise = np.random.default_rng(0).normal(size=(10, 60, 100, 30))
+    noise[:, :20] *= 1.2
+    assert flagged(table, noise) <= 0.1
+
+
+@pytest.mark.parametrize("n_runs", [1, 6])
+@pytest.mark.parametrize(("n_marked", "n_conditions"), [(3, 12), (1, 8)])
+def test_a_few_faces_or_one_house_are_found(n_marked, n_conditions, n_runs):
+    rng, shown = np.random.default_rng(0), np.tile(range(n_conditions), n_runs)
+    table = pd.DataFrame({"f": shown < n_marked})
+    y = rng.normal(size=(10, len(shown), 10, 30))
+    y[:, table["f"]] += 1.5 * rng.normal(size=(10, 1, 10, 30))
+    runs = np.arange(len(shown)) // n_conditions if n_runs > 1 else None
+    if n_runs > 1:
+        table["condition"] = shown.astype(str)
+    profile = group_profile(table, y, groups=runs, random_state=0)
+    assert profile.query("feature == 'f'")["significant"].all()
 
 
 def test_a_weight_that_nothing_fixes_is_nan():
-    tables = [X, X.assign(c=np.where(X["a"], 0.5, 2.5))]
-    with pytest.warns(InputWarning) as caught:
-        profile = group_profile(tables, Y[:2, :, 1], statistic="weight")
-    assert any("weights of 'a', 'c' are NaN" in str(w.message) for w in caught)
-    assert profile["n_subjects"].tolist() == [1, 2, 1]
-    assert profile["pvalue"].isna().tolist() == [True, False, True]
+    profile = group_profile([X, X.assign(c=1.5)], Y[:2, :, 1], statistic="weight")
+    assert profile["n_subjects"].tolist() == [2, 2, 1]
+    assert profile["pvalue"].isna().tolist() == [False, False, True]
+    twins = [X, X.assign(c=np.where(X["a"], 0.5, 2.5))]
+    with pytest.raises(InputError, match=r"subject 1 has .*'a \+ c'.* feature_groups"):
+        group_profile(twins, Y[:2, :, 1])
 
 
 @pytest.mark.parametrize("test", [ROWS, ROWS[30:]])
-def test_importances_are_not_tested_on_training_stimuli(test):
-    params = {"cv": [(ROWS[:40], test)], "adjacency": "line"}
-    with pytest.warns(InputWarning, match="statistic='weight'"):
-        profile = group_profile(X, Y, **params)
-    assert profile.filter(like="pvalue").isna().all(axis=None)
-    assert profile["importance"].notna().all()
-    assert group_profile(X, Y, statistic="weight", **params).notna().all(axis=None)
+def test_folds_that_overlap_do_not_reach_the_test(test):
+    params = {"adjacency": "line", "random_state": 0}
+    profile = group_profile(X, Y, cv=[(ROWS[:40], test)], **params)
+    assert profile.notna().all(axis=None)
+    expected = group_profile(X, Y, **params).filter(like="pvalue")
+    assert_frame_equal(profile.filter(like="pvalue"), expected)
 
 
-def mne_clusters(each, column="importance"):
+def mne_clusters(each, column="z"):
     """MNE's p-values on the same values, with no link between features."""
     mne = pytest.importorskip("mne")
     sizes = each[["subject", "layer", "feature"]].nunique()
@@ -258,7 +314,7 @@ def test_one_unit_has_no_correlations():
 def test_the_ceiling_of_subjects_who_each_lack_other_stimuli():
     y, lacking = Y[:4, :12, 1] + 2 * Y[4, :12, 0], np.arange(12).reshape(4, 3)
     matrices = [masked(*own) for own in zip(y, lacking, strict=True)]
-    lower, upper = noise_ceiling(matrices).loc[0, ["lower", "upper"]]
+    lower, upper = noise_ceiling(matrices, cv=AllPairs()).loc[0, ["lower", "upper"]]
     t = np.array([matrix.condensed() ** 2 for matrix in matrices])
     t, known = stats.zscore(t, axis=1, nan_policy="omit"), ~np.isnan(t)
 
@@ -276,7 +332,7 @@ def test_the_ceiling_of_subjects_who_each_lack_other_stimuli():
     kept = [RNG.permutation(np.delete(ROWS[:12], own)) for own in lacking]
     frames = [pd.DataFrame(a[k], NAMES[k]) for a, k in zip(y, kept, strict=True)]
     for named in frames, [DistanceMatrix(pdist(f), f.index) for f in frames]:
-        assert_allclose(noise_ceiling(named).loc[0], [0, lower, upper])
+        assert_allclose(noise_ceiling(named, cv=AllPairs()).loc[0], [0, lower, upper])
     with pytest.raises(InputError, match="DistanceMatrix with labels"):
         noise_ceiling([pd.DataFrame(y[0]), pd.DataFrame(y[1, :9])])
 
@@ -305,25 +361,33 @@ def test_the_lower_bound_is_the_score_of_the_other_subject(effects, params):
 
 
 def test_many_stimuli_get_the_ceiling_of_the_pairs_that_all_have(monkeypatch):
-    expected = noise_ceiling(Y[:2, 2:, 1])
-    assert_frame_equal(
-        noise_ceiling([masked(y, [0, 1]) for y in Y[:2, :, 1]]), expected
-    )
+    expected = noise_ceiling(Y[:2, 2:, 1], cv=AllPairs())
+    alike = [masked(y, [0, 1]) for y in Y[:2, :, 1]]
+    assert_frame_equal(noise_ceiling(alike, cv=AllPairs()), expected)
     monkeypatch.setattr(analysis._ceiling, "MAX_EXPLICIT_NUMBERS", 1000)
     with pytest.warns(InputWarning, match="pairs that all subjects have"):
         ceiling = noise_ceiling([masked(Y[k, :, 1], [k]) for k in range(2)])
     assert_frame_equal(ceiling, expected)
 
 
-def test_one_fold_of_all_stimuli_gives_the_ceiling_of_all_pairs():
-    listed = noise_ceiling(Y, groups=RUNS, cv=[(ROWS, ROWS)])
-    assert_frame_equal(listed, noise_ceiling(Y, groups=RUNS), rtol=1e-9)
+@pytest.mark.parametrize("features", [None, X[["a"]]])
+def test_streamed_pairs_give_the_ceiling_of_one_fold_of_all(features, monkeypatch):
+    params = {"groups": RUNS, "features": features}
+    listed = noise_ceiling(Y, cv=AllPairs(), **params)
+    monkeypatch.setattr(analysis._ceiling, "MAX_EXPLICIT_NUMBERS", 1000)
+    assert_frame_equal(listed, noise_ceiling(Y, **params), rtol=1e-9)
+
+
+def test_the_ceiling_of_balanced_runs_ignores_their_means_as_the_score_does():
+    shifted = Y + 3 * RNG.normal(size=(6, 6, 4, 8))[:, RUNS]
+    params = {"groups": RUNS, "features": X[["a"]], "random_state": 0}
+    assert_frame_equal(noise_ceiling(shifted, **params), noise_ceiling(Y, **params))
 
 
 def test_the_ceiling_refuses_reordered_groups():
     frames, runs = [pd.DataFrame(y, NAMES) for y in Y[:2, :, 1]], pd.Series(RUNS, NAMES)
-    expected = noise_ceiling(Y[:2, :, 1], groups=RUNS)
-    assert_frame_equal(noise_ceiling(frames, groups=runs), expected)
+    expected = noise_ceiling(Y[:2, :, 1], groups=RUNS, random_state=0)
+    assert_frame_equal(noise_ceiling(frames, groups=runs, random_state=0), expected)
     for subjects, groups in (frames, runs), (Y[:2], pd.Series(RUNS)):
         with pytest.raises(InputError, match="another order"):
             noise_ceiling(subjects, groups=groups[::-1])
@@ -332,8 +396,9 @@ def test_the_ceiling_refuses_reordered_groups():
 def test_the_ceiling_aligns_groups_with_subjects_in_their_own_orders():
     frames = [pd.DataFrame(y, NAMES) for y in Y[:2, :, 1]]
     frames[1] = frames[1].iloc[np.random.default_rng(0).permutation(48)]
-    ceiling = noise_ceiling(frames, groups=pd.Series(RUNS, NAMES)[::-1])
-    assert_frame_equal(ceiling, noise_ceiling(Y[:2, :, 1], groups=RUNS), rtol=1e-9)
+    ceiling = noise_ceiling(frames, groups=pd.Series(RUNS, NAMES)[::-1], random_state=0)
+    expected = noise_ceiling(Y[:2, :, 1], groups=RUNS, random_state=0)
+    assert_frame_equal(ceiling, expected, rtol=1e-9)
     with pytest.raises(InputError, match=r"of subject 0 and of subject 1 .* order"):
         group_profile(X, frames)
 
@@ -353,19 +418,23 @@ def test_the_ceiling_refuses_epochs_in_their_own_orders():
         noise_ceiling([first, same, other])
 
 
-def test_fingers_follow_natural_statistics(reference):
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
+def test_fingers_follow_natural_statistics(reference, scale):
     with np.load(reference / "fingers/fingers.npz") as data:
         subjects = [
             neuro.crossnobis(*(data[f"{key}{s}"] for key in ("y", "finger", "run")))
             for s in range(7)
         ]
         fingers = subjects[0].labels
-        usage = DistanceMatrix(data["model_naturalstats"], fingers, squared=True)
-    model = MLEMRegressor(alpha=0, feature_distances={"finger": usage})
+        usage = DistanceMatrix(
+            scale * data["model_naturalstats"], fingers, squared=True
+        )
+    model = MLEMRegressor(feature_distances={"finger": usage})
     tables = [pd.DataFrame({"finger": own.labels}) for own in subjects]
     profile = group_profile(tables, subjects, estimator=model, statistic="weight")
     assert profile["pvalue"][0] == 2**-7
-    assert 0.5 < profile["score"][0] < noise_ceiling(subjects)["upper"][0]
+    assert profile["score"][0] == pytest.approx(0.727, abs=5e-4)
+    assert profile["score"][0] < noise_ceiling(subjects)["upper"][0]
 
 
 @pytest.fixture
@@ -388,6 +457,12 @@ def test_objects_reach_inferotemporal_cortex_after_a_tenth_of_a_second(spikes):
     onsets = profile.query("pvalue_cluster < 0.05").groupby("feature")["layer"].min()
     assert 85 <= onsets["object"] <= 125
     assert onsets["position"] > 0
+    scores = profile.groupby("layer")["score"].first()
+    assert scores.loc[:0].abs().max() < 0.002
+    assert scores.loc[100:].min() > 0
+    found = analysis.latencies(each).features.set_index("feature").loc["object"]
+    assert 85 < found["onset_low"] < found["onset"] < found["onset_high"] < 135
+    assert 100 < found["onset"] < 125
     theirs = mne_clusters(each)
     assert ((profile["pvalue_cluster"] < 0.05) == (theirs < 0.05)).all()
     assert_allclose(profile["pvalue_cluster"], theirs, atol=0.04)

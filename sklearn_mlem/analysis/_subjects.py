@@ -337,7 +337,9 @@ class _Items:
         pvalues = (z >= z[..., :1] - 1e-7).mean(axis=2) + 0 * spread
         floors = np.maximum(self._floors, subjects.floors)
         pvalues = np.max([pvalues, floors, subjects.pvalues], axis=0)
-        return Tests.of(pvalues, floors, z, clusters)
+        # The statistics of a few items are bounded, and no match for those of many.
+        families = pd.factorize(np.fmax.reduce(self.counts))[0]
+        return Tests.of(pvalues, floors, z, clusters, families=families)
 
 
 @dataclass(frozen=True, eq=False)

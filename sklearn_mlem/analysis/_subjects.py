@@ -175,16 +175,11 @@ class Trials:
         some: Mapping[Hashable, Responses],
     ) -> None:
         self.names = names = subjects.names
-        tables = subjects.own(features, "features", 2)
-        runs, own = subjects.own(groups, "groups", 1), _own_items(subjects, items)
-        self.shared = tables is None and runs is None and own is None
-        if tables is None and some:
-            check_same_stimuli(some, _OWN_TRIALS)
-        self.tables: dict[Hashable, Any]
-        self.groups: dict[Hashable, Any]
+        stimuli, shared = _stimuli(subjects, features, groups, some)
+        self.shared = (own := _own_items(subjects, items)) is None and shared
+        self.tables = {name: table for name, (table, _) in stimuli.items()}
+        self.groups = {name: runs for name, (_, runs) in stimuli.items()}
         self.items: dict[Hashable, Any]
-        self.tables = same_columns(tables) if tables else dict.fromkeys(names, features)
-        self.groups = runs or dict.fromkeys(names, groups)
         self.items = own or dict.fromkeys(names, items)
         # What is flipped. Conditions that the user did not name add no term to a model.
         self.flipped = self.items if items is not None else self._conditions(some)
@@ -208,6 +203,24 @@ class Trials:
         recur = repeats.any() and 2 * len(np.unique(each[0])) <= len(each[0])
         found = recur and (has_runs or named)
         return dict(zip(self.names, each, strict=True)) if found else {}
+
+
+def _stimuli(
+    layers: Subjects,
+    features: BySubject,
+    groups: BySubject | None,
+    some: Mapping[Hashable, Responses] | None = None,
+) -> tuple[dict[Hashable, tuple[Any, Any]], bool]:
+    """The features and the groups of each subject, and whether all share them."""
+    tables, runs = layers.own(features, "features", 2), layers.own(groups, "groups", 1)
+    shared = tables is None and runs is None
+    if tables is None and (
+        some := layers[next(iter(layers))] if some is None else some
+    ):
+        check_same_stimuli(some, _OWN_TRIALS)
+    tables = same_columns(tables) if tables else dict.fromkeys(layers.names, features)
+    runs = runs or dict.fromkeys(layers.names, groups)
+    return {name: (tables[name], runs[name]) for name in layers.names}, shared
 
 
 def _own_items(subjects: Subjects, items: Any) -> dict[Hashable, Any] | None:

@@ -292,8 +292,8 @@ def _group(
     """The searchlight of each subject in turn, and the tests across them."""
     check_option("test", test, ("auto",))
     check_count("n_flips", n_flips, 19)
-    subjects = Subjects({name: {0: images[name]} for name in images}, 1, None)
-    trials = Trials(subjects, features, groups, items, {})
+    unread: Any = {name: {0: images[name]} for name in images}
+    trials = Trials(Subjects(unread, 1, None), features, groups, items, {})
     for name in images:  # headers only, so that the last subject fails at once
         with naming(f"For subject {name!r}: "):
             _check_space(open_images(images[name]), space.brain)

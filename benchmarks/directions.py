@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn_mlem.analysis import residual_profile, transfer_profile
 
 N_UNITS = 20
+DESIGNS = ("layers", "groups", "across", "across-groups", "subjects", "residual")
 
 
 def codes(rng: np.random.Generator, cosine: float) -> np.ndarray:
@@ -47,7 +48,7 @@ def transfer(design: str, cosine: float, noise: float, seed: int) -> pd.Series:
         options["subjects"] = [system(rng) for _ in range(8)]
     else:
         options["responses"] = system(rng)
-    return transfer_profile(X, **options).query("feature == 'a'").iloc[1]
+    return transfer_profile(X, **options).iloc[2]
 
 
 def residual(grouped: bool, effect: float, seed: int) -> pd.DataFrame:
@@ -68,9 +69,11 @@ def residual(grouped: bool, effect: float, seed: int) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="a fifth for power")
-    runs = parser.parse_args().runs
+    parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=DESIGNS)
+    arguments = parser.parse_args()
+    runs, designs = arguments.runs, arguments.designs
     print("design, cosine, noise: flagged, shown, mean alignment (SE), coverage")
-    for design in ("layers", "groups", "across", "across, groups", "subjects"):
+    for design in (name for name in designs if name != "residual"):
         for cosine, noise in ((0, 0.4), (0.5, 0.1), (0.5, 0.4), (0.5, 0.8)):
             seeds = range(runs // 5 if cosine else runs)
             rows = pd.DataFrame([transfer(design, cosine, noise, k) for k in seeds])
@@ -82,6 +85,8 @@ def main() -> None:
                 f"({shown['alignment'].sem():.3f}), {covered.mean():.1%}",
                 flush=True,
             )
+    if "residual" not in designs:
+        return
     print("groups, effect: each term flagged, and any term significant")
     for grouped in (False, True):
         for effect in (0, 1.5):

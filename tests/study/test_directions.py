@@ -256,3 +256,16 @@ def test_gpt2_comes_to_code_number_alike_at_the_subject_and_the_attractor(refere
         assert alignment == pytest.approx(expected, abs=0.01)
         # The attractor comes later, so the subject has only rounding of its number.
         assert found.loc[(*sides, "attractor_number"), "pvalue"] == 1
+
+
+def test_subjects_may_have_their_own_trials_and_lack_a_level():
+    rng, features, subjects = np.random.default_rng(0), [], []
+    for k in range(9):
+        X = pd.DataFrame({"a": rng.choice(list("xyz"), 90), "x": rng.normal(size=90)})
+        X["side"] = np.resize(["left", "right", "up"][: 2 + (k > 0)], 90)
+        y = planted(X, 0.5, 0.1, rng)[np.arange(90), 1 * (X["side"] == "up")]
+        features.append(X)
+        subjects.append(y + X[["x"]].to_numpy() * rng.normal(size=12))
+    found = transfer_profile(features, subjects=subjects, across="side")
+    assert_allclose(found["alignment"][:6], [1, 1, 1, 1, 0.5, 1], atol=0.03)
+    assert found["significant"][2:6].all()

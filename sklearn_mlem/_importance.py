@@ -14,7 +14,7 @@ from ._distance_matrix import DistanceMatrix
 from ._engine.evaluator import Evaluator, warn_of_score
 from ._engine.folds import CV, RandomState
 from ._engine.plan import Plan
-from ._engine.questions import Asked, FeatureGroups, ItemsLike
+from ._engine.questions import Asked, FeatureGroups, ItemsLike, items_of_rows
 from ._engine.result import long_table
 from ._engine.significance import Significance
 from ._engine.wrappers import Shell, unwrap
@@ -102,7 +102,7 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
     [True, True, False]
     """
 
-    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__fit: ClassVar = {"groups": True, "items": True}
     __metadata_request__score: ClassVar = {"groups": True}
 
     def __init__(
@@ -164,7 +164,9 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         with warnings_once():
             responses = as_responses(y)
             given = groups, self.cv, self.random_state, {0: responses}
-            asked = Asked(items, self.conditional, self.feature_groups)
+            asked = Asked(
+                items_of_rows(items, X), self.conditional, self.feature_groups
+            )
             plan = Plan(estimator, X, *given, asked, self.n_jobs)
             evaluator = Evaluator(
                 plan,

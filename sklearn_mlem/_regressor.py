@@ -293,7 +293,8 @@ class MLEMRegressor(BaseMLEM):
 class MLEMRegressorCV(BaseMLEM):
     """An :class:`MLEMRegressor` whose penalty is chosen by cross-validation.
 
-    It picks what a grid search would, from sums that are computed once per fold.
+    It scores what a grid search would, from sums that are computed once per fold, and
+    adds up the folds before it divides.
 
     Parameters
     ----------
@@ -327,7 +328,7 @@ class MLEMRegressorCV(BaseMLEM):
     alpha_ : float
         The penalty with the best mean held-out R².
     cv_scores_ : ndarray of shape (n_alphas, n_splits)
-        The held-out R² of each penalty.
+        The held-out R² of each penalty, weighed by each fold's share of the variance.
     coef_ : ndarray of shape (n_features,)
         The weight of each feature: the diagonal of W.
     metric_matrix_ : ndarray of shape (n_features, n_features)

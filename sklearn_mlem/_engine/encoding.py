@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
 
 from .._checks import check_option
 from .._distance_matrix import DistanceMatrix, roots
 from .._inputs.columns import (
     MANY_COLUMNS,
     Columns,
-    check_no_totals,
     column_names,
     learn_columns,
     scalings,
@@ -268,7 +268,6 @@ def learn_stimuli(
     grouping = groups or Groups()
     warn_of_suspects(table, columns, features, grouping.codes)
     check_enough(len(table))
-    check_no_totals(table)
     mask = make_mask(features, grouping.codes)
     design = make_design(features, settings.interactions, mask)
     return Stimuli(table, grouping, encoding, design, balanced_groups(design))
@@ -352,7 +351,9 @@ def learn_encoding(
     transformer, texts = settings.response_transformer, []
     if transformer is not None:
         training = y.take(rows).for_transformer()
-        transformer, texts = clone(transformer).fit(training), text_rows(training)
+        texts = text_rows(training)
+        if not isinstance(transformer, FrozenEstimator):  # whose fit demands a y
+            transformer = clone(transformer).fit(training)
     y = _transform(transformer, y)
     params = y.learn_metric(settings.metric, rows)
     source = y.for_target(settings.target in ("squared", "minmax"))

@@ -95,7 +95,8 @@ class Evaluator:
         choices = {
             "stimulus_effects": models.effects,
             "effects_removed_once": models.effects and splits.once,
-            "group_means_subtracted": stimuli.balanced is not None,
+            "group_means_subtracted": stimuli.balanced is not None
+            and next(iter(models.each())).distances.raw is not None,
             "copies_as_groups": stimuli.groups.names is None
             and stimuli.groups.codes is not None,
             "n_folds": len(splits) // splits.n_rounds,
@@ -140,14 +141,14 @@ class Evaluator:
             residuals = (
                 importance.imputed_residual(imputer, known, z, s) for s in term_sets
             )
-        r = t - fold.beta @ z
+        # Without an intercept, the residual's training mean is not 0.
+        r = t - fold.beta @ (z - means) - fold.train.cross[0] / fold.train.n_pairs
         rises = []
         for terms, residual in zip(term_sets, residuals, strict=True):
             u = fold.beta[terms.own] @ residual
             rises.append(importance.permuted_rise(u, r, self.n_permutations, rng))
-            if (
-                fold.test.around is not None
-            ):  # which no permutation in the fold can show
+            # No permutation inside the fold shows how far its means lie from training.
+            if fold.test.around is not None:
                 rises[-1] += 2 * u.mean() * (u + r).mean()
         return np.array(rises) / fold.test.variance
 
@@ -280,11 +281,9 @@ class Evaluator:
         ]
         found = self._run(self._read_sphere, stack, rest)
         if stack is not None and together.any():
+            assert self.plan.shared is not None
             spheres = centred = Spheres(y, neighbors[together], settings.metric)
-            if (
-                self.plan.shared
-                and (groups := self.plan.shared.stimuli.balanced) is not None
-            ):
+            if (groups := self.plan.shared.stimuli.balanced) is not None:
                 y = GroupCentred(y, groups)[:]
                 centred = Spheres(y, neighbors[together], settings.metric)
             targets = centred.targets(2 if settings.target == "squared" else 1)
@@ -308,8 +307,8 @@ def warn_of_score(score: float) -> None:
         warn(
             f"The held-out R² is below {LOWEST_SCORE}, far worse than no model, so the "
             "importances cannot be trusted. Look for a stray value in a continuous "
-            "feature, a column that is no feature, an outlying response, or test folds "
-            "that are unlike the training sets."
+            "feature, a column that is no feature, an outlying response, too many "
+            "features for so few stimuli, or test folds unlike the training sets."
         )
 
 

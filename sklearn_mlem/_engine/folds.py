@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check_cv
 from sklearn.utils import check_random_state
+from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._checks import check_count, check_option, is_integer
+from .._checks import check_count, check_option, is_integer, warn
 from .._inputs.tables import MIN_STIMULI, Groups
 from .._pairs.design import Feature, values_of
 from .._pairs.pairs import Split
@@ -56,8 +57,7 @@ class Splits(list[Split]):
         """A value for each fold, or each round, on the last axis.
 
         Each fold's ratio is weighed by its denominator, the total. So their mean is the
-        sum of all numerators over that of all denominators, and no small one blows it
-        up.
+        sum of the numerators over that of the totals, which no small one blows up.
         """
         ratios, totals = (np.moveaxis(np.array(a), 0, -1) for a in (ratios, totals))
         values = ratios * (totals / over_folds(totals)[0][..., None])
@@ -107,7 +107,10 @@ def make_splits(
             "by a feature, pass cv=list(splitter.split(X, X[feature]))."
         )
     else:
-        splits = check_cv(cv).split(table, groups=groups.names)
+        splitter, names = check_cv(cv), groups.names
+        if names is None and get_routing_for_object(cv).consumes("split", ["groups"]):
+            names = codes  # those of any copies
+        splits = splitter.split(table, groups=names)
     splits = list(splits)
     try:
         result = [(rows[train], rows[test]) for train, test in splits]
@@ -135,8 +138,23 @@ def make_splits(
                 "scored. Put at least 2 groups in each test fold, as cv=None does.",
                 parameter="cv",
             )
+    if groups.names is None and codes is not None:
+        _warn_of_divided_copies(result, codes)
     once = _too_thin([test for _, test in result], codes, features)
     return Splits(result, n_rounds, isinstance(cv, str), once)
+
+
+def _warn_of_divided_copies(splits: Sequence[Split], copies: np.ndarray) -> None:
+    for k, (train, test) in enumerate(splits):
+        unseen = np.setdiff1d(test, train)
+        if (leaks := unseen[np.isin(copies[unseen], copies[train])]).size:
+            warn(
+                f"Test fold {k} of cv holds row {leaks[0]}, a copy of a stimulus in "
+                "its training set, which inflates the held-out scores. Leave cv at "
+                "None, or use GroupKFold: both keep copies together.",
+                "cv",
+            )
+            return
 
 
 def _too_thin(

@@ -144,7 +144,7 @@ class ClonedModels(OneLayer):
     def __init__(self, plan: "Plan", y: Responses) -> None:
         self._plan, self._y, self.unbiased = plan, y, y.unbiased
         # First, so that errors count rows as the user does, and warnings come once.
-        self._estimator = fit_clone(plan.estimator, plan.X, y.data, plan.groups.names)
+        self._estimator = fit_clone(plan.estimator, plan.X, y.data, plan.groups.labels)
         mlem, X = unwrap(self._estimator, plan.X)
         fit, table = fit_of(mlem, X)
         self.settings, self.effects = settings_of(mlem), fit.stimulus_effects
@@ -179,7 +179,7 @@ class ClonedModels(OneLayer):
         plan, y = self._plan, self._y
         rows, held_out = split = plan.splits[k]
         with held_warnings():
-            given = take(plan.X, rows), y.take(rows).data, plan.groups.take(rows).names
+            given = take(plan.X, rows), y.take(rows).data, plan.groups.take(rows).labels
             mlem, X = unwrap(fit_clone(plan.estimator, *given), plan.X)
             fit, table = fit_of(mlem, X)
             if (names := fit.features.columns.names) != self.stimuli.names:
@@ -223,8 +223,7 @@ class Plan:
         self.settings = replace(settings, n_jobs=settings.n_jobs or n_jobs)
         self.table = as_table(X)
         self.X = X if hasattr(X, "columns") or isinstance(X, np.ndarray) else self.table
-        # The last layer has seen the most of a stimulus, so its copies are those of
-        # all.
+        # The last layer has seen the most of a stimulus, so its copies hold for all.
         last = seen[list(seen)[-1]].data if seen and groups is None else None
         self.groups = groups_or_copies(groups, self.table, last)
         if self.groups.codes is not None and not self.groups.codes.any():
@@ -238,12 +237,13 @@ class Plan:
             for step in steps:
                 X = step.fit_transform(X)
             stimuli = learn_stimuli(settings, X, self.groups)
-            self.shared, features = (
-                Questions(stimuli, self.asked),
-                stimuli.design.features,
-            )
+            self.shared = Questions(stimuli, self.asked)
+            features = stimuli.design.features
         else:
             codes = (column.factorize()[0] for _, column in self.table.items())
+            codes = (
+                own if own.max() else own + 1 for own in codes
+            )  # a mark or a blank
             features = [Categorical(own, own.max() + 1) for own in codes]
         self.splits = make_splits(cv, self.table, self.groups, self.seed, features)
 

@@ -4,7 +4,7 @@ That is: which features repeat each other, what each one's importance is conditi
 on, what is a nuisance in its test, and which items it has.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._checks import check_option
-from .._inputs.tables import as_groups, find_column
+from .._inputs.tables import as_groups, as_table, find_column
 from .._pairs.design import (
     Categorical,
     Design,
@@ -78,10 +78,8 @@ class Questions(list[Question]):
         predict = Predictions({f: features[f] for f in varying})
         for name, members in columns.items():
             (own,), blank = design.term_sets([members]), name in blanks
-            given, finer = (
-                np.setdiff1d(fitted, own) if self.conditional else own[:0],
-                [],
-            )
+            given = np.setdiff1d(fitted, own) if self.conditional else own[:0]
+            finer = []
             if self.conditional and not blank:
                 finer = [g for g in varying if _is_finer(features, g, members)]
                 added = predict(members, [*members, *finer])
@@ -228,6 +226,30 @@ def _joined_levels(
     return None
 
 
+def items_of_rows(items: ItemsLike, X: ArrayLike) -> ItemsLike:
+    """The items of X's rows. scikit-learn gives each fold a dict of them whole."""
+    if not isinstance(items, Mapping):
+        return items
+    found, n_stimuli = dict(items), len(as_table(X))
+    for key, own in items.items():
+        if not isinstance(own, Sized) or isinstance(own, str) or len(own) <= n_stimuli:
+            continue
+        if not (
+            isinstance(X, pd.DataFrame)
+            and isinstance(own, pd.Series)
+            and own.index.is_unique
+            and X.index.isin(own.index).all()
+        ):
+            raise InputError(
+                f"items[{key!r}] has {len(own)} values for {n_stimuli} stimuli. "
+                "scikit-learn does not cut a dict into folds, so give it "
+                "pd.DataFrame(items), or Series with the index of X.",
+                parameter="items",
+            )
+        found[key] = own.loc[X.index]
+    return found
+
+
 def _items(
     stimuli: Stimuli, columns: Mapping[Hashable, list[int]], items: ItemsLike
 ) -> dict[Hashable, np.ndarray | None]:
@@ -269,6 +291,10 @@ def _item_terms(
         return same and (theirs >= 0).all()
 
     known = [f.codes for f in design.features if type(f) is Categorical]
+    for feature in design.features:  # any feature of two values is a category too
+        values, codes = np.unique_inverse(values_of(feature))
+        if len(values) - (not feature.present.all()) == 2:
+            known.append(np.where(feature.present, codes, -1))
     groups = design.stimuli if design.mask.groups is None else design.mask.groups
     found, given = [], (codes for codes in items.values() if codes is not None)
     for codes in sorted(given, key=lambda codes: np.count_nonzero(codes < 0)):

@@ -92,6 +92,7 @@ def learn_columns(
     `declared` marks the columns that are categorical whatever their dtype.
     """
     names = column_names(table)
+    _check_no_totals(table)
     lows, spans = np.full((2, len(names)), np.nan)
     levels: list[list[Hashable] | None] = [[] for _ in names]
     for f, (name, (_, column)) in enumerate(zip(names, table.items(), strict=True)):
@@ -126,7 +127,7 @@ def _count_values(column: pd.Series) -> int:
     return len(column.dropna().astype(str).unique())
 
 
-def check_no_totals(table: pd.DataFrame) -> None:
+def _check_no_totals(table: pd.DataFrame) -> None:
     """Refuse a table whose last row sums up the others, and so is no stimulus."""
     numbers = table.select_dtypes("number").to_numpy(float, na_value=np.nan)
     if numbers.size and is_summary([table.index[-1], *table.iloc[-1]], numbers):

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from .._checks import warn
 from .media import kind_of_file
-from .tables import Groups, as_groups
+from .responses import is_matrix
+from .tables import Groups, as_groups, as_numpy
 
 Row = tuple[object, ...]  # a text or a path, and whatever chooses a part of it
 
@@ -67,11 +68,23 @@ def groups_or_copies(
     codes = None
     if rows := text_rows(y):
         codes = pd.Series(rows).factorize()[0]
-    elif getattr(y, "ndim", 0) == 2 and len(array := np.asarray(y)) == len(table):
-        codes = _equal_rows(table, array) if array.dtype.kind == "f" else None
+    elif (array := _as_floats(y)) is not None and len(array) == len(table):
+        codes = _equal_rows(table, array)
     if codes is None or len(codes) != len(table) or codes.max() + 1 == len(codes):
         return Groups()
     return Groups(None, codes)
+
+
+def _as_floats(y: object) -> np.ndarray | None:
+    """y as stimuli by units, if that is what it is. Its faults are named elsewhere."""
+    if is_matrix(y):
+        return None
+    try:
+        array = np.asarray(as_numpy(y))
+        array = array.astype(float) if array.dtype == object else array
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim == 2 and array.dtype.kind == "f" else None
 
 
 def _equal_rows(table: pd.DataFrame, y: np.ndarray) -> np.ndarray | None:

@@ -98,10 +98,15 @@ def check_enough(n_stimuli: int, minimum: int = MIN_STIMULI, task: str = "fit") 
 
 
 class Groups(NamedTuple):
-    """The group of each stimulus. Both fields are None if there are no groups."""
+    """The group of each stimulus, if any. Groups of copies have codes and no names."""
 
     names: np.ndarray | None = None  # as the user gave them, for the user's splitter
     codes: np.ndarray | None = None  # from 0, in the order of the names
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """What an estimator is given as its groups."""
+        return self.codes if self.names is None else self.names
 
     def take(self, rows: np.ndarray) -> "Groups":
         """The groups of these stimuli."""

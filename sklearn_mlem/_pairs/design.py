@@ -48,6 +48,11 @@ class Lookup(Categorical):
         entries = self.table[self.codes[i], self.codes[j]]
         return np.where(super().differences(i, j), entries, 0.0)
 
+    def squares(self) -> np.ndarray:
+        """Δ² between every two levels, with its mean where it is unknown."""
+        squares = self.table**2
+        return np.nan_to_num(squares, copy=False, nan=np.nanmean(squares))
+
 
 @dataclass(frozen=True)
 class Continuous:
@@ -89,12 +94,18 @@ class Vector:
 
     def span(self, rows: np.ndarray) -> float:
         """What Δ is divided by in a model trained on `rows`."""
-        return 1.0
+        x = self.values[rows[self.present[rows]]]
+        if len(x) < 2 or (x == x[0]).all():
+            return 1.0
+        return float(np.sqrt(2 * x.var(axis=0, ddof=1).sum()))
 
 
 @dataclass(frozen=True)
 class Predicted(Vector):
     """What the other features predict of one. Its term is summed, but never fitted."""
+
+    def span(self, rows: np.ndarray) -> float:
+        return 1.0
 
 
 Feature = Categorical | Continuous | Vector
@@ -117,6 +128,13 @@ def share_between(feature: Feature, groups: np.ndarray) -> float:
         return 0.0
     groups, n_present = groups[present] + 1, np.count_nonzero(present)
     sizes = np.bincount(groups)
+    if isinstance(feature, Lookup):  # n points have a sum of squares of Σ Δ² / n
+        held = np.zeros((len(sizes), feature.n_levels))
+        np.add.at(held, (groups, feature.codes[present]), 1)
+        sums = held @ feature.squares()
+        total = sums.sum(axis=0) @ held.sum(axis=0) / n_present
+        within = (np.vecdot(sums, held) / np.maximum(sizes, 1)).sum()
+        return 1 - within / total if total else 0.0
     if isinstance(feature, Categorical):  # of its one-hot columns, which are not formed
         codes = feature.codes[present]
         cells, counts = np.unique_counts(groups * feature.n_levels + codes)

@@ -8,7 +8,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from .._pairs.blocks import check_explicit
-from .._pairs.design import Categorical, Design, Feature, Predicted, digest, sum_by
+from .._pairs.design import (
+    Categorical,
+    Design,
+    Feature,
+    Lookup,
+    Predicted,
+    digest,
+    sum_by,
+)
 from .._pairs.moments import NEGLIGIBLE, Moments, term_covariance
 from .._pairs.pairs import Pairs
 from .._pairs.targets import usable_pairs
@@ -56,7 +64,7 @@ class Predictions:
                 f: feature
                 for f, feature in self._features.items()
                 if not isinstance(feature, Categorical)
-                or len(np.unique(feature.codes[rows])) <= FEW_LEVELS
+                or len(np.setdiff1d(feature.codes[rows], -1)) <= FEW_LEVELS
             }
             rng = np.random.default_rng(0)  # for sketches, of which there are none
             columns = make_regressors(few, rows, set(), len(rows) - 1, rng)
@@ -69,29 +77,41 @@ class Predictions:
         used = ~np.isin(columns.owners, left_out)
         squares, axes = np.linalg.eigh(gram[np.ix_(used, used)])
         whiten = axes[:, squares > 1e-10] / np.sqrt(squares[squares > 1e-10])
-        # One regressor has a term already, and too many predict the feature by chance.
-        if not 1 < (rank := whiten.shape[1]) <= len(rows) / 3:
+        # A single regressor has a term already, though not on these pairs alone if the
+        # feature is missing anywhere. Too many predict the feature by chance.
+        if not int(feature.present.all()) < (rank := whiten.shape[1]) <= len(rows) / 3:
             return None
-        if isinstance(feature, Categorical):
-            codes = feature.codes[rows]
-            cross = sum_by(codes, columns.matrix)
-            total = len(rows) - (np.bincount(codes) ** 2.0).sum() / len(rows)
-        else:
-            x = feature.values[rows].reshape(len(rows), -1)
-            x = x - x.mean(axis=0)
-            cross, total = x.T @ columns.matrix, (x**2).sum()
-        _, sizes, directions = np.linalg.svd(
-            cross[:, used] @ whiten, full_matrices=False
-        )
+        basis = columns.matrix[:, used] @ whiten
+        explained, total = _explained(feature, rows, basis)
+        squares, axes = np.linalg.eigh(explained)
         chance = 2 * rank / len(rows) * (len(self._features) > MANY_FEATURES)
-        if not max(MIN_PREDICTED, chance) < sizes @ sizes / total < 1 - 1e-9:
+        least = max(MIN_PREDICTED, chance)
+        if not least * total < squares.sum() < (1 - 1e-9) * total:
             return None
-        kept = np.flatnonzero(sizes > 1e-7 * sizes[0])[:FEW_LEVELS]
+        kept = np.flatnonzero(squares > 1e-12 * squares[-1])[-FEW_LEVELS:]
         values = np.zeros((len(feature.present), len(kept)))
-        values[rows] = columns.matrix[:, used] @ (
-            whiten @ (directions[kept].T * sizes[kept])
-        )
-        return Predicted(values, feature.present)
+        values[rows] = basis @ (axes[:, kept] * np.sqrt(squares[kept] / total))
+        return Predicted(values * np.sqrt(len(rows)), feature.present)
+
+
+def _explained(
+    feature: Feature, rows: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Qᵀxxᵀ Q for a centred `basis` Q, and the sum of squares of x.
+
+    The columns x are the feature's one-hot levels, its values, or any points that have
+    the distances of its table.
+    """
+    if not isinstance(feature, Categorical):
+        x = feature.values[rows].reshape(len(rows), -1)
+        x = x - x.mean(axis=0)
+        return (cross := x.T @ basis).T @ cross, (x**2).sum()
+    cross = sum_by(feature.codes[rows], basis, feature.n_levels)
+    counts = np.bincount(feature.codes[rows], minlength=feature.n_levels)
+    if not isinstance(feature, Lookup):
+        return cross.T @ cross, len(rows) - (counts**2.0).sum() / len(rows)
+    squares = feature.squares()  # once centred, they are -2 xxᵀ
+    return cross.T @ squares @ cross / -2, counts @ squares @ counts / (2 * len(rows))
 
 
 def residual_maps(gram: np.ndarray, term_sets: Sequence[TermSet]) -> list[np.ndarray]:

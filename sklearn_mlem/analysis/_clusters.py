@@ -157,7 +157,8 @@ def importances_of(table: pd.DataFrame, name: str) -> pd.DataFrame:
             f"{name} must have a column of importances for each feature, and no "
             f"column that was added; got {others or table.columns.tolist()}."
         )
-    return importances
+    # Features that are constant, or that a joint column measures, have no importance.
+    return importances.dropna(axis=1, how="all")
 
 
 def cluster_means(clusters: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -114,8 +114,12 @@ def contrast_profile(
     first, second = (_by_label(*own) for own in zip(found, sides, strict=True))
     rows = []
     for i, j in matched.values():
-        both, *errors = map(np.array, zip(first[i], second[j], strict=True))
-        rows.append([*both, *contrasts(both, Errors._make(errors), confidence)])
+        both, moves, offsets, sizes = map(
+            np.array, zip(first[i], second[j], strict=True)
+        )
+        # The ratio of two offsets that are rounding error would scale a side's errors.
+        errors = Errors._make([moves, offsets.round(20), sizes])
+        rows.append([*both, *contrasts(both, errors, confidence)])
     of_a, of_b, low, high, pvalues = np.swapaxes(rows, 0, 1)
     columns = {
         "importance_a": of_a,

@@ -251,10 +251,14 @@ def _layer_table(
     order = list(codes := _levels(models.stimuli, given))
     if given is None:
         result = Evaluator(plan)(models)
-        ranked = pd.Series(result.importance[0], result.names)[order]
-        order = (
-            ranked.sort_values(ascending=False, kind="stable").index[:depth].tolist()
-        )
+        names = models.stimuli.names
+        importances = np.full(len(names), np.nan)
+        for question, value in zip(models.questions, result.importance[0], strict=True):
+            if not question.blank:  # a joint row speaks for the first of its twins
+                own = [f for f in question.members if names[f] in codes]
+                importances[own[:1]] = value
+        ranked = pd.Series(importances, names)[order]
+        order = list(ranked.sort_values(ascending=False, kind="stable").index[:depth])
     distances = neural_distances(models.settings, y)
     parents = np.zeros(len(y), dtype=int)
     groups = np.arange(len(y)) if plan.groups.codes is None else plan.groups.codes

@@ -15,6 +15,7 @@ from .._engine.fit import Fold, Sample, make_samples
 from .._engine.folds import CV, RandomState, make_splits, over_folds
 from .._engine.layers import map_layers, naming, stack_layers
 from .._engine.plan import Plan
+from .._engine.questions import Asked, ItemsLike
 from .._engine.wrappers import final_settings, seeded, shared_steps
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.responses import Responses
@@ -94,6 +95,7 @@ def rsa_scores(
     estimator: BaseEstimator | None = None,
     cv: CV = None,
     groups: ArrayLike | None = None,
+    items: ItemsLike = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -121,6 +123,9 @@ def rsa_scores(
         The other two methods share its target, but not its interactions.
     cv, groups, axis, labels, n_jobs, random_state, verbose
         As in :func:`layer_profile`.
+    items : array-like of shape (n_stimuli,) or dict, default=None
+        As in :func:`layer_profile`. All three methods get their term, as one more
+        feature.
 
     Returns
     -------
@@ -139,7 +144,7 @@ def rsa_scores(
     ['FR-RSA', 'MLEM']
     """
     layers = Layers(responses, axis, labels)
-    plan = Plan(estimator, features, groups, cv, random_state, layers)
+    plan = Plan(estimator, features, groups, cv, random_state, layers, Asked(items))
     _check_correlation(correlation, plan)
     function = partial(_by_method, plan, correlation)
     tables = map_layers(function, layers, n_jobs=n_jobs, verbose=verbose)
@@ -164,16 +169,15 @@ def _by_feature(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
 
 def _by_method(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
     models = plan.models(y)
-    n_features = len(models.stimuli.names)
-    squares = slice(1, 1 + n_features)
+    squares = 1 + np.flatnonzero(np.equal(*models.design.terms.T))
     values, negatives = [], []
     for fold, (rows, _) in zip(models.folds(), plan.splits, strict=True):
         train, _ = fold.samples
         design = train.pairs.design
         betas = np.zeros((len(_METHODS), design.n_terms))
         betas[0, squares] = 1 / design.spans(train.rows)[squares]
-        scores = np.nansum(list(_inner_scores(plan, rows, train, n_features)), axis=0)
-        betas[1] = _ridge_path(train.moments, n_features)[scores.argmax()]
+        scores = np.nansum(list(_inner_scores(plan, rows, train, squares)), axis=0)
+        betas[1] = _ridge_path(train.moments, squares)[scores.argmax()]
         betas[2] = fold.beta
         values.append(_correlate(plan, fold, betas, correlation))
         negatives.append((betas[:, squares] < 0).sum(axis=1))
@@ -182,9 +186,9 @@ def _by_method(plan: Plan, correlation: str, y: Responses) -> pd.DataFrame:
     return pd.DataFrame({"method": _METHODS, **columns})
 
 
-def _ridge_path(train: Moments, n_features: int) -> np.ndarray:
+def _ridge_path(train: Moments, squares: np.ndarray) -> np.ndarray:
     """The weights of ridge on the standardised squares, for each penalty."""
-    active = np.flatnonzero(train.covariance.diagonal()[: 1 + n_features] > 0)
+    active = squares[train.covariance.diagonal()[squares] > 0]
     covariance = train.covariance[np.ix_(active, active)]
     penalties = np.multiply.outer(ALPHAS, np.diag(covariance.diagonal()))
     betas = np.zeros((len(ALPHAS), len(train.gram)))
@@ -195,7 +199,7 @@ def _ridge_path(train: Moments, n_features: int) -> np.ndarray:
 
 
 def _inner_scores(
-    plan: Plan, rows: np.ndarray, outer: Sample, n_features: int
+    plan: Plan, rows: np.ndarray, outer: Sample, squares: np.ndarray
 ) -> Iterator[np.ndarray]:
     """How each penalty does on each fold inside the training set, which is `rows`."""
     with naming("FR-RSA chooses its penalty on folds inside each training set. "):
@@ -209,17 +213,14 @@ def _inner_scores(
     ):
         if all(side.n_pairs > 0 for side in moments):
             train, test = make_samples(outer.pairs, sets, moments, effects, once)
-            yield test.moments.correlation(_ridge_path(train.moments, n_features))
+            yield test.moments.correlation(_ridge_path(train.moments, squares))
 
 
 def _correlate(
     plan: Plan, fold: Fold, betas: np.ndarray, correlation: str
 ) -> np.ndarray:
     """The correlation of each row's prediction with the held-out target."""
-    moments, test = (
-        fold.as_scored(plan.splits).test,
-        fold.samples[1],
-    )
+    moments, (_, test) = fold.as_scored(plan.splits).test, fold.samples
     if correlation == "pearson" or np.isnan(moments.variance):
         return moments.correlation(betas)
     return spearman(test.listed(), betas, test.rows)

@@ -4,9 +4,9 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from internals import jackknife_pvalues
+from internals import default_splits, jackknife_pvalues, paper
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import pdist, squareform
@@ -25,7 +25,6 @@ from sklearn_mlem import (
     analysis,
     metrics,
 )
-from sklearn_mlem._engine.plan import Plan
 from sklearn_mlem._pairs import blocks, grouped
 from sklearn_mlem._pairs.design import Mask
 from sklearn_mlem._pairs.effects import solve_effects
@@ -65,6 +64,7 @@ def explicit(z, t, kept, effects, weights=None):
 def test_fit_and_score_match_explicit_pairs(seed, kinds, missing, name, route, effects):
     X, y = oracle.make_data(seed, kinds, missing=missing)
     rng, groups = np.random.default_rng(seed), GROUPS[name]
+    assume(groups is None or not oracle.is_balanced(X, groups, {}))
     kept = kept_pairs(groups)
     metric = "cityblock" if route == "cityblock" else "euclidean"
     target = route if route in ("rank", "minmax") else "squared"
@@ -78,7 +78,7 @@ def test_fit_and_score_match_explicit_pairs(seed, kinds, missing, name, route, e
     )
     expected = oracle.ridge(*explicit(z, t, kept, effects))
 
-    model = MLEMRegressor(metric=metric, target=target, stimulus_effects=effects)
+    model = paper(metric=metric, target=target, stimulus_effects=effects)
     model.fit(X, y, groups)
     assert_allclose(model.coef_, expected.coef_, atol=1e-8 * t.mean())
     assert model.intercept_ == pytest.approx(expected.intercept_, rel=1e-8)
@@ -99,17 +99,25 @@ def test_importances_with_effects_match_brute_force(name, options):
     groups, splits = GROUPS[name], list(FOLDS.split(X))
     result = ConditionalPermutationImportance(EFFECTS, cv=splits, **options)
     result.fit(X, y, groups)
-    for k, (train, test) in enumerate(splits):
-        sides = []
-        for rows in (train, test):
-            z = oracle.differences(X.iloc[rows], X.iloc[train]) ** 2
-            kept = kept_pairs(None if groups is None else groups[rows], len(rows))
-            sides.append(list(explicit(z, pdist(y[rows]) ** 2, kept, True)))
-        model, (z, t) = oracle.ridge(*sides[0]), sides[1]
-        expected = [oracle.importance(model, sides[0][0], z, t, [f]) for f in range(3)]
-        assert_allclose(result.importances_[:, k], expected, atol=1e-8)
-        score = 1 - np.var(t - model.predict(z)) / t.var()
-        assert result.cv_scores_[k] == pytest.approx(score, abs=1e-8)
+
+    def centred(rows, f):
+        z = oracle.differences(X.iloc[rows], X) ** 2
+        z = oracle.with_predictions(z, X, [f], rows)
+        kept = kept_pairs(None if groups is None else groups[rows], len(rows))
+        return explicit(z, pdist(y[rows]) ** 2, kept, True)
+
+    for f in range(3):
+        importances, scores, targets = [], [], []
+        for train, test in splits:
+            (z_train, t_train), (z, t) = centred(train, f), centred(test, f)
+            model = oracle.ridge(z_train[:, :3], t_train, "auto")
+            importances.append(oracle.importance(model, z_train, z, t, [f]))
+            scores.append(1 - np.var(t - model.predict(z[:, :3])) / t.var())
+            targets.append(t)
+        expected = oracle.weighed([importances, scores], targets)
+        assert_allclose(
+            [result.importances_[f], result.cv_scores_], expected, atol=1e-8
+        )
 
 
 @pytest.mark.parametrize("matrix", [False, True])
@@ -188,7 +196,7 @@ def test_correlations_with_effects_are_those_of_centred_pairs():
 def test_a_search_fits_and_scores_between_groups(scoring):
     X, y = oracle.make_data()
     groups, cv = GROUPS["pairs"], GroupKFold(2)
-    pipeline = make_pipeline(PairwiseFeatureTransformer(), MLEMRegressor())
+    pipeline = make_pipeline(PairwiseFeatureTransformer(), paper())
     search = GridSearchCV(
         pipeline, {"mlemregressor__alpha": [1]}, scoring=scoring, cv=cv
     )
@@ -199,9 +207,7 @@ def test_a_search_fits_and_scores_between_groups(scoring):
         r = stats.pearsonr(model.predict(z), t)[0]
         expected.append(r if scoring else model.score(z, t))
     assert found.best_score_ == pytest.approx(np.mean(expected))
-    assert_allclose(
-        found.best_estimator_[-1].coef_, MLEMRegressor().fit(X, y, groups).coef_
-    )
+    assert_allclose(found.best_estimator_[-1].coef_, paper().fit(X, y, groups).coef_)
     with config_context(enable_metadata_routing=True):
         params = {"cv": cv, "scoring": scoring, "params": {"groups": groups}}
         assert_allclose(cross_val_score(pipeline, X, y, **params), expected)
@@ -211,15 +217,17 @@ def test_a_search_fits_and_scores_between_groups(scoring):
 def test_pooled_folds_add_up_sums_around_the_training_means(fit_intercept):
     X, y = oracle.make_data(kinds=["binary", "continuous"], n_stimuli=13)
     errors = total = rise = 0
-    for train, test in Plan(None, X, cv="pooled", random_state=0).splits:
+    for train, test in default_splits(X, cv="pooled"):
         _, known, z, t = oracle.held_out(X, y, train, test)
         model = oracle.ridge(known, seen := pdist(y[train]) ** 2, 1, fit_intercept)
         r = t - model.predict(z)
         errors, total = errors + r @ r, total + ((t - seen.mean()) ** 2).sum()
-        explained = LinearRegression().fit(known[:, 1:], known[:, 0]).predict(z[:, 1:])
+        given = oracle.with_predictions(known, X, [0], train)[:, 1:]
+        imputer = LinearRegression().fit(given, known[:, 0])
+        explained = imputer.predict(oracle.with_predictions(z, X, [0], test)[:, 1:])
         u = model.coef_[0] * (z[:, 0] - explained)
         rise += 2 * u @ (u + r - np.mean(seen - model.predict(known)))
-    model = MLEMRegressor(fit_intercept=fit_intercept)
+    model = paper(fit_intercept=fit_intercept)
     result = ConditionalPermutationImportance(model, cv="pooled", random_state=0).fit(
         X, y
     )
@@ -237,7 +245,7 @@ def test_unknown_feature_distances_leave_their_pairs_out():
     y = 3 * points + rng.normal(size=(N, 3))
     known = rng.random(780) > 0.4
     matrix = DistanceMatrix(np.where(known, pdist(points), np.nan))
-    model = MLEMRegressor(feature_distances={0: matrix}).fit(np.arange(N)[:, None], y)
+    model = paper(feature_distances={0: matrix}).fit(np.arange(N)[:, None], y)
     expected = oracle.ridge(pdist(points)[known, None] ** 2, pdist(y)[known] ** 2)
     assert model.coef_ == pytest.approx(expected.coef_)
     predicted = model.predict_distances(np.arange(N)[:, None])
@@ -248,10 +256,7 @@ def test_unknown_feature_distances_leave_their_pairs_out():
 @pytest.mark.parametrize(
     ("params", "n_stimuli", "message"),
     [
-        ({"estimator": EFFECTS, "cv": 20}, 40, "4 to remove stimulus effects"),
         ({"cv": "pooled"}, 5, "at least 6 stimuli"),
-        ({"cv": "pooled", "estimator": EFFECTS}, 7, "at least 8 stimuli"),
-        ({"cv": "pooled", "n_permutations": 5}, 40, "n_permutations and imputer"),
         ({"cv": "polled"}, 40, "cv must be one of 'pooled'"),
         (
             {"estimator": MLEMRegressor(stimulus_effects=True, fit_intercept=False)},

@@ -59,8 +59,10 @@ def test_the_multiprocessing_backend():
 
 @pytest.mark.parametrize("n_jobs", [None, 2])
 def test_a_warning_comes_once_at_the_users_line(n_jobs):
-    with pytest.warns(InputWarning, match="identical") as caught:
-        layer_profile(X.assign(copy=X.iloc[:, 0]), LAYERS, n_jobs=n_jobs)
-    assert [
-        warning.filename for warning in caught if "identical" in str(warning.message)
-    ] == [__file__]
+    # Each layer's clone gives it, and so do those of its folds.
+    estimator = make_pipeline(FunctionTransformer(), MLEMRegressor())
+    with pytest.warns(InputWarning, match="only counts the rows") as caught:
+        layer_profile(
+            X.assign(row=range(40)), LAYERS, estimator=estimator, n_jobs=n_jobs
+        )
+    assert [warning.filename for warning in caught] == [__file__]

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_mlem import (
@@ -11,6 +12,7 @@ from sklearn_mlem import (
     MLEMRegressorCV,
     PairwiseFeatureTransformer,
 )
+from sklearn_mlem.exceptions import InputWarning
 
 
 @parametrize_with_checks(
@@ -18,11 +20,17 @@ from sklearn_mlem import (
         PairwiseFeatureTransformer(),
         MLEMRegressor(),
         MLEMRegressorCV(),
-        ConditionalPermutationImportance(),
+        ConditionalPermutationImportance(random_state=0),
     ]
 )
 def test_scikit_learn_conventions(estimator, check):
-    check(estimator)
+    measures = isinstance(estimator, ConditionalPermutationImportance)
+    if measures and check.func.__name__ == "check_regressor_multioutput":
+        # It has 10 features for 11 stimuli, so the folds learn nothing that holds.
+        with pytest.warns(InputWarning, match="too many features for so few stimuli"):
+            check(estimator)
+    else:
+        check(estimator)
 
 
 def test_a_diagonal_analysis_loads_no_heavy_library():

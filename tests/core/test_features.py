@@ -5,6 +5,7 @@ import oracle
 import pandas as pd
 import pytest
 from hypothesis import given
+from internals import paper
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 from sklearn import config_context
@@ -52,11 +53,11 @@ def test_further_categorical_columns(keys):
 
 
 def test_a_missing_value_as_a_level():
-    X = pd.DataFrame({"word": ["a", None, None]})
+    X = pd.DataFrame({"word": ["a", None, None, "b"]})
     ignored = PairwiseFeatureTransformer().fit(X).transform_pairs(X)
     level = PairwiseFeatureTransformer(missing="level").fit(X).transform_pairs(X)
-    assert ignored.ravel().tolist() == [0, 0, 0]
-    assert level.ravel().tolist() == [1, 1, 0]
+    assert ignored.ravel().tolist() == [0, 0, 1, 0, 0, 0]
+    assert level.ravel().tolist() == [1, 1, 1, 0, 1, 1]
     with pytest.warns(UserWarning, match="continuous feature 'zipf'"):
         PairwiseFeatureTransformer(missing="level").fit(TABLE)
 
@@ -104,9 +105,7 @@ def test_feature_distances_are_looked_up(labels, n_transformers):
     expected = oracle.ridge(delta**2, pdist(y) ** 2)
 
     X["word"] = np.array(labels)[codes]
-    mlem = MLEMRegressor(
-        feature_distances={"word": DistanceMatrix(pdist(points), labels)}
-    )
+    mlem = paper(feature_distances={"word": DistanceMatrix(pdist(points), labels)})
     steps = [PairwiseFeatureTransformer() for _ in range(n_transformers)]
     model = make_pipeline(*steps, mlem).fit(X, y)
     assert_allclose(mlem.coef_, expected.coef_)
@@ -116,7 +115,9 @@ def test_feature_distances_are_looked_up(labels, n_transformers):
     folds = KFold(3, shuffle=True, random_state=0)
     for estimator in (model, make_pipeline(FunctionTransformer(), model)):
         result = ConditionalPermutationImportance(estimator, cv=folds).fit(X, y)
-        assert_allclose(result.cv_scores_, cross_val_score(model, X, y, cv=folds))
+        tests = [pdist(y[test]) ** 2 for _, test in folds.split(X)]
+        expected = oracle.weighed(cross_val_score(model, X, y, cv=folds), tests)
+        assert_allclose(result.cv_scores_, expected)
 
 
 def test_a_feature_with_a_label_per_stimulus_predicts_new_stimuli():
@@ -128,13 +129,11 @@ def test_a_feature_with_a_label_per_stimulus_predicts_new_stimuli():
     assert_allclose(model.predict(X[30:]), y[30:], atol=1e-4)
 
 
-def test_tiny_feature_distances_warn_that_alpha_decides():
+def test_tiny_feature_distances_score_as_any_others():
     X, y = oracle.make_data(kinds=["binary"])
     tiny = {0: DistanceMatrix([0.05], ["l0", "l1"])}
-    with pytest.warns(UserWarning, match="alpha shrinks"):
-        MLEMRegressor(feature_distances=tiny).fit(X, y)
-    score = MLEMRegressor(0, feature_distances=tiny).fit(X, y).score(X, y)
-    assert score == pytest.approx(MLEMRegressor(0).fit(X, y).score(X, y))
+    score = MLEMRegressor(feature_distances=tiny).fit(X, y).score(X, y)
+    assert score == pytest.approx(MLEMRegressor().fit(X, y).score(X, y))
 
 
 @pytest.mark.parametrize(

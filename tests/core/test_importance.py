@@ -7,7 +7,7 @@ import oracle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from internals import jackknife_pvalues
+from internals import jackknife_pvalues, paper
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import stats
@@ -49,15 +49,26 @@ def assert_same(result, expected, tolerance=1e-8):
 
 
 def assert_brute_force(result, X, y, groups=None, columns=None, **settings):
+    """The result is that of the paper's model on explicit pairs."""
     columns = columns or [[f] for f in range(X.shape[1])]
-    for k, split in enumerate(result.cv.split(X, groups=groups)):
-        model, z_train, z, t = oracle.held_out(X, y, *split, groups, **settings)
-        expected = [
-            oracle.importance(model, z_train, z, t, c, result.conditional)
-            for c in columns
-        ]
-        assert_allclose(result.importances_[:, k], expected, rtol=1e-7, atol=1e-8)
-        assert result.cv_scores_[k] == pytest.approx(model.score(z, t), abs=1e-8)
+    found, targets = [], []
+    for split in result.cv.split(X, groups=groups):
+        model, *terms, t = oracle.held_out(X, y, *split, groups, **settings)
+        found.append([model.score(terms[1], t)])
+        targets.append(t)
+        for c in columns:
+            given = (
+                oracle.with_predictions(z, X, c, rows, kept(groups, rows))
+                for z, rows in zip(terms, split, strict=True)
+            )
+            found[-1].append(oracle.importance(model, *given, t, c, result.conditional))
+    scores, *importances = oracle.weighed(np.transpose(found), targets)
+    assert_allclose(result.importances_, importances, rtol=1e-7, atol=1e-8)
+    assert_allclose(result.cv_scores_, scores, rtol=0, atol=1e-8)
+
+
+def kept(groups, rows):
+    return slice(None) if groups is None else oracle.between(groups[rows])
 
 
 @settings(max_examples=20)
@@ -65,7 +76,7 @@ def assert_brute_force(result, X, y, groups=None, columns=None, **settings):
 def test_importances_match_brute_force(seed, kinds, missing, conditional, grouped):
     X, y = oracle.make_data(seed, kinds, missing=missing)
     groups = np.arange(len(X)) % 13 if grouped else None
-    result = analyse(X, y, groups=groups, conditional=conditional)
+    result = analyse(X, y, paper(), groups, conditional=conditional)
     assert_brute_force(result, X, y, groups)
 
 
@@ -78,7 +89,7 @@ def test_importance_is_the_mean_over_all_720_permutations_of_six_pairs():
         model.score(np.column_stack([z[:, 0], explained + residual]), t)
         for residual in permutations(z[:, 1] - explained)
     ]
-    result = analyse(X, y, cv=[(train, test)])
+    result = analyse(X, y, paper(), cv=[(train, test)])
     assert result.importances_[1, 0] == pytest.approx(scores[0] - np.mean(scores))
 
 
@@ -96,12 +107,12 @@ def test_importance_is_the_mean_over_all_720_permutations_of_six_pairs():
 )
 def test_other_targets_and_splitters(settings, cv):
     X, y = oracle.make_data(missing=0.1)
-    result = analyse(X, y, MLEMRegressor(**settings), cv=cv)
+    result = analyse(X, y, paper(**settings), cv=cv)
     assert_brute_force(result, X, y, **settings)
     distances = pdist(y, settings.get("metric", "euclidean"))
     t = oracle.targets(distances, settings.get("target", "squared"))
     expected = oracle.pvalues(oracle.differences(X) ** 2, t, np.arange(len(X)))
-    assert_allclose(jackknife_pvalues(X, y, MLEMRegressor(**settings)), expected)
+    assert_allclose(jackknife_pvalues(X, y, paper(**settings)), expected)
 
 
 @settings(max_examples=20)
@@ -161,11 +172,16 @@ def test_a_copy_of_a_real_feature_that_one_or_two_stimuli_break(groups):
 
 def test_masked_pairs_take_no_part_in_the_test():
     X, y = oracle.make_data()
-    kept = np.random.default_rng(0).random(780) > 0.3
-    result = analyse(X, DistanceMatrix(np.where(kept, pdist(y), np.nan)))
-    z, t = oracle.differences(X) ** 2, pdist(y) ** 2
-    z[kept], t[kept] = (oracle.without_effects(values, kept) for values in (z, t))
-    expected = oracle.pvalues(z, t, np.arange(40), kept)
+    known, rows = np.random.default_rng(0).random(780) > 0.3, np.arange(40)
+    result = analyse(X, DistanceMatrix(np.where(known, pdist(y), np.nan)))
+    expected = []
+    for f in range(5):
+        z = oracle.with_predictions(oracle.differences(X) ** 2, X, [f], rows)
+        t = pdist(y) ** 2
+        z[known], t[known] = (
+            oracle.without_effects(values, known) for values in (z, t)
+        )
+        expected.append(oracle.pvalues(z, t, rows, known)[f])
     assert_allclose(result.pvalues_, expected, rtol=1e-5)
 
 
@@ -185,7 +201,9 @@ def test_tiles_blocks_and_basis_change_nothing(dense_levels, groups, monkeypatch
 
 def test_feature_groups_come_first_and_test_their_sum():
     X, y = oracle.make_data()
-    result = analyse(X, y, feature_groups={"z": ["skewed4", 0], "a": ["levels1"]})
+    result = analyse(
+        X, y, paper(), feature_groups={"z": ["skewed4", 0], "a": ["levels1"]}
+    )
     summary = result.summary()
     assert summary.index.tolist() == ["z", "a", "many2", "continuous3"]
     assert_brute_force(result, X, y, columns=[[0, 4], [1], [2], [3]])
@@ -198,15 +216,11 @@ def test_feature_groups_come_first_and_test_their_sum():
     assert_allclose(summary["std"], result.importances_.std(axis=1))
 
 
-def test_twins_are_named_and_only_their_group_is_significant():
+def test_a_group_of_twins_is_measured_as_one_of_them():
     X, y = oracle.make_data(kinds=["binary", "levels"], n_stimuli=80)
-    X["twin"] = X["binary0"] == "l0"
-    with pytest.warns(UserWarning, match=r"\['binary0', 'twin'\].*feature_groups"):
-        summary = analyse(X, y).summary().loc[["binary0", "twin"]]
-    assert summary["pvalue"].tolist() == [1, 1]
-    assert summary["importance"].tolist() == [0, 0]
-    grouped = analyse(X, y, feature_groups={"both": ["binary0", "twin"]})
-    assert_same(grouped, analyse(X.drop(columns="twin"), y), 2e-3)
+    twins = X.assign(twin=X["binary0"] == "l0")
+    grouped = analyse(twins, y, feature_groups={"both": ["binary0", "twin"]})
+    assert_same(grouped, analyse(X, y), 1e-5)
     assert grouped.pvalues_[0] < 1e-3
 
 
@@ -228,8 +242,8 @@ def test_a_tree_imputer_removes_what_a_line_cannot():
     x = np.tile([0.0, 1.0, 2.0], 20)
     X = np.column_stack([x, x % 2])  # the second differs where the first differs by 1
     y = x % 2 + np.random.default_rng(0).normal(scale=0.1, size=60)
-    assert analyse(X, y).importances_mean_[1] > 1
-    tree = analyse(X, y, imputer=DecisionTreeRegressor(), n_permutations=5)
+    assert analyse(X, y, paper()).importances_mean_[1] > 1
+    tree = analyse(X, y, paper(), imputer=DecisionTreeRegressor(), n_permutations=5)
     assert tree.importances_mean_[1] == pytest.approx(0, abs=1e-9)
 
 
@@ -281,7 +295,7 @@ def test_groups_reach_the_inner_splitter(inner, routing):
 
 
 def test_default_folds_are_shuffled():
-    X, y = oracle.make_data(kinds=["binary"], n_stimuli=60)
+    X, y = oracle.make_data(kinds=["binary"], n_stimuli=200)
     order = X["binary0"].argsort().to_numpy()
     X, y = X.iloc[order], y[order]
     expected = analyse(X, y, cv=KFold(5, shuffle=True, random_state=3))
@@ -290,9 +304,12 @@ def test_default_folds_are_shuffled():
 
 
 @pytest.mark.parametrize(
-    ("n_stimuli", "n_groups", "n_splits"), [(8, None, 2), (19, None, 4), (40, 7, 3)]
+    ("n_stimuli", "n_groups", "n_splits"),
+    [(8, None, 2 * 20), (19, None, 4 * 10), (40, 7, 3 * 5), (100, None, 5 * 2)],
 )
-def test_default_folds_are_fewer_for_few_stimuli(n_stimuli, n_groups, n_splits):
+def test_default_folds_are_fewer_and_repeated_for_few_stimuli(
+    n_stimuli, n_groups, n_splits
+):
     X, y = oracle.make_data(kinds=["binary"], n_stimuli=n_stimuli)
     groups = n_groups and np.arange(n_stimuli) % n_groups
     result = analyse(X, y, groups=groups, cv=None, random_state=0)

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from internals import jackknife_pvalues
+from internals import jackknife_pvalues, paper
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
@@ -34,7 +34,7 @@ X["length"] = X["length"].round()
 Y = np.round(Y * 10 + 128)  # counts that every dtype below holds exactly
 NAMES = [f"s{k}" for k in range(1, 41)]
 FOLDS = KFold(3, shuffle=True, random_state=0)
-SEARCH = GridSearchCV(MLEMRegressor(), {"alpha": [1.0]}, cv=KFold(2))
+SEARCH = GridSearchCV(MLEMRegressor(), {"alpha": ["auto"]}, cv=KFold(2))
 
 
 def analyse(X, y, estimator=None):
@@ -120,7 +120,7 @@ def test_a_tensor_of_features():
 def test_float32_far_from_one_agrees_with_float64_pairs(mean, spread, metric):
     features, y = oracle.make_data()
     y = (mean + spread * y).astype(np.float32)
-    model = MLEMRegressor(metric=metric)
+    model = paper(metric=metric)
     result = ConditionalPermutationImportance(model, cv=FOLDS).fit(features, y)
     z, t = oracle.differences(features) ** 2, pdist(y.astype(float), metric) ** 2
     expected = oracle.ridge(z, t)
@@ -190,10 +190,11 @@ def test_levels_that_only_the_test_fold_has_differ_from_each_other():
 @pytest.mark.parametrize("target", ["squared", "linear"])
 def test_a_constant_or_absent_feature_weighs_nothing(value, target):
     analysis = ConditionalPermutationImportance(MLEMRegressor(target=target), cv=FOLDS)
-    expected = analysis.fit(X, Y).summary().drop(columns=["pvalue_fdr", "pvalue_fwer"])
+    expected = analysis.fit(X, Y).summary()
     summary = analysis.fit(X.assign(flat=value), Y).summary()
-    assert summary.loc["flat", ["importance", "weight", "pvalue"]].tolist() == [0, 0, 1]
-    assert_frame_equal(summary[expected.columns][:3], expected)
+    assert summary.loc["flat", ["importance", "weight", "pvalue"]].isna().all()
+    assert analysis.estimator_.coef_[-1] == 0
+    assert_frame_equal(summary[:3], expected)
 
 
 @pytest.mark.parametrize("values", [["a", "b"], [0.1, 0.7]])
@@ -227,18 +228,19 @@ def test_suspect_columns_are_named(model, column, message):
         model.fit(X.assign(odd=column), Y)
 
 
-def test_repeated_texts_point_to_groups():
+def test_groups_or_folds_that_divide_repeated_texts_are_warned_of():
     texts = [f"sentence number {k % 20} of {k % 4}0" for k in range(40)]
     dense = FunctionTransformer(lambda counts: counts.toarray())
     encoder = make_pipeline(HashingVectorizer(n_features=16), dense)
     mlem = MLEMRegressor(response_transformer=encoder)
+    cloned = make_pipeline(FunctionTransformer(), mlem)
     for model in (
-        ConditionalPermutationImportance(mlem),
-        ConditionalPermutationImportance(make_pipeline(FunctionTransformer(), mlem)),
-        MLEMRegressorCV(response_transformer=encoder),
+        ConditionalPermutationImportance(mlem, cv=3),
+        ConditionalPermutationImportance(cloned, cv=3),
+        MLEMRegressorCV(response_transformer=encoder, cv=3),
     ):
         with pytest.warns(UserWarning, match="Repeated texts.*groups") as caught:
-            model.fit(X, texts)
+            model.fit(X, texts, groups=np.arange(40) // 2)
         assert sum("Repeated" in str(w.message) for w in caught) == 1
         model.fit(X, texts, groups=texts)
     with pytest.warns(UserWarning, match="Repeated texts.*groups"):
@@ -291,8 +293,8 @@ def test_four_stimuli_fit_but_do_not_fill_folds():
     model = MLEMRegressor().fit(X[:4], Y[:4])
     assert model.predict(X[:1]).shape == (1, 6)
     assert model.predict_distances(X[:1]).tolist() == [[0]]
-    with pytest.raises(ValueError, match="at least 8 stimuli"):
-        MLEMRegressorCV().fit(X[:7], Y[:7])
+    with pytest.raises(ValueError, match="at least 6 stimuli"):
+        MLEMRegressorCV().fit(X[:5], Y[:5])
 
 
 def test_activations_as_features_show_both_right_forms():

@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from internals import jackknife_pvalues
+from internals import jackknife_pvalues, paper
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import pdist
@@ -30,7 +30,7 @@ def test_matches_cvxpy_on_explicit_pairs(kinds):
     loss = cp.sum_squares(t - predicted) + 5 * cp.sum_squares(np.eye(3) @ matrix)
     cp.Problem(cp.Minimize(loss / len(t))).solve(solver=cp.CLARABEL)
 
-    model = MLEMRegressor(5, interactions=True).fit(X, y)
+    model = paper(5, interactions=True).fit(X, y)
     assert_allclose(model.metric_matrix_, matrix.value, atol=1e-3)
     assert np.linalg.eigvalsh(model.metric_matrix_).min() > -1e-12
     residual = t - model.intercept_ - quadratic(delta, model.metric_matrix_)
@@ -68,7 +68,7 @@ def test_a_failed_solve_is_an_error(monkeypatch):
 def test_importance_and_test_cover_every_term_of_a_feature(kinds):
     X, y = oracle.make_data(kinds=kinds, missing=0.1)
     train, test = split = next(KFold(3, shuffle=True, random_state=0).split(X))
-    estimator = MLEMRegressor(interactions=True)
+    estimator = paper(interactions=True)
     result = ConditionalPermutationImportance(estimator, cv=[split]).fit(X, y)
 
     model = estimator.fit(X.iloc[train], y[train])
@@ -80,7 +80,9 @@ def test_importance_and_test_cover_every_term_of_a_feature(kinds):
     z_all = oracle.with_products(oracle.differences(X))
     beta, errors = oracle.jackknife(z_all, pdist(y) ** 2, np.arange(40))
     for f, terms in enumerate([[0, 3, 4], [1, 3, 5], [2, 4, 5]]):
-        expected = oracle.importance(linear, z_train, z, pdist(y[test]) ** 2, terms)
+        sides = (z_train, train), (z, test)
+        given = (oracle.with_predictions(own, X, [f], rows) for own, rows in sides)
+        expected = oracle.importance(linear, *given, pdist(y[test]) ** 2, terms)
         assert result.importances_[f, 0] == pytest.approx(expected, abs=1e-4)
         # The diagonal entry, and the mean contribution to the target.
         directions = np.array([np.eye(6)[f], np.isin(range(6), terms) * z_all.mean(0)])

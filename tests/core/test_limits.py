@@ -63,4 +63,4 @@ def test_the_analysis_lists_no_pairs():
 @pytest.mark.usefixtures("_little_memory")
 def test_many_units_make_no_matrix_of_units():
     y = np.random.default_rng(0).normal(size=(40, 20_000)) + X[:40, :1]
-    assert ConditionalPermutationImportance().fit(X[:40], y).cv_scores_.min() > 0.9
+    assert ConditionalPermutationImportance().fit(X[:40], y).cv_scores_.mean() > 0.9

@@ -8,6 +8,7 @@ import oracle
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from internals import paper
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
@@ -111,22 +112,32 @@ def test_work_on_the_features_is_done_once(monkeypatch):
 
 @pytest.mark.parametrize("conditional", [True, False])
 def test_intervals_match_refitting_without_each_stimulus(conditional):
-    y = LAYERS[:, 0]
-    table = analysis.importance_intervals(X, y, cv=FOLDS, conditional=conditional)
+    y, rows = LAYERS[:, 0], np.arange(40)
+    table = analysis.importance_intervals(
+        X, y, estimator=paper(), cv=FOLDS, conditional=conditional
+    )
     z, t = oracle.differences(X) ** 2, pdist(y) ** 2
     residuals = z.copy()
     for f in range(3 * conditional):
-        others = np.delete(z, f, axis=1)
+        others = np.delete(oracle.with_predictions(z, X, [f], rows), f, axis=1)
         residuals[:, f] -= LinearRegression().fit(others, z[:, f]).predict(others)
     i, j = np.triu_indices(40, 1)
-    roots = []
-    for kept in ((i != k) & (j != k) for k in range(40)):
-        weights = LinearRegression().fit(z[kept], t[kept]).coef_
-        roots.append(weights * np.sqrt(2 * residuals[kept].var(axis=0) / t[kept].var()))
-    margin = stats.t.ppf(0.975, 39) * np.sqrt(39 * np.var(roots, axis=0))
-    centre = np.sqrt(table["importance"])
-    assert_allclose(table["ci_high"], (centre + margin) ** 2)
-    assert_allclose(table["ci_low"], np.maximum(centre - margin, 0) ** 2)
+    factors = []  # of the importance, 2 Cov(u, u + r) / Var(t)
+    for kept in ((i != k) & (j != k) for k in rows):
+        model = LinearRegression().fit(z[kept], t[kept])
+        u, r = model.coef_ * residuals[kept], t[kept] - model.predict(z[kept])
+        root = np.sign(model.coef_) * np.sqrt(2 * u.var(axis=0) / t[kept].var())
+        factors.append([root, root * (1 + r @ u / len(r) / u.var(axis=0))])
+    a, b = np.maximum(np.mean(factors, axis=0), 0)
+    roots = np.einsum("kif,if->kf", factors, [b, a] / (a + b))
+    offset = (a - b) ** 2 / 4
+    centre = np.sqrt(table["importance"] + offset)
+    # How far the held-out root lies from that of the whole fit is an error too.
+    variance = 39 * np.var(roots, axis=0) + (centre - (a + b) / 2) ** 2
+    margin = stats.t.ppf(0.975, 39) * np.sqrt(variance)
+    assert_allclose(table["ci_high"], (centre + margin) ** 2 - offset)
+    low = np.maximum(np.maximum(centre - margin, 0) ** 2 - offset, 0)
+    assert_allclose(table["ci_low"], low)
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(40) % 9], ids=["plain", "grouped"])
@@ -144,9 +155,17 @@ def test_unit_profile_is_one_mlem_per_unit(groups):
     assert units["outlier"].tolist() == (units["score"] > threshold).tolist()
 
 
-def test_unit_profile_names_twin_features():
-    with pytest.warns(UserWarning, match="'binary0', 'twin'"):
-        analysis.unit_profile(X.assign(twin=X["binary0"]), Y)
+def test_twins_of_units_get_a_joint_column_that_clusters_use():
+    plain = analysis.unit_profile(X, Y, cv=FOLDS)
+    units = analysis.unit_profile(X.assign(twin=X["binary0"], flat=1), Y, cv=FOLDS)
+    assert units[["binary0", "twin", "flat"]].isna().all(axis=None)
+    assert_allclose(units["binary0 + twin"], plain["binary0"], atol=1e-4)
+    found, expected = (
+        analysis.summarize_clusters(analysis.cluster_units(own, random_state=0))
+        for own in (units, plain)
+    )
+    expected["feature"] = expected["feature"].replace("binary0", "binary0 + twin")
+    assert_frame_equal(found, expected, rtol=1e-3)
 
 
 def test_a_dead_unit_is_nan_and_no_outlier():
@@ -159,9 +178,10 @@ def test_a_dead_unit_is_nan_and_no_outlier():
 @pytest.mark.parametrize("ranking", ["train", "all"])
 def test_top_units_curve_is_one_mlem_per_size(ranking, n_units):
     features, y = oracle.make_data(kinds=["binary", "continuous"], n_units=n_units)
-    curve = analysis.top_units_curve(features, y, ranking=ranking, cv=FOLDS)
-    overall = analysis.unit_profile(features, y, cv=FOLDS)["score"].to_numpy()
-    sizes, scores = [1, 4, n_units], []
+    given = {"estimator": paper(), "cv": FOLDS}
+    curve = analysis.top_units_curve(features, y, ranking=ranking, **given)
+    overall = analysis.unit_profile(features, y, **given)["score"].to_numpy()
+    sizes, scores, totals = [1, 4, n_units], [], []
     for train, test in FOLDS.split(y):
         z = oracle.differences(features.iloc[train]) ** 2
         targets = [pdist(unit[:, None]) ** 2 for unit in y[train].T]
@@ -169,13 +189,16 @@ def test_top_units_curve_is_one_mlem_per_size(ranking, n_units):
         order = np.argsort(-(merit if ranking == "train" else overall))
         scores.append(
             [
-                cross_val_score(
-                    MLEMRegressor(), features, y[:, order[:d]], cv=[(train, test)]
-                )[0]
+                cross_val_score(paper(), features, y[:, order[:d]], cv=[(train, test)])[
+                    0
+                ]
                 for d in sizes
             ]
         )
-    assert_allclose(curve.set_index("n_units")["score"][sizes], np.mean(scores, axis=0))
+        held_out = (pdist(y[test][:, order[:d]]) ** 2 for d in sizes)
+        totals.append([len(t) * t.var() for t in held_out])
+    expected = np.average(scores, axis=0, weights=totals)
+    assert_allclose(curve.set_index("n_units")["score"][sizes], expected)
     assert curve["best"].idxmax() == curve["score"].idxmax()
 
 
@@ -187,11 +210,10 @@ def test_units_of_another_target_are_refused_with_a_way_round():
 def test_group_profile_matches_every_sign_flip():
     noise = np.random.default_rng(0).normal(scale=3, size=(6, 40, 2, 6))
     subjects = SUBJECTS + noise
-    profile = analysis.group_profile(X, subjects, cv=FOLDS)
-    values = np.array(
-        [analysis.layer_profile(X, y, cv=FOLDS)["importance"] for y in subjects]
-    )
-    assert_allclose(profile["importance"], values.mean(axis=0))
+    profile, each = analysis.group_profile(X, subjects, cv=FOLDS, return_subjects=True)
+    own = [analysis.layer_profile(X, y, cv=FOLDS)["importance"] for y in subjects]
+    assert_allclose(profile["importance"], np.mean(own, axis=0))
+    values = each["z"].to_numpy().reshape(6, -1)
     signs = np.array(list(product([1, -1], repeat=6)))
     t = stats.ttest_1samp(signs[:, :, None] * values, 0, axis=1).statistic
     assert_allclose(profile["pvalue"], (t >= t[0] - 1e-9).mean(axis=0))
@@ -228,7 +250,10 @@ def test_subjects_that_differ_are_named(subjects, message):
 def test_noise_ceiling_matches_explicit_pairs_and_bounds_a_shared_pattern():
     rng = np.random.default_rng(0)
     subjects = [k * (Y + rng.normal(scale=3, size=Y.shape)) for k in range(1, 7)]
-    lower, upper = analysis.noise_ceiling(subjects).loc[0, ["lower", "upper"]]
+    ceiling = analysis.noise_ceiling(
+        subjects, estimator=paper(), cv=[(np.arange(40),) * 2]
+    )
+    lower, upper = ceiling.loc[0, ["lower", "upper"]]
     t = stats.zscore([pdist(y) ** 2 for y in subjects], axis=1)
     others = [stats.pearsonr(own, t.sum(axis=0) - own)[0] ** 2 for own in t]
     assert lower == pytest.approx(np.mean(others))

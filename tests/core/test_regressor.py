@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from internals import paper
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.spatial.distance import pdist, squareform
@@ -41,7 +42,7 @@ def test_matches_scikit_learns_positive_ridge():
     X, y = oracle.make_data(missing=0.1)
     z, t = oracle.differences(X) ** 2, pdist(y) ** 2
     expected = Ridge(3.0, positive=True, tol=1e-12).fit(z, t)
-    assert_same_fit(MLEMRegressor(3.0).fit(X, y), expected, 1e-5)
+    assert_same_fit(paper(3.0).fit(X, y), expected, 1e-5)
 
 
 @given(
@@ -56,7 +57,7 @@ def test_closed_form_matches_explicit_pairs(
     seed, kinds, missing, n_units, alpha, fit_intercept
 ):
     X, y = oracle.make_data(seed, kinds, n_units=n_units, missing=missing)
-    model = MLEMRegressor(alpha, fit_intercept=fit_intercept)
+    model = paper(alpha, fit_intercept=fit_intercept)
     model.fit(X.iloc[TRAIN], y[TRAIN])
     z, t = oracle.differences(X.iloc[TRAIN]) ** 2, pdist(y[TRAIN]) ** 2
     expected = oracle.ridge(z, t, alpha, fit_intercept)
@@ -74,7 +75,7 @@ def test_closed_form_matches_explicit_pairs(
 )
 def test_every_metric_and_target(metric, target):
     X, y = oracle.make_data(missing=0.1)
-    model = MLEMRegressor(metric=metric, target=target).fit(X.iloc[TRAIN], y[TRAIN])
+    model = paper(metric=metric, target=target).fit(X.iloc[TRAIN], y[TRAIN])
     expected, _, z, t = oracle.held_out(X, y, TRAIN, TEST, None, metric, target)
     assert_same_fit(model, expected)
     score = model.score(X.iloc[TEST], y[TEST])
@@ -86,7 +87,7 @@ def test_a_metric_does_not_depend_on_its_tile(metric, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 100)
     X, y = oracle.make_data()
     expected = oracle.ridge(oracle.differences(X) ** 2, pdist(y, metric) ** 2)
-    assert_same_fit(MLEMRegressor(metric=metric).fit(X, y), expected)
+    assert_same_fit(paper(metric=metric).fit(X, y), expected)
 
 
 def test_callable_metric_takes_tiles_to_the_closed_forms_result():
@@ -114,9 +115,9 @@ def test_tile_size_basis_and_threads_change_nothing(
 
 def test_ranks_are_interpolated_closely_when_they_are_many(monkeypatch):
     X, y = oracle.make_data(n_stimuli=100)
-    expected = MLEMRegressor(target="rank").fit(X, y)
+    expected = paper(target="rank").fit(X, y)
     monkeypatch.setattr(targets, "MAX_QUANTILES", 500)
-    assert_same_fit(MLEMRegressor(target="rank").fit(X, y), expected, 1e-4)
+    assert_same_fit(paper(target="rank").fit(X, y), expected, 1e-4)
 
 
 @pytest.mark.parametrize("n_units", [3, 60])
@@ -125,7 +126,7 @@ def test_a_pair_weighs_the_product_of_its_weights(target, n_units):
     X, y = oracle.make_data(n_units=n_units, missing=0.1)
     weights = np.random.default_rng(0).uniform(size=len(X))
     weights[3] = 0
-    model = MLEMRegressor(target=target).fit(X, y)
+    model = paper(target=target).fit(X, y)
     predicted = model.intercept_ + oracle.differences(X) ** 2 @ model.coef_
     t = oracle.targets(pdist(y), target)
     expected = r2_score(t, predicted, sample_weight=pdist(weights[:, None], np.dot))
@@ -177,7 +178,7 @@ def test_predict_is_a_ridge_with_a_penalty_per_feature(target):
 @pytest.mark.parametrize("transformer", [StandardScaler(), PCA(2)])
 def test_response_transformer_learns_from_training_rows_alone(transformer):
     X, y = oracle.make_data()
-    model = MLEMRegressor(response_transformer=transformer).fit(X.iloc[TRAIN], y[TRAIN])
+    model = paper(response_transformer=transformer).fit(X.iloc[TRAIN], y[TRAIN])
     assert not hasattr(transformer, "n_features_in_")
     transformed = model.response_transformer_.transform(y)
     assert_allclose(model.response_transformer_.mean_, y[TRAIN].mean(axis=0))
@@ -191,25 +192,35 @@ def test_response_transformer_learns_from_training_rows_alone(transformer):
     [{}, {"target": "minmax"}, {"response_transformer": StandardScaler()}],
     ids=["default", "minmax", "scaled"],
 )
-def test_cv_picks_what_a_grid_search_picks(settings):
+def test_cv_adds_up_the_folds_of_a_grid_search(settings):
     X, y = oracle.make_data(n_stimuli=30, missing=0.1)
     folds = KFold(3, shuffle=True, random_state=0)
     model = MLEMRegressorCV(cv=folds, **settings).fit(X, y)
     grid = {"alpha": np.logspace(-4, 4, 9)}
     search = GridSearchCV(MLEMRegressor(**settings), grid, cv=folds).fit(X, y)
-    expected = search.cv_results_["mean_test_score"]
-    assert_allclose(model.cv_scores_.mean(axis=1), expected, atol=1e-9)
-    assert model.alpha_ == pytest.approx(search.best_params_["alpha"])
-    assert_same_fit(model, search.best_estimator_)
+    scores = [search.cv_results_[f"split{k}_test_score"] for k in range(3)]
+    tests = []
+    for train, test in folds.split(X):
+        scaled = y / y[train].std(axis=0) if "response_transformer" in settings else y
+        target = settings.get("target", "squared")
+        t = oracle.held_out(X, scaled, train, test, target=target)[-1]
+        tests.append(oracle.without_effects(t, np.ones(len(t), dtype=bool)))
+    expected = oracle.weighed(np.transpose(scores), tests)
+    assert_allclose(model.cv_scores_, expected, atol=1e-9)
+    best = grid["alpha"][expected.mean(axis=1).argmax()]
+    assert model.alpha_ == pytest.approx(best)
+    assert_same_fit(model, MLEMRegressor(best, **settings).fit(X, y))
 
 
 def test_cv_leaves_pairs_inside_a_group_out_of_its_scores():
     X, y = oracle.make_data()
     groups = np.arange(len(X)) % 8
-    model = MLEMRegressorCV([1.0], cv=GroupKFold(2)).fit(X, y, groups)
-    for k, (train, test) in enumerate(GroupKFold(2).split(X, groups=groups)):
-        expected, _, z, t = oracle.held_out(X, y, train, test, groups)
-        assert model.cv_scores_[0, k] == pytest.approx(expected.score(z, t))
+    model = MLEMRegressorCV([1.0], cv=GroupKFold(2), stimulus_effects=False)
+    splits = GroupKFold(2).split(X, groups=groups)
+    folds = [oracle.held_out(X, y, *split, groups) for split in splits]
+    scores = [expected.score(z, t) for expected, _, z, t in folds]
+    expected = oracle.weighed(scores, [t for *_, t in folds])
+    assert_allclose(model.fit(X, y, groups).cv_scores_[0], expected)
 
 
 def test_nested_search_in_parallel():
@@ -227,7 +238,7 @@ def test_scorers_match_scipy(masked):
     distances = pdist(y).round(1)
     kept = np.arange(len(distances)) % 7 >= masked
     y = DistanceMatrix(np.where(kept, distances, np.nan))
-    model = make_pipeline(PairwiseFeatureTransformer(), MLEMRegressor()).fit(X, y)
+    model = make_pipeline(PairwiseFeatureTransformer(), paper()).fit(X, y)
     predicted = (oracle.differences(X) ** 2 @ model[-1].coef_)[kept]
     t = distances[kept] ** 2
     assert pearson_scorer(model, X, y) == pytest.approx(stats.pearsonr(t, predicted)[0])

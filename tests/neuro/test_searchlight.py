@@ -65,17 +65,26 @@ def plain_calls(monkeypatch):
         ({}, {"feature_groups": {"both": ["face", "size"]}, "n_flips": 99}),
         ({"metric": "correlation", "stimulus_effects": True}, {"groups": RUNS}),
         ({"metric": "cosine", "target": "linear", "alpha": 0}, {"cv": 3}),
-        ({"target": "linear", "fit_intercept": False}, {"groups": RUNS}),
+        ({"target": "linear"}, {"groups": RUNS}),
         ({"stimulus_effects": True}, {"cv": [(np.arange(60), np.arange(50, 96))]}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:With 6 groups")  # of the profile that is the oracle
 def test_spheres_solved_together_equal_layers(model, params, plain_calls):
     params = {"estimator": MLEMRegressor(**model), "random_state": 0, **params}
     table = searchlight(X, Y, NEIGHBORS, **params)
     assert not plain_calls
     assert_same(table, layer_profile(X, layers(Y), **params))
     assert table["pvalue"].nunique() > 5
+
+
+def test_spheres_without_an_intercept_equal_layers_and_are_warned_of(plain_calls):
+    model = MLEMRegressor(target="linear", fit_intercept=False)
+    params = {"estimator": model, "groups": RUNS, "random_state": 0}
+    with pytest.warns(InputWarning, match="far worse than no model"):
+        table = searchlight(X, Y, NEIGHBORS, **params)
+    assert not plain_calls
+    with pytest.warns(InputWarning, match="far worse than no model"):
+        assert_same(table, layer_profile(X, layers(Y), **params))
 
 
 def test_spheres_solved_together_fall_back_on_the_jackknife(plain_calls):
@@ -108,13 +117,12 @@ def test_small_layers_solved_together_equal_single_ones(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("effects", [False, True])
-def test_a_small_design_is_pooled(effects, plain_calls):
+def test_a_small_design_repeats_its_folds(effects, plain_calls):
     params = {"estimator": MLEMRegressor(stimulus_effects=effects), "random_state": 0}
     table = searchlight(X[:32], Y[:32], NEIGHBORS[:2], **params)
     assert not plain_calls
-    expected = layer_profile(
-        X[:32], layers(Y[:32], NEIGHBORS[:2]), cv="pooled", **params
-    )
+    assert table.attrs["choices"]["n_rounds"] == 6
+    expected = layer_profile(X[:32], layers(Y[:32], NEIGHBORS[:2]), **params)
     assert_same(table, expected)
 
 

@@ -32,8 +32,6 @@ from sklearn_mlem import (
 )
 from sklearn_mlem.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 BERT, GPT2 = str(FIXTURES / "bert"), str(FIXTURES / "gpt2")
 
 # Only `number` has an effect, on the responses as on the texts, images and sounds.

@@ -19,8 +19,10 @@ from sklearn.base import clone
 
 from sklearn_mlem import ConditionalPermutationImportance, MLEMRegressorCV, plot
 
-# What is warned of may change. So may scikit-learn's version, which it warns of.
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# scikit-learn warns of a pickle that another of its versions made.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning"
+)
 
 RELEASES = ("0.1", "0.2")
 SAID = {release: recorded(release, "pickles") for release in RELEASES}

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import pdist, squareform
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor
-from sklearn_mlem._stats.intervals import contrasts, intervals
+from sklearn_mlem._stats.intervals import Errors, contrasts, intervals
 from sklearn_mlem.analysis import contrast_profile, importance_intervals
 from sklearn_mlem.exceptions import InputError, InputWarning
 
@@ -65,14 +65,14 @@ def test_pairing_narrows_the_interval():
 def test_the_interval_leaves_out_zero_where_the_test_rejects():
     rng = np.random.default_rng(0)
     importances, moves = rng.random((2, 500)), 0.03 * rng.normal(size=(2, 20, 500))
-    low, high, pvalues = contrasts(importances, moves, 20, 0.9)
+    offsets = np.zeros((2, 500))
+    low, high, pvalues = contrasts(importances, Errors(moves, offsets, 20), 0.9)
     assert 0.1 < (pvalues < 0.1).mean() < 0.9
     assert ((low > 0) | (high < 0)).tolist() == (pvalues < 0.1).tolist()
     # Against a side that is known to be 0, it is the importance's own interval.
-    roots = moves[0] - moves[0].mean(axis=0)
-    alone = np.array([roots * np.sqrt(19 / 20), 0 * roots])
-    own = intervals(importances[0], np.pad(alone[0], ((0, 1), (0, 0))), 20, 0.9)
-    found = contrasts(importances * [[1], [0]], alone, 20, 0.9)[:2]
+    own = intervals(importances[0], Errors(moves[0], offsets[0], 20), 0.9)
+    alone = Errors(moves * [[[1]], [[0]]], offsets, 20)
+    found = contrasts(importances * [[1], [0]], alone, 0.9)[:2]
     assert_allclose(found, own, atol=1e-9)
 
 

@@ -12,7 +12,6 @@ from sklearn_mlem.analysis import average_models, layer_profile, model_profile
 from sklearn_mlem.datasets import make_short_sentences
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-pytestmark = pytest.mark.filterwarnings("ignore:.*was trained with 'mean' pooling")
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from internals import paper
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.spatial.distance import pdist
@@ -61,7 +62,13 @@ def test_profile_equals_scipy(seed, correlation, grouped):
         z, t = explicit(X, y, train, test, groups)
         expected.append([CORRELATE[correlation](column, t)[0] for column in z.T])
     table = rsa_profile(
-        X, y, correlation=correlation, cv=3, groups=groups, random_state=seed
+        X,
+        y,
+        correlation=correlation,
+        estimator=paper(),
+        cv=3,
+        groups=groups,
+        random_state=seed,
     )
     assert_allclose(table["correlation"], np.mean(expected, axis=0), atol=1e-9)
     assert_allclose(table["std"], np.std(expected, axis=0), atol=1e-9)
@@ -96,7 +103,13 @@ def test_scores_equal_nested_ridge_on_explicit_pairs(correlation, grouped):
         expected.append([CORRELATE[correlation](p, t)[0] for p in predictions])
         negatives.append((best[-1].coef_ < 0).sum())
     table = rsa_scores(
-        X, y, correlation=correlation, cv=2, groups=groups, random_state=0
+        X,
+        y,
+        correlation=correlation,
+        estimator=paper(),
+        cv=2,
+        groups=groups,
+        random_state=0,
     )
     assert table["method"].tolist() == ["RSA", "FR-RSA", "MLEM"]
     assert_allclose(table["correlation"], np.mean(expected, axis=0), atol=1e-6)
@@ -129,7 +142,9 @@ def test_masked_pairs_in_small_tiles(correlation, monkeypatch):
     )
     z, t = explicit(X, y, train, test)
     kept = ~np.isnan(matrix[test].condensed())
-    table = rsa_profile(X, matrix, correlation=correlation, cv=[(train, test)])
+    table = rsa_profile(
+        X, matrix, correlation=correlation, estimator=paper(), cv=[(train, test)]
+    )
     expected = [CORRELATE[correlation](column, t[kept])[0] for column in z[kept].T]
     assert_allclose(table["correlation"], expected)
 
@@ -155,7 +170,7 @@ def test_refusals():
     X, y, _ = problem(0, False)
     with pytest.raises(ValueError, match="correlation must be one of"):
         rsa_profile(X, y, correlation="kendall")
-    with pytest.raises(ValueError, match=r"inside each training set.*at least 8"):
+    with pytest.raises(ValueError, match=r"inside each training set.*at least 6"):
         rsa_scores(X[:8], y[:8])
     large = pd.DataFrame({"a": ["u", "v"] * 16_000})
     with pytest.raises(ValueError, match="limit is 15,000"):
@@ -167,7 +182,7 @@ def test_refusals():
 )
 def test_baselines_take_what_a_profile_takes(analysis):
     X, y, _ = problem(0, False)
-    search = GridSearchCV(MLEMRegressor(), {"alpha": [1.0]}, cv=2)
+    search = GridSearchCV(MLEMRegressor(), {"alpha": ["auto"]}, cv=2)
     pipeline = make_pipeline(FunctionTransformer(), search)
     cloned = analysis(X, y, estimator=pipeline, random_state=0)
     pd.testing.assert_frame_equal(cloned, analysis(X, y, random_state=0))

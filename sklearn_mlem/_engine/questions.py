@@ -288,7 +288,7 @@ def _item_terms(
         """Whether `other` splits the stimuli that have an item just as they do."""
         ours, theirs = codes[codes >= 0], other[codes >= 0]
         same = np.array_equal(pd.factorize(ours)[0], pd.factorize(theirs)[0])
-        return same and (theirs >= 0).all()
+        return bool(same and (theirs >= 0).all())
 
     known = [f.codes for f in design.features if type(f) is Categorical]
     for feature in design.features:  # any feature of two values is a category too

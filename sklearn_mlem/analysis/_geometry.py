@@ -194,7 +194,7 @@ def hierarchy_profile(
     --------
     >>> from sklearn_mlem.analysis import hierarchy_profile
     >>> from sklearn_mlem.datasets import make_mlem
-    >>> data = make_mlem(n_features=2, weights=[20, 200], random_state=0)
+    >>> data = make_mlem(n_features=2, n_units=100, weights=[20, 200], random_state=0)
     >>> hierarchy_profile(data.features, data.responses, random_state=0)
        layer  level    feature  nesting  hierarchy
     0      0      1  feature_1      1.0        1.0

@@ -1,5 +1,6 @@
 """Tests of what a language model does, to set beside what it represents."""
 
+from ._interventions import intervention_profile
 from ._lexical import definition_modelling, exemplification, reverse_dictionary
 from ._ngram import NGramScorer
 from ._pairs import masked_agreement, score_pairs
@@ -11,6 +12,7 @@ __all__ = [
     "SentenceScorer",
     "definition_modelling",
     "exemplification",
+    "intervention_profile",
     "masked_agreement",
     "pair_accuracy",
     "rating_summary",

@@ -109,7 +109,7 @@ def masked_agreement(
     texts = read_pairs(pairs)
     check_flag("full_stop", full_stop)
     if full_stop:
-        texts = list(map(_finish, texts))
+        texts = list(map(finish, texts))
     runtime = open_runtime(
         model, revision, device, dtype, batch_size, trust_remote_code
     )
@@ -126,15 +126,10 @@ def masked_agreement(
     # Pairs that are the same but for the masked word share a forward pass.
     frames: dict[tuple[tuple[int, ...], int], list[int]] = {}
     for row in range(n):
-        good, bad = tokens[row], tokens[n + row]
-        spans = _differing_word(texts[row], texts[n + row])
-        if spans is None:
-            status.append("not_one_word")
-        elif (at := _single_token(good, bad, spans, tokenizer.unk_token_id)) is None:
-            status.append("not_single_token")
-        else:
-            status.append("kept")
-            masked = good.masked([at], tokenizer.mask_token_id)
+        at = find_mask(texts[row::n], tokens[row::n], tokenizer.unk_token_id)
+        status.append(at if isinstance(at, str) else "kept")
+        if isinstance(at, int):
+            masked = tokens[row].masked([at], tokenizer.mask_token_id)
             frames.setdefault((masked.ids, at), []).extend([row, n + row])
 
     logp = np.full(2 * n, np.nan)
@@ -175,7 +170,16 @@ def with_scores(pairs: pd.DataFrame, good: np.ndarray, bad: np.ndarray) -> pd.Da
     return pairs.assign(logp_good=good, logp_bad=bad, correct=correct)
 
 
-def _finish(text: str) -> str:
+def find_mask(texts: list[str], tokens: list[Tokens], unknown: int | None) -> int | str:
+    """The position of the token on which a pair differs, or why it has none."""
+    if (spans := _differing_word(*texts)) is None:
+        return "not_one_word"
+    at = _single_token(tokens[0], tokens[1], spans, unknown)
+    return "not_single_token" if at is None else at
+
+
+def finish(text: str) -> str:
+    """The text, with a full stop unless it ends in punctuation."""
     if _FINISHED.search(text):
         return text
     text = text.rstrip()

@@ -226,6 +226,14 @@ class Reader(ABC, Generic[Kind]):
             )
         return int(layer) % self.layers.stop
 
+    def choose(self, layers: Sequence[int] | None) -> list[int]:
+        """The own numbers of the user's layers. None is all."""
+        layers = self.layers if layers is None else layers
+        if not isinstance(layers, Sized) or len(layers) == 0:
+            message = f"layers must be a list of layers; got {layers!r}."
+            raise InputError(message, parameter="layers")
+        return [self.layer(k, "layers") for k in layers]
+
     def rows(self, layer: object) -> range:
         """The rows of a layer, among those of all layers."""
         each = self.n_heads or 1
@@ -314,11 +322,7 @@ class Extractor(TransformerMixin, ModelEstimator, ABC):
         self, reader: Reader, layers: Sequence[int] | None, keyed: bool = False
     ) -> Any:
         """The layers as one array or, if `keyed` or they do not fit in one, a dict."""
-        layers = reader.layers if layers is None else layers
-        if not isinstance(layers, Sized) or len(layers) == 0:
-            message = f"layers must be a list of layers; got {layers!r}."
-            raise InputError(message, parameter="layers")
-        layers = [reader.layer(k, "layers") for k in layers]
+        layers = reader.choose(layers)
         rows = [row for k in layers for row in reader.rows(k)]
         responses = self._responses(reader, rows)
         if not (keyed or reader.n_heads) and len(set(reader.widths)) == 1:

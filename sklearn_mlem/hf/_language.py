@@ -71,19 +71,27 @@ def _queries(
         yield Query(tokens.masked(hidden, mask_id), [i], [tokens.ids[i]])
 
 
-def answer(
-    runtime: TextRuntime, head: str, queries: Iterable[Query], total: int, verbose: bool
-) -> np.ndarray:
-    """Return the log-probabilities of the queries' `total` targets, end to end."""
-    checkpoint = runtime.checkpoint
+def check_head(runtime: TextRuntime, head: str) -> None:
+    """Refuse a "causal" model that sees ahead, or a "masked" one that does not."""
     causal = probe(conduct, runtime, head).causal
     if causal != (head == "causal"):
         sees = "cannot see" if causal else "sees"
         problem = f"{sees} the tokens after the one it predicts, so it is not a {head}"
-        raise model_error(checkpoint.name, f"{problem} language model.")
-    network = runtime.network(head)
+        raise model_error(runtime.checkpoint.name, f"{problem} language model.")
+
+
+def token_cost(runtime: TextRuntime, head: str) -> int:
+    """The memory that a token takes, in multiples of the usual."""
     # A causal model's logits, a vocabulary for every token, outweigh its states.
-    cost = 1 + checkpoint.n_embeddings // 2**15 if head == "causal" else 1
+    return 1 + runtime.checkpoint.n_embeddings // 2**15 if head == "causal" else 1
+
+
+def answer(
+    runtime: TextRuntime, head: str, queries: Iterable[Query], total: int, verbose: bool
+) -> np.ndarray:
+    """Return the log-probabilities of the queries' `total` targets, end to end."""
+    check_head(runtime, head)
+    network, cost = runtime.network(head), token_cost(runtime, head)
     answers: list[np.ndarray] = []
     queries = iter(queries)
     with tqdm(desc="Scoring", total=total, unit="token", disable=not verbose) as bar:
@@ -92,7 +100,7 @@ def answer(
             texts = [query.tokens for query in chunk]
             for batch in passes(runtime, texts, head, cost=cost):
                 asked = [chunk[i] for i in batch.members]
-                values = _read(runtime, network, batch, asked)
+                values = read_targets(runtime, network, batch, asked)
                 sizes = [len(query.targets) for query in asked]
                 done.update(zip(batch.members, values.split(sizes), strict=True))
                 bar.update(len(values))
@@ -101,9 +109,10 @@ def answer(
 
 
 @running()
-def _read(
+def read_targets(
     runtime: TextRuntime, network: Any, batch: ForwardPass, queries: list[Query]
 ) -> torch.Tensor:
+    """The log-probabilities of a batch's targets, end to end, from one pass."""
     inputs = batch.inputs
     asked = [(i, at) for i, query in enumerate(queries) for at in query.positions]
     texts, tokens = torch.tensor(asked).T

@@ -7,6 +7,7 @@ pooled as the pass goes by.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -263,6 +264,22 @@ class TextReader(Reader[TextCheckpoint]):
             for k in layers - taps.keys():
                 keep(k, output.last_hidden_state if taps else output.hidden_states[k])
         return {layer: means.cpu() for layer, means in pooled.items()}
+
+
+def read_tokens(
+    runtime: TextRuntime,
+    site: str,
+    layers: Sequence[int] | None,
+    asked: Sequence[tuple[Tokens, list[int]]],
+) -> dict[tuple[int, ...], np.ndarray]:
+    """The mean state of these tokens of each text, by (layer,) or (layer, head)."""
+    reader = TextReader(runtime, None, site, None, "mean", False, False)
+    layers = list(dict.fromkeys(reader.choose(layers)))
+    stimuli = [Excerpt(t.ids, t.types, own[0], own[-1] + 1) for t, own in asked]
+    rows = [row for k in layers for row in reader.rows(k)]
+    found = dict(reader.read(list(dict.fromkeys(stimuli)), rows))
+    places = product(layers, *[range(reader.n_heads)] if reader.n_heads else [])
+    return dict(zip(places, np.stack([found[s] for s in stimuli], 1), strict=True))
 
 
 def _word_range(tokens: Tokens, span: Span, row: int) -> tuple[int, int]:

@@ -1,0 +1,215 @@
+"""Adding steps to the states of chosen tokens, and scoring what follows.
+
+A token that is edited counts as another token, so texts are packed on their common
+prefix up to the first edit in which they differ. Each batch runs once as it is. An
+edited pass then replays what the blocks below the edit gave.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from ..exceptions import InputError
+from ._checkpoint import model_error, running
+from ._estimator import TextRuntime
+from ._inputs import Tokens
+from ._language import Query, check_head, read_targets, token_cost
+from ._packs import passes
+from ._probe import Tap, Trial, find_taps, layout, probe, same
+from ._text_model import TextCheckpoint
+
+
+class Edit(NamedTuple):
+    """A query, the tokens to change in it, and the number of the step that they get."""
+
+    query: Query
+    positions: Sequence[int]
+    step: int
+
+
+class Editor:
+    """Edits one site of a language model, or refuses the model."""
+
+    def __init__(self, runtime: TextRuntime, head: str, site: str):
+        self.runtime, self.head, self.inner = runtime, head, site != "hidden"
+        self.blocks, stream = probe(_stream, runtime)
+        self.taps = find_taps(runtime, site, None) if self.inner else stream
+        if site == "heads":  # whose responses are read after the projection
+            self.taps = {k: t._replace(is_input=False) for k, t in self.taps.items()}
+        self.check = _Check(self.blocks, tuple(stream.values()))
+
+    def scores(
+        self,
+        edits: Sequence[Edit],
+        places: Sequence[tuple[int, np.ndarray]],
+        verbose: bool,
+    ) -> np.ndarray:
+        """Each query's summed log-probability: as it is, and then edited at each place.
+
+        A place is a layer, and its steps of shape (n_steps, n_units).
+        """
+        runtime, head, checkpoint = self.runtime, self.head, self.runtime.checkpoint
+        check_head(runtime, head)
+        probe(self.check, runtime, head)
+        network, size = runtime.network(head), checkpoint.n_embeddings
+        trunk = checkpoint.trunk(network)
+        replay = _Replay(trunk.get_submodule(self.blocks))
+        # The two sentences of a pair are one input if they differ in a target alone.
+        inputs: dict[Tokens, list[int]] = {}
+        for i, (query, positions, step) in enumerate(edits):
+            ids = enumerate(query.tokens.ids)
+            marked = tuple(own + size * (1 + step) * (k in positions) for k, own in ids)
+            inputs.setdefault(Tokens(marked, query.tokens.types), []).append(i)
+        texts, asking = list(inputs), list(inputs.values())
+
+        found = np.zeros((1 + len(places), len(edits)))
+        total = len(texts) * len(found)
+        with tqdm(desc="Interventions", total=total, disable=not verbose) as bar:
+            for batch in passes(runtime, texts, head, cost=token_cost(runtime, head)):
+                numbers = batch.inputs["input_ids"].cpu().numpy() // size - 1
+                batch.inputs["input_ids"] %= size
+                own = [[edits[i].query for i in asking[k]] for k in batch.members]
+                queries = [_join(part) for part in own]
+                members = [i for k in batch.members for i in asking[k]]
+                starts = np.cumsum([0, *(len(q.targets) for p in own for q in p)])[:-1]
+                read = partial(read_targets, runtime, network, batch, queries)
+                values = [read()]
+                bar.update(len(own))
+                for layer, steps in places:
+                    added = torch.from_numpy(steps[numbers] * (numbers >= 0)[..., None])
+                    skipped = replay.below(layer - self.inner)
+                    with skipped, _adding(trunk, self.taps[layer], added):
+                        values.append(read())
+                    bar.update(len(own))
+                logp = torch.stack(values).double().numpy()
+                found[:, members] = np.add.reduceat(logp, starts, axis=1)
+        return found
+
+
+def _join(queries: Sequence[Query]) -> Query:
+    """One query for several that have the same input."""
+    positions = [at for query in queries for at in query.positions]
+    return Query(queries[0].tokens, positions, [t for q in queries for t in q.targets])
+
+
+class _Replay:
+    """Makes blocks keep what they give in a plain pass, to give it again."""
+
+    def __init__(self, blocks: Sequence[Any]):
+        self.outputs: dict[int, object] = {}
+        self.first: int | None = None  # the lowest block that runs, if it is replaying
+        for k, block in enumerate(blocks):
+            block.forward = partial(self._forward, k, block.forward)
+
+    def _forward(self, k: int, forward: Callable, *args: Any, **kwargs: Any) -> object:
+        if self.first is None:
+            self.outputs[k] = forward(*args, **kwargs)
+        elif k >= self.first:
+            return forward(*args, **kwargs)
+        # The model may go on to change it in place.
+        return _with_states(self.outputs[k], torch.clone)
+
+    @contextmanager
+    def below(self, first: int) -> Iterator[None]:
+        """Let the blocks before the `first` give what they did in the plain pass."""
+        self.first = first
+        yield
+        self.first = None
+
+
+def _with_states(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """A module's inputs or outputs, with the states that lead them changed."""
+    if isinstance(value, tuple | list):
+        return type(value)((change(value[0]), *value[1:]))
+    return change(value)
+
+
+def _adding(trunk: torch.nn.Module, tap: Tap, steps: torch.Tensor) -> Any:
+    """Add `steps`, (n_rows, n_tokens, n_units), to the states that pass a tap."""
+
+    def add(states: torch.Tensor) -> torch.Tensor:
+        # OPT's MLP works on one long list of tokens, and some models pad further.
+        edited = states.reshape(len(steps), -1, states.shape[-1]).clone()
+        edited[:, : steps.shape[1]] += (steps / tap.scale).to(states)
+        return edited.reshape(states.shape)
+
+    def before(module: object, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+        if args:
+            return _with_states(args, add), kwargs
+        return args, kwargs | {"hidden_states": add(kwargs["hidden_states"])}
+
+    module = trunk.get_submodule(tap.path)
+    if tap.is_input:
+        return module.register_forward_pre_hook(before, with_kwargs=True)
+    return module.register_forward_hook(lambda _, args, out: _with_states(out, add))
+
+
+def _stream(trial: Trial) -> tuple[str, dict[int, Tap]]:
+    """The path of the blocks, and where each hidden layer can be changed."""
+    (blocks, last, _), n = layout(trial), trial.checkpoint.n_layers
+    if blocks is None:
+        raise _not_editable(trial.checkpoint, "it has no block for each layer")
+    paths = [f"{blocks}.{n - 1}"]
+    if last == "model":  # Its last layer comes out of a final norm, if there is one.
+        modules = dict(trial.network.named_modules())
+        paths += [p for p in modules if p and not p.startswith(f"{blocks}.")]
+        output, calls = trial.record(paths, trial.inputs(trial.text))
+        final = output.last_hidden_state
+        given = {p: call[1] for p, call in calls.items() if call[1] is not None}
+        paths = [p for p in given if torch.equal(given[p][:, : final.shape[1]], final)]
+    if not paths:
+        raise _not_editable(
+            trial.checkpoint, "none of its modules gives its last layer"
+        )
+    taps = {k: Tap(f"{blocks}.{k}", True) for k in range(n)}
+    return blocks, taps | {n: Tap(paths[-1], False)}
+
+
+class _Check(NamedTuple):
+    """The step from one text's states to another's must give the other's predictions.
+
+    That fails where a block hands on anything beside the stream, such as its keys.
+    An edit would miss that part, and a replay would lose it.
+    """
+
+    blocks: str
+    taps: tuple[Tap, ...]
+
+    @running()
+    def __call__(self, trial: Trial) -> None:
+        trunk, n = trial.checkpoint.trunk(trial.network), len(self.taps) - 1
+        replay = _Replay(trunk.get_submodule(self.blocks))
+        inputs = trial.inputs(trial.text, trial.other)
+        states: dict[int, torch.Tensor] = {}
+
+        def see(layer: int, seen: torch.Tensor) -> None:
+            states[layer] = seen.clone()
+
+        with ExitStack() as hooks:
+            for k in {0, n // 2, n - 1, n}:
+                hooks.enter_context(self.taps[k].watch(trunk, partial(see, k)))
+            expected = trial.last_states(inputs).flip(0)
+        for k, own in sorted(states.items()):
+            try:
+                with replay.below(k), _adding(trunk, self.taps[k], own.flip(0) - own):
+                    right = same(trial.last_states(inputs), expected, 4 * trial.drift)
+            except InputError as error:
+                if error.parameter != "model":
+                    raise
+                right = False
+            if not right:
+                reason = f"its predictions depend on more than the states of layer {k}"
+                raise _not_editable(trial.checkpoint, reason)
+
+
+def _not_editable(checkpoint: TextCheckpoint, reason: str) -> InputError:
+    return model_error(
+        checkpoint.name,
+        f"({checkpoint.config.model_type}) cannot be edited: {reason}. Choose another "
+        "model, or measure what this one represents with layer_profile.",
+    )

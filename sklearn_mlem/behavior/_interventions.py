@@ -1,19 +1,19 @@
 """Whether a model uses a feature: edit it at a word, and score minimal pairs again."""
 
 from collections.abc import Hashable, Sequence
-from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
+from sklearn.base import BaseEstimator
 
 from .._checks import check_flag, check_option, warn
 from .._engine.evaluator import Evaluator
 from .._engine.folds import RandomState
 from .._engine.plan import Plan
-from .._engine.questions import Asked, Questions
+from .._engine.questions import Asked
 from .._engine.result import long_table, verdict_columns
 from .._engine.significance import Significance
 from .._inputs.layers import Layers
@@ -54,6 +54,7 @@ def intervention_profile(
     site: str = "hidden",
     layers: Sequence[int] | None = None,
     groups: str | ArrayLike | None = None,
+    estimator: BaseEstimator | None = None,
     n_flips: int = 999,
     random_state: RandomState = None,
     start_token: str | None = None,
@@ -97,6 +98,8 @@ def intervention_profile(
         The column, or the labels, of pairs that are not independent, such as those of
         one item. Folds and tests take whole groups. With None, pairs that give a word
         the same response are a group.
+    estimator : MLEMRegressor, default=None
+        The model of the importances. The directions do not depend on it.
     n_flips : int, default=999
         The number of sign flips to draw.
     random_state : int or RandomState, default=None
@@ -113,8 +116,8 @@ def intervention_profile(
           :func:`~sklearn_mlem.analysis.layer_profile` for the ``feature``.
         - ``effect`` is in nats, with a 95% interval from ``ci_low`` to ``ci_high``.
           ``control`` is the effect of random steps of the same length.
-        - ``pvalue`` is small if the feature is represented and the effect exceeds the
-          control. ``pvalue_fwer`` and ``significant`` are corrected for the table.
+        - ``pvalue`` tests whether the effect exceeds the control. ``pvalue_fdr``,
+          ``pvalue_fwer`` and the verdict, ``significant``, allow for the whole table.
         - ``accuracy`` is the share of positive margins after the edit.
           ``accuracy_before`` and ``margin_before`` are those of the model as it is.
 
@@ -157,7 +160,7 @@ def intervention_profile(
     }
     if groups is None:
         groups = _copies(X, responses)
-    plan = Plan(None, X, groups, None, random_state, None, Asked(conditional=True))
+    plan = Plan(estimator, X, groups, None, random_state, None, Asked(conditional=True))
     steps = _Steps(plan, kind)
     result, _ = Evaluator(plan, test).varying(Layers(responses))
     if result is None:
@@ -165,21 +168,24 @@ def intervention_profile(
         raise InputError(f"{message} Choose other words or layers.", parameter="at")
 
     # At each place, a word has its steps and then their controls.
-    places = [
-        (place[0], np.concatenate([steps(responses[*place, word]) for word in words]))
-        for place in read
-    ]
+    made, noise = zip(*map(steps, responses.values()), strict=True)
+    by_place = np.reshape(made, (len(read), -1, made[0].shape[1]))
+    places = [(place[0], own) for place, own in zip(read, by_place, strict=True)]
     edits = [
-        Edit(sentence.query, sentence.words[w], (2 * w + control) * len(steps) + number)
-        for w, control in product(range(len(words)), range(2))
+        Edit(sentence.query, sentence.words[k // 2], k * len(steps.rows) + number)
+        for k in range(2 * len(words))
         for pair, number in zip(sentences, steps.numbers, strict=True)
         for sentence in pair
     ]
     scores = editor.scores(edits, places, verbose)
     margins = -np.diff(scores.reshape(len(scores), len(words), 2, -1, 2))[..., 0]
 
-    mlem = {name: values[:, 0] for name, values in result.columns().items()}
-    columns = _summarise(margins, steps.cases, mlem, n_flips, plan.flip_seed)
+    mlem = result.columns()
+    columns = {
+        "importance": mlem["importance"][:, 0],
+        "represented": mlem["significant"][:, 0],
+        **_summarise(margins, np.array(noise), steps.cases, n_flips, plan.flip_seed),
+    }
     table = long_table({"feature": [feature] * len(responses)}, columns)
     names = ["layer", "head", "word"] if site == "heads" else ["layer", "word"]
     table = pd.DataFrame(list(responses), columns=names).join(table)
@@ -189,11 +195,9 @@ def intervention_profile(
     return table
 
 
-def _columns(pairs: pd.DataFrame, names: object, parameter: str) -> list:
+def _columns(pairs: pd.DataFrame, names: Any, parameter: str) -> list:
     """One name or several, as a list of the table's columns."""
-    names = (
-        list(names) if np.iterable(names) and not isinstance(names, str) else [names]
-    )
+    names = list(names) if pd.api.types.is_list_like(names) else [names]
     if (not names and parameter == "at") or not all(
         isinstance(name, Hashable) and name in pairs for name in names
     ):
@@ -306,8 +310,9 @@ class _Steps:
     """The steps for a place's responses. Pairs of one group and level share theirs."""
 
     def __init__(self, plan: Plan, kind: str) -> None:
-        questions = plan.shared
-        assert isinstance(questions, Questions)
+        if (questions := plan.shared) is None:
+            message = "estimator must be an MLEMRegressor or an MLEMRegressorCV."
+            raise InputError(message, parameter="estimator")
         self.name, self.pool = questions[0].name, questions[0].pool
         self.features, self.groups = (
             questions.stimuli.design.features,
@@ -325,24 +330,21 @@ class _Steps:
             np.c_[self.cases, values], True, True, axis=0
         )
         self.folds, self.rng = plan.splits.rounds()[0], np.random.default_rng(plan.seed)
-        # A pair's step is its row of this matrix times the directions.
-        n_values = len(np.unique(values))
-        self.kind = kind if n_values == 2 else "erase"
+        # A step is its row of this matrix times the directions.
+        self.kind = kind if len(np.unique(values)) == 2 else "erase"
+        mean, values = values.mean(), values[self.rows]
         if isinstance(feature, Categorical):
             own = np.eye(feature.n_levels)[values]
             self.moves = 1 - 2 * own if self.kind == "swap" else -own
         elif self.kind == "swap":  # two numbers, such as 0 and 1
             self.moves = (values.min() + values.max() - 2 * values)[:, None]
         else:
-            self.moves = (values.mean() - values)[:, None]
+            self.moves = (mean - values)[:, None]
 
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __call__(self, y: np.ndarray) -> np.ndarray:
-        """The steps, followed by a random one of the same length for each."""
-        steps = np.zeros((2, len(self), y.shape[1]), np.float32)
-        rounding = _ROUNDING * np.linalg.norm(y, axis=1).mean()
+    def __call__(self, y: np.ndarray) -> tuple[np.ndarray, float]:
+        """The steps, then their controls; and the share of noise in a step's length."""
+        steps = np.zeros((2, len(self.rows), y.shape[1]), np.float32)
+        rounding, fitted = _ROUNDING * np.linalg.norm(y, axis=1).mean(), []
         for train, test in self.folds:
             levels, residuals = fit_directions(
                 self.features, 0, y, self.groups, train, self.pool
@@ -354,51 +356,53 @@ class _Steps:
                     "each level pairs in more groups, or leave out other features.",
                     parameter="feature",
                 )
-            held_out = np.isin(self.rows, test)
-            own = self.moves[self.rows[held_out]] @ levels
+            fitted.append(self.moves @ levels)
+            own = fitted[-1][held_out := np.isin(self.rows, test)]
             lengths = np.linalg.norm(own, axis=1, keepdims=True)
-            # Each is drawn anew: a shared one would have a shared effect, by chance.
-            random = self.rng.normal(size=(len(own), len(train))) @ residuals
+            # Each group draws a direction, which then stands in for the true one.
+            cases = np.unique_inverse(self.cases[self.rows[held_out]]).inverse_indices
+            random = self.rng.normal(size=(cases.max() + 1, len(train))) @ residuals
             # Where the features leave no residual, any direction serves.
-            random += self.rng.normal(size=own.shape) * (rounding / y.shape[1] or 1)
-            random *= lengths / np.linalg.norm(random, axis=1, keepdims=True)
+            random += self.rng.normal(size=random.shape) * (rounding / y.shape[1] or 1)
+            random = (random / np.linalg.norm(random, axis=1, keepdims=True))[cases]
+            random *= np.copysign(lengths, own @ own[lengths.argmax(), :, None])
             steps[:, held_out] = np.where(lengths > rounding, [own, random], 0)
-        return np.concatenate(steps)
+        # This is the jackknife over folds.
+        noise = (len(fitted) - 1) * np.var(fitted, axis=0).sum()
+        return np.concatenate(steps), np.sqrt(
+            noise / (np.vdot(steps[0], steps[0]) or 1)
+        )
 
 
 def _summarise(
-    margins: np.ndarray,
-    cases: np.ndarray,
-    mlem: dict[str, np.ndarray],
-    n_flips: int,
-    seed: int,
+    margins: np.ndarray, noise: np.ndarray, cases: np.ndarray, n_flips: int, seed: int
 ) -> dict[str, np.ndarray]:
     """The columns, from margins by place, word, step or control, and pair.
 
     The first place is the model as it is.
     """
     n_pairs, sizes, before = len(cases), np.bincount(cases), margins[0, 0, 0]
-    drops = (margins[0] - margins[1:]).reshape(-1, 2, n_pairs)
+    drops, n_cases = (margins[0] - margins[1:]).reshape(-1, 2, n_pairs), len(sizes)
     effect, control = drops.mean(axis=2).T
     own, random = (sum_by(cases, part.T) for part in drops.swapaxes(0, 1))
-    spread = (own - np.outer(sizes, effect)).std(axis=0, ddof=1)
-    half = stats.t.isf(0.025, len(sizes) - 1) * spread * np.sqrt(len(sizes)) / n_pairs
-    rng = np.random.default_rng(seed)
-    tests = across_subjects((own - random)[..., None], n_flips, rng, False)
-    used = {name: values[:, 0] for name, values in verdict_columns(tests, None).items()}
-    # The folds share most of their noise. So a direction that is nothing but noise has
-    # much the same effect in every group, and the feature must be represented too.
-    represented = np.where(np.isnan(mlem["score"]), 0, mlem["significant"])
+    # The noise in a direction has the same effect in all groups, so their spread misses
+    # it. The controls show what such noise does. Scaled to its length, they join as
+    # further cases, which add up to nothing and bring the variance that is missing.
+    shared = (
+        (random - np.outer(sizes, control)) * noise * n_cases / np.sqrt(n_cases - 1)
+    )
+    spread = n_cases * (own - np.outer(sizes, effect)).var(axis=0, ddof=1)
+    error = np.sqrt(spread + (shared**2).sum(axis=0)) / n_pairs
+    half = stats.t.isf(0.025, n_cases - 1) * error
+    values, rng = np.r_[own - random, shared], np.random.default_rng(seed)
+    tests = across_subjects(values[..., None], n_flips, rng, False)
+    tests = tests._replace(floors=np.fmax(tests.floors, 0.5**n_cases))
     return {
-        "importance": mlem["importance"],
-        "represented": represented,
         "effect": effect,
         "ci_low": effect - half,
         "ci_high": effect + half,
         "control": control,
-        "pvalue": np.fmax(used["pvalue"], mlem["pvalue"]),
-        "pvalue_fwer": np.fmax(used["pvalue_fwer"], mlem["pvalue_fwer"]),
-        "significant": used["significant"] * represented,
+        **verdict_columns(tests, None),
         "accuracy": (margins[1:, :, 0] > TIE).mean(axis=2),
         "accuracy_before": np.full(len(effect), (before > TIE).mean()),
         "margin_before": np.full(len(effect), before.mean()),

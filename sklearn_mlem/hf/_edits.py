@@ -7,6 +7,7 @@ edited pass then replays what the blocks below the edit gave.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import torch
 from tqdm import tqdm
 
 from ..exceptions import InputError
-from ._checkpoint import model_error, running
+from ._checkpoint import OutOfMemory, model_error, running
 from ._estimator import TextRuntime
 from ._inputs import Tokens
 from ._language import Query, check_head, read_targets, token_cost
@@ -55,7 +56,9 @@ class Editor:
         """
         runtime, head, checkpoint = self.runtime, self.head, self.runtime.checkpoint
         check_head(runtime, head)
-        probe(self.check, runtime, head)
+        if (failed := probe(self.check, runtime, head)) is not None:
+            why = f"its predictions depend on more than the states of layer {failed}"
+            raise _not_editable(checkpoint, why)
         network, size = runtime.network(head), checkpoint.n_embeddings
         trunk = checkpoint.trunk(network)
         replay = _Replay(trunk.get_submodule(self.blocks))
@@ -170,7 +173,8 @@ def _stream(trial: Trial) -> tuple[str, dict[int, Tap]]:
     return blocks, taps | {n: Tap(paths[-1], False)}
 
 
-class _Check(NamedTuple):
+@dataclass(frozen=True)
+class _Check:
     """The step from one text's states to another's must give the other's predictions.
 
     That fails where a block hands on anything beside the stream, such as its keys.
@@ -181,7 +185,8 @@ class _Check(NamedTuple):
     taps: tuple[Tap, ...]
 
     @running()
-    def __call__(self, trial: Trial) -> None:
+    def __call__(self, trial: Trial) -> int | None:
+        """The lowest layer at which it fails, if any."""
         trunk, n = trial.checkpoint.trunk(trial.network), len(self.taps) - 1
         replay = _Replay(trunk.get_submodule(self.blocks))
         inputs = trial.inputs(trial.text, trial.other)
@@ -197,14 +202,13 @@ class _Check(NamedTuple):
         for k, own in sorted(states.items()):
             try:
                 with replay.below(k), _adding(trunk, self.taps[k], own.flip(0) - own):
-                    right = same(trial.last_states(inputs), expected, 4 * trial.drift)
-            except InputError as error:
-                if error.parameter != "model":
-                    raise
-                right = False
-            if not right:
-                reason = f"its predictions depend on more than the states of layer {k}"
-                raise _not_editable(trial.checkpoint, reason)
+                    if not same(trial.last_states(inputs), expected, 4 * trial.drift):
+                        return k
+            except OutOfMemory:
+                raise
+            except InputError:  # a block lacks what a replayed one should have stored
+                return k
+        return None
 
 
 def _not_editable(checkpoint: TextCheckpoint, reason: str) -> InputError:

@@ -22,10 +22,10 @@ _COMMANDS = {
     "profile": "measure each feature's importance at each layer",
     "study": "run all of the paper's analyses, and write a report",
     "compare": "test where two models differ, or a model and recordings",
-    "searchlight": "map each feature through NIfTI images of a brain",
+    "searchlight": "map each feature through the volume or the surface of a brain",
     "pairs": "test which sentence of minimal pairs a model prefers",
 }
-_USAGES = {"searchlight": "FILE --responses FILE --mask FILE --radius MM"}
+_USAGES = {"searchlight": "FILE --responses FILE (--mask | --mesh) FILE --radius MM"}
 _FOR_TEXTS = ("site", "prepend_bos")
 _FOR_MODELS = (*RUNTIME, *_FOR_TEXTS, "pooling", "truncate", "untrained", "background")
 _FOR_ARRAYS = ("variables", "header", "row_labels")
@@ -37,18 +37,21 @@ _FOR_TABLES = (
 _EXCLUDES = {
     "responses": (*_FOR_MODELS, "model", "distances"),
     "distances": (*_FOR_MODELS, "model", "metric", "standardize", "axis"),
-    "mask": (*_FOR_ARRAYS, "axis"),
+    "mask": (*_FOR_ARRAYS, "axis", "times", "atlas"),
+    "atlas": (*_FOR_ARRAYS, "axis", "times"),
     "image_column": (*_FOR_TEXTS, "truncate", "audio_column"),
     "audio_column": _FOR_TEXTS,
     "paper": ("target",),
 }
 # Options that mean nothing without one of some others.
 _NEEDS = {
-    "axis": ("responses",),
-    "mask": ("responses",),
+    **dict.fromkeys(("axis", "mask", "atlas"), ("responses",)),
+    "region_names": ("atlas",),
     "squared": ("distances",),
     "background": ("image_column",),
-    **dict.fromkeys((*_FOR_ARRAYS, "recording_layers"), ("responses", "distances")),
+    **dict.fromkeys(
+        (*_FOR_ARRAYS, "times", "recording_layers"), ("responses", "distances")
+    ),
     **dict.fromkeys(
         ("good", "bad", "first", "image_column", "audio_column"), ("file",)
     ),
@@ -107,6 +110,7 @@ def _parse(argv: Sequence[str] | None) -> Namespace:
         command = commands.add_parser(
             name, help=summary, description=description, usage=usage, allow_abbrev=False
         )
+        command.set_defaults(tables=[])
         getattr(options, name)(command)
 
     args = parser.parse_args(argv)
@@ -127,19 +131,37 @@ def _parse(argv: Sequence[str] | None) -> Namespace:
 
 
 def _contradictions(args: Namespace, given: set[str]) -> Iterator[str]:
-    exclusive = given
+    exclusive, files = given, options.recordings(args)
     if args.command == "compare":
-        sides = [*(args.model or ()), *(args.responses or ()), *(args.distances or ())]
-        if len(sides) != 2:
-            yield f"give two of --model, --responses and --distances; got {len(sides)}"
+        if (n_sides := len(files) + len(args.model or ())) != 2:
+            yield f"give two of --model, --responses and --distances; got {n_sides}"
         # An option may be meant for the other side.
-        exclusive = given - {"responses", "distances"}
+        exclusive = given - {"responses", "distances", "mask", "atlas"}
         if not args.model:
             for name in sorted(given.intersection([*_FOR_MODELS, "recording_layers"])):
                 yield f"{flag(name)} needs --model"
         if args.distances:
             for name in sorted(given.intersection(["metric", "standardize"])):
                 yield f"{flag(name)} does not apply with --distances"
+    elif files[1:] and given.isdisjoint(["model"]):
+        if args.command == "study":
+            yield "a study is of one recording; give several subjects to profile"
+        for name in sorted(given.intersection(["test", "n_flips", "confidence"])):
+            yield f"{flag(name)} does not apply to several subjects"
+    if len(set(files)) < len(files):
+        yield "the recordings have the same file twice"
+    counts = {
+        "table": 1 + len(args.tables),
+        "atlas": len(vars(args).get("atlas") or ()),
+    }
+    for what, n in counts.items():
+        if 1 < n != len(files):
+            yield (
+                f"give one {what} for all subjects, or one for each of the "
+                f"{len(files)}; got {n}"
+            )
+    if args.command == "searchlight" and given.isdisjoint(["mask", "mesh"]):
+        yield "give --mask for a volume, or --mesh for a surface"
     for first in filter(exclusive.__contains__, _EXCLUDES):
         for other in sorted(given.intersection(_EXCLUDES[first])):
             yield f"{flag(other)} does not apply with {flag(first)}"
@@ -170,7 +192,3 @@ def _fill_in(args: Namespace, given: set[str]) -> None:
             args.model = [options.AUDIO_MODEL]
     if "missing_values" in args and "missing_values" not in given:
         args.missing_values = list(options.MISSING_VALUES)
-    if "stimulus_effects" in args and "stimulus_effects" not in given:
-        args.stimulus_effects = reads_treebank(args)
-    if reads_treebank(args) and "prepend_bos" not in given:
-        args.prepend_bos = True

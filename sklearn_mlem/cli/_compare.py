@@ -9,11 +9,11 @@ from sklearn.utils import Bunch
 from .. import analysis, plot
 from .._checks import listing
 from ..exceptions import InputError
-from ._console import print_paragraph
-from ._job import Job, false_discovery
-from ._profile import SIGNIFICANCE
-from ._results import Results
-from ._systems import Layers, Model, System
+from ._console import print_paragraph, waiting
+from ._job import Job, judge_together
+from ._methods import chosen, methods
+from ._profile import without_result
+from ._systems import Layers, Lazy, Model, System
 from ._wording import best_row, named_layers, sentences, share
 
 _NAMES = r"(contrast_(profile|heatmap)|layer_similarity)\.(csv|png|pdf)|compare\.txt"
@@ -33,23 +33,31 @@ def run(args: Namespace, warned: list[str]) -> None:
     a, b = job.open_systems()
     pairing = _pair(a, b)
     results, features, options = job.results, job.data.features, job.options | job.tests
-    y_a, y_b = job.responses(a), job.responses(b)
-    contrast = _contrast(features, y_a, y_b, pairing, options)
-    for name in "cv", "conditional", "random_state":  # since nothing is fitted
-        del options[name]
-    similarity = analysis.layer_similarity(y_a, y_b, features, **options)
+    y_a, y_b = a.responses(), b.responses()
+    with waiting("Comparing"):
+        contrast = _contrast(features, y_a, y_b, pairing, options)
+        for name in "cv", "conditional", "items", "random_state":  # nothing is fitted
+            del options[name]
+        similarity = analysis.layer_similarity(y_a, y_b, features, **options)
+        job.find_choices(a.name, y_a)
+        job.find_choices(b.name, y_b)
     results.add_table("contrast_profile", contrast)
     results.add_table("layer_similarity", similarity)
-    _draw(results, contrast, similarity, f"A: {a.name}\nB: {b.name}")
+    _draw(job, contrast, similarity, f"A: {a.name}\nB: {b.name}")
 
     text = [f"A is {a.name}, and B is {b.name}."]
     shifted = any(i != j for i, j in pairing[0].items())
     if shifted and len(pairing) == 1 and b.layers[1:]:
         text[0] += " Each layer of A stands against B's at the nearest relative depth."
-    text += [*_differences(contrast, args.confidence), _likeness(similarity, contrast)]
+    text += _differences(contrast, args.confidence)
+    text += filter(None, [without_result(contrast, "difference")])
+    text.append(_likeness(similarity, contrast))
     saved = "\n\n".join(text + [f"Warning: {message}" for message in warned])
     results.files["compare.txt"] = saved.encode(errors="replace") + b"\n"
-    job.write()
+    likeness = "The similarity of two layers is the correlation of their U-centred "
+    job.write(f"{methods(job, contrast)} {likeness}distances.")
+    for name, choices in job.choices.items():
+        print(f"{name} has {chosen(choices)}")
     for paragraph in text:
         print_paragraph(paragraph)
     results.announce()
@@ -81,18 +89,18 @@ def _contrast(
         return table.assign(layer=next(iter(a)), layer_b=table["layer"])
     tables = []
     for pairs in pairing:
-        matched = {i: b[j] for i, j in pairs.items()}
-        if len(set(pairs.values())) == 1:  # which is then measured only once
-            matched = dict([next(iter(matched.items()))])
+        # A layer that meets all the others is measured only once.
+        labels = list(pairs)[: 1 if len(set(pairs.values())) == 1 else None]
+        matched = Lazy(labels, lambda i, pairs=pairs: b[pairs[i]])  # type: ignore[misc]
         table = analysis.contrast_profile(features, a, matched, **options)
         tables.append(table.assign(layer_b=table["layer"].map(pairs)))
-    table = pd.concat(tables, ignore_index=True)
-    return table.assign(pvalue_fdr=false_discovery(table["pvalue"]))
+    return judge_together(pd.concat(tables, ignore_index=True))
 
 
 def _draw(
-    results: Results, contrast: pd.DataFrame, similarity: pd.DataFrame, title: str
+    job: Job, contrast: pd.DataFrame, similarity: pd.DataFrame, title: str
 ) -> None:
+    results, drawn = job.results, job.drawn(contrast)
     args, xlabel = results.args, "Layer of A"
     if contrast["layer"].nunique() == 1 < contrast["layer_b"].nunique():
         contrast, xlabel = contrast.assign(layer=contrast["layer_b"]), "Layer of B"
@@ -100,27 +108,27 @@ def _draw(
         contrast = contrast.assign(model="B: " + contrast["layer_b"].astype(str))
     colors = plot.feature_colors(contrast)
     lines = plot.ProfileDisplay(contrast, confidence=args.confidence).plot(
-        top=args.top,
+        **drawn,
         colors=colors,
         xlabel=xlabel,
         ylabel="Importance in A minus importance in B",
         title=title,
     )
     results.add_figure("contrast_profile", lines)
-    if contrast["feature"].nunique() > args.top:
+    if contrast["feature"].nunique() > len(lines.features_):
         every = plot.HeatmapDisplay(contrast).plot(xlabel=xlabel, title=title)
         results.add_figure("contrast_heatmap", every)
     shared = plot.SimilarityDisplay(similarity, confidence=args.confidence)
-    shared.plot(top=args.top, names=("A", "B"), colors=colors, title=title)
+    shared.plot(**drawn, names=("A", "B"), colors=colors, title=title)
     results.add_figure("layer_similarity", shared)
 
 
 def _differences(contrast: pd.DataFrame, confidence: float) -> list[str]:
     """A paragraph on the whole contrast, then one on each feature that differs most."""
-    if (contrast := contrast.dropna(subset="pvalue_fdr")).empty:
+    if (contrast := contrast.dropna(subset="significant")).empty:
         return ["No difference between A and B could be tested."]
-    passed = contrast[contrast["pvalue_fdr"] < SIGNIFICANCE]
-    rate = f"at a false discovery rate of {SIGNIFICANCE:.0%}"
+    passed = contrast[contrast["significant"]]
+    rate = "at a family-wise error rate of 5%"
     if passed.empty:
         return [
             f"No feature's importance differs significantly between A and B, {rate}. "

@@ -24,18 +24,28 @@ _OPTIONS = {
     "feature_distances": "ignore",
     "feature_groups": "feature_group",
     "images": "responses",
+    "names": "region_names",
     "response_transformer": "standardize",
     "revision": "model",
 }
 # What the library says to a programmer, and what stands for it here.
 _PHRASES = {
     r"DistanceMatrix\(y, squared=True\)": "--squared",
+    r"make each with DistanceMatrix\(\.\.\., squared=True\)": "add --squared",
     r"DistanceMatrix\(y\)": "the file as --distances",
     r"wrap it in DistanceMatrix": "give it as --distances",
     r"DistanceMatrix": "distance matrix",
     r"MLEMRegressorCV": "--paper",
     r"an MLEM with(?= --)": "a run with",
     r"feature_groups=\{.*\}": "--feature-group",
+    r"feature_vectors\[('.*?')\]": r"the --feature-vectors of \1",
+    r"response_transformer=StandardScaler\(\)": "--standardize",
+    r"with response_transformer=PCA\(\.\.\.\)": "by saving their principal components",
+    r"revision='(.*?)'": r"@\1",
+    r"n_samples=(\d+)": r"\1",
+    r"y(?= contains | has no | must (have|hold) )": "the file",
+    r"distances in y": "distances",
+    r"surface_searchlight, with the surface's mesh": "--mesh",
     r"SentenceScorer a start_token": "--start-token",
 }
 # A keyword, with any literal as its value. A quotation matches first, and is left as it
@@ -110,6 +120,27 @@ def plain_warnings(args: Namespace) -> Iterator[list[str]]:
 def shows_progress() -> bool:
     """Whether to draw progress bars, which would litter a log."""
     return sys.stderr.isatty()
+
+
+@contextmanager
+def waiting(what: str) -> Iterator[None]:
+    """Show a clock while a step that has no bar of its own takes its time."""
+    from tqdm import tqdm
+
+    done, form = threading.Event(), "{desc} [{elapsed}]"
+    hidden = not shows_progress()
+    with tqdm(desc=what, bar_format=form, delay=2, leave=False, disable=hidden) as bar:
+
+        def tick() -> None:
+            while not done.wait(1):
+                bar.update()
+
+        (clock := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            clock.join()
 
 
 def print_paragraph(text: str) -> None:

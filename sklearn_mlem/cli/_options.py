@@ -79,6 +79,11 @@ def reads_treebank(args: Namespace) -> bool:
     return "no_punctuation" in args and str(args.file).lower().endswith(".conllu")
 
 
+def recordings(args: Namespace) -> list[Path]:
+    """The files of responses, and then those of distances."""
+    return [f for k in ("responses", "distances") for f in vars(args).get(k) or ()]
+
+
 def _names(text: str) -> list[str]:
     """Split at commas. As in CSV, double quotes protect those inside a name."""
     cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
@@ -101,6 +106,14 @@ def _items(text: str) -> tuple[str | None, str]:
     if not column or (equals and not feature):
         raise ArgumentTypeError(f"expected FEATURE=COLUMN or COLUMN, got {text!r}")
     return feature or None, column
+
+
+def _vectors(text: str) -> tuple[str, Path]:
+    """A column, and the file of its vectors."""
+    column, _, file = text.partition("=")
+    if not column.strip() or not file:
+        raise ArgumentTypeError(f"expected COLUMN=FILE, got {text!r}")
+    return column.strip(), _path(file)
 
 
 def _path(text: str) -> Path:
@@ -141,6 +154,7 @@ _LIST: dict[str, Any] = {"type": _names, "nargs": "+", "action": "extend"}
 _COLUMNS = _LIST | {"metavar": "COLUMN"}
 _LAYERS = _LIST | {"metavar": "LAYER"}
 _FILE: dict[str, Any] = {"type": _path, "metavar": "FILE"}
+_FILES = _FILE | {"nargs": "+", "action": "extend"}
 _LEVEL: dict[str, Any] = {"type": _between(0, 1), "metavar": "LEVEL"}
 _FLAG: dict[str, Any] = {"action": "store_true"}
 _EITHER: dict[str, Any] = {"action": BooleanOptionalAction}
@@ -152,18 +166,19 @@ def profile(p: Parser) -> None:
         f"{_ESSENTIAL} --items --text-column --model --layers --responses --distances"
     )
     _stimuli(p)
+    _more_tables(p)
     _extractor(p, f"repeat it to compare models (default: {_MODELS})", "heads")
     p.add("--untrained", "use random weights, as a control", **_FLAG)
-    _recordings(p, "recordings, in place of a model")
+    _recordings(p, "recordings, in place of a model; several files are subjects")
     _analysis(p)
+    _paper(p)
     _feature_groups(p)
     _tests(p)
     text = "also test clusters of neighbouring layers or time points"
     p.add("--adjacency", text, choices=("line",))
-    text = "add confidence intervals at this level, such as 0.95"
-    p.add("--confidence", text, **_LEVEL)
+    p.add("--confidence", "the level of the intervals", **_LEVEL, default=0.95)
     _output(p)
-    p.add("--top", "features to draw", **_count(1), default=4)
+    _top(p)
     p.add("--linear", "draw on a linear axis, not a logarithmic one", **_FLAG)
 
 
@@ -180,43 +195,48 @@ def study(p: Parser) -> None:
     _tests(p)
     text = "how many layers get the control by random rotations"
     p.add("--rotated-layers", text, **_count(0), default=2)
-    text = "use the paper's nested choice of alpha, minmax target and unit ranking"
-    p.add("--paper", text, **_FLAG)
+    _paper(p, ", and rank units as it does")
     _output(p)
 
 
 def compare(p: Parser) -> None:
     """Add the options of ``compare``."""
-    p.lead_with(f"{_ESSENTIAL} --text-column --model --layers --responses --distances")
+    p.lead_with(
+        f"{_ESSENTIAL} --items --text-column --model --layers --responses --distances"
+    )
     _stimuli(p)
     _extractor(p, "give two, or one beside recordings")
-    _recordings(p, "recordings, for one side or both", action="append")
+    _recordings(p, "recordings, for one side or both")
     text = "the layers of the recordings, when --layers chooses a model's"
     p.add("--recording-layers", text, **_LAYERS)
     _analysis(p)
+    _paper(p)
     _feature_groups(p)
     p.add("--confidence", "the level of the intervals", **_LEVEL, default=0.95)
     _output(p)
-    p.add("--top", "features to draw", **_count(1), default=4)
+    _top(p)
 
 
 def searchlight(p: Parser) -> None:
     """Add the options of ``searchlight``."""
-    p.lead_with(f"{_ESSENTIAL} --items --responses --mask --radius --n-jobs")
+    p.lead_with(f"{_ESSENTIAL} --items --responses --mask --mesh --radius --n-jobs")
     text = "a table with a row for each volume and a column per feature"
     p.add_argument("file", help=text, **_FILE)
+    _more_tables(p)
     _table(p)
-    text = "a 4D NIfTI image, with its volumes in the order of the table"
-    p.add("--responses", text, **_FILE, required=True)
-    p.add("--mask", "a 3D image of the voxels to analyse", **_FILE, required=True)
+    text = "an image with a volume or surface for each row; several are subjects"
+    p.add("--responses", text, **_FILES, required=True)
+    p.add("--mask", "an image of the voxels or vertices to analyse", **_FILE)
+    p.add("--mesh", "the pial, white or middle surface of one hemisphere", **_FILE)
     text = "the radius of the spheres, in millimetres"
     p.add("--radius", text, type=_between(0), required=True, metavar="MM")
     _analysis(p)
     _feature_groups(p)
     _tests(p)
-    text = "also test clusters of voxels that touch in this way"
+    text = "also test clusters of voxels that touch in this way; a mesh has edges"
     p.add("--adjacency", text, choices=("faces", "edges", "corners"))
     _output(p)
+    _top(p)
 
 
 def pairs(p: Parser) -> None:
@@ -261,6 +281,11 @@ def _file_options(p: Parser) -> None:
     p.add("--sheet", "the sheet of a workbook", metavar="NAME")
 
 
+def _more_tables(p: Parser) -> None:
+    text = "the table of each further subject, if their trials differ"
+    p.add_argument("tables", help=text, **_FILE, nargs="*")
+
+
 def _table(p: Parser) -> None:
     p.section("stimuli", "Separate several columns with spaces or commas.")
     p.add("--features", "the features (default: all other columns)", **_COLUMNS)
@@ -268,6 +293,17 @@ def _table(p: Parser) -> None:
     p.add("--categorical", "columns whose numbers are labels, or: all", **_COLUMNS)
     text = "marks stimuli that are not independent, such as those of one run"
     p.add("--groups", text, metavar="COLUMN")
+    text = (
+        "the column of the words or conditions that carry a feature, so that it is not "
+        "credited with them; repeatable, and COLUMN alone serves every feature"
+    )
+    p.add("--items", text, type=_items, action="append", metavar="FEATURE=COLUMN")
+    text = (
+        "make a column one feature through vectors: a CSV with a labelled row for each "
+        "of its values, or an array with a row for each stimulus; repeatable"
+    )
+    how = {"type": _vectors, "action": "append", "metavar": "COLUMN=FILE"}
+    p.add("--feature-vectors", text, **how)
     marks = " ".join(MISSING_VALUES)
     text = f"what marks a missing value, besides an empty cell (default: {marks})"
     p.add("--missing-values", text, nargs="*", action="extend", metavar="TEXT")
@@ -323,15 +359,12 @@ def _extractor(p: Parser, repeated: str, *more_sites: str) -> None:
     text = "where to read in each block of a text model; hidden is the block's output"
     p.add("--site", text, choices=_SITES + more_sites, default="hidden")
     text = (
-        "what stands for a stimulus (default: cls if the model has such a token, last "
-        "for a decoder, and mean for all else, or if the models would differ)"
+        "what stands for a stimulus (default: what the checkpoint states, or cls if it "
+        "has such a token, last for a decoder, and else mean, as if models differ)"
     )
     poolings = "auto", "cls", "first", "mean", "last", "flatten"
     p.add("--pooling", text, choices=poolings, default="auto")
-    text = (
-        "give a decoder its start token first (default: for a treebank, or if the mean "
-        "is taken because the models differ)"
-    )
+    text = "give a decoder its start token first (default: if it has one)"
     p.add("--prepend-bos", text, **_EITHER)
     text = "the colour behind transparent pixels"
     p.add("--background", text, default="white", metavar="COLOUR")
@@ -339,16 +372,24 @@ def _extractor(p: Parser, repeated: str, *more_sites: str) -> None:
     p.add("--no-cache", "neither read nor store activations", **_FLAG)
 
 
-def _recordings(p: Parser, title: str, action: str = "store") -> None:
+def _recordings(p: Parser, title: str) -> None:
     p.section(title)
-    text = "a .npy, .npz, .mat, CSV or 4D NIfTI file, in the order of the stimuli"
-    p.add("--responses", text, **_FILE, action=action)
+    text = (
+        "a .npy, .npz, .mat or CSV file, a brain image, or MNE's -epo.fif, in the "
+        "order of the stimuli"
+    )
+    p.add("--responses", text, **_FILES)
     text = "the axis of the layers or time points in --responses"
     p.add("--axis", text, type=int, choices=(0, 1, 2), default=1)
-    text = "the voxels to read from NIfTI responses; repeat it for several regions"
-    p.add("--mask", text, **_FILE, action="append")
+    text = "the layers are times: the first and the step between them, in seconds"
+    p.add("--times", text, type=float, nargs=2, metavar=("FIRST", "STEP"))
+    p.add("--mask", "a region of a brain image; each mask is a layer", **_FILES)
+    text = "an image that numbers the regions, for all subjects or for each"
+    p.add("--atlas", text, **_FILES)
+    text = "the names of the atlas's regions, from its lowest number up"
+    p.add("--region-names", text, **_LIST, metavar="NAME")
     text = "a .npy, .npz, .mat or CSV file of square or condensed distance matrices"
-    p.add("--distances", text, **_FILE, action=action)
+    p.add("--distances", text, **_FILES)
     p.add("--squared", "the distances are squared already, as crossnobis", **_FLAG)
     p.add("--variables", "the arrays of a .npz or .mat", **_LIST, metavar="NAME")
     for name, part in ("header", "row"), ("row-labels", "column"):
@@ -368,18 +409,29 @@ def _analysis(p: Parser) -> None:
         "correlation, which are squares already"
     )
     p.add("--target", text, choices=TARGETS)
-    p.add("--standardize", "scale each unit, within the training folds", **_FLAG)
+    text = "give all units the same spread (default: in brain images and MNE's files)"
+    p.add("--standardize", text, **_EITHER)
     text = (
         "give each stimulus a term of its own, so that no feature is credited with a "
-        "difference in spread (default: only for a treebank)"
+        "difference in spread (default: from 20 stimuli up, but not for crossnobis)"
     )
     p.add("--stimulus-effects", text, **_EITHER)
     p.add("--marginal", "measure marginal, not conditional, importance", **_FLAG)
-    text = "shuffled folds (default: 5), or pooled, for under 50 stimuli"
+    text = "shuffled folds (default: 5, repeated in a small design), or pooled"
     p.add("--cv", text, **_count(2, "pooled"))
     text = "the seed of the folds, the tests and any random weights"
     p.add("--random-state", text, **_count(0), default=0)
     p.add("--n-jobs", "threads; -1 is all cores", **_count(1, -1))
+
+
+def _paper(p: Parser, more: str = "") -> None:
+    text = "take the paper's model: no stimulus effects, minmax target, nested penalty"
+    p.add("--paper", text + more, **_FLAG)
+
+
+def _top(p: Parser) -> None:
+    text = "features to draw (default: 4, and those that other options name)"
+    p.add("--top", text, **_count(1))
 
 
 def _feature_groups(p: Parser) -> None:
@@ -391,11 +443,6 @@ def _tests(p: Parser) -> None:
     text = "the test of significance (default: sign flips wherever they apply)"
     p.add("--test", text, choices=TESTS, default="auto")
     p.add("--n-flips", "the number of random sign flips", **_count(19), default=999)
-    text = (
-        "the column of the words or conditions that carry a feature, to test it for "
-        "new ones too; repeatable, and COLUMN alone serves every feature"
-    )
-    p.add("--items", text, type=_items, action="append", metavar="FEATURE=COLUMN")
 
 
 def _output(p: Parser) -> None:

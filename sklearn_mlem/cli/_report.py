@@ -16,7 +16,7 @@ import pandas as pd
 from .. import plot
 from .._checks import listing, warn
 from ..exceptions import InputError
-from ._console import explain
+from ._console import explain, waiting
 from ._job import Job
 from ._profile import peaks
 from ._results import Display
@@ -39,10 +39,12 @@ class Study(Job):
         super().__init__(args, warned, names)
         first = self.open_systems()[0]
         print()
-        self.y = self.responses(first)
+        self.y = first.responses()
         self.profile = self.layer_profile(self.y, first.name, confidence=CONFIDENCE)
         self.colors = plot.feature_colors(self.profile)
         self.ranked = peaks(self.profile).index.tolist()
+        drawn = self.drawn(self.profile)
+        self.leading = list(dict.fromkeys(self.ranked[: drawn.top] + drawn.include))
         self._parts: list[str] = []
         self._links: list[str] = []
         self._n_figures = 0
@@ -61,7 +63,8 @@ class Study(Job):
         """Data that one analysis refuses must not cost the user all the others."""
         print(f"Computing {what}")
         try:
-            yield
+            with waiting("Working"):
+                yield
         except InputError as error:
             if self.args.traceback:
                 raise

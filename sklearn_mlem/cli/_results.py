@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,7 +24,7 @@ from .. import __version__
 from .._checks import listing, warn
 from ..exceptions import InputError
 from ..plot._save import draw_off_screen, render
-from ._console import on_ctrl_c
+from ._console import on_ctrl_c, waiting
 
 FORMAT_VERSION = 1
 
@@ -46,15 +47,17 @@ class Display(Protocol):
 class Results:
     """The files of one run. Making it checks that the folder can take them.
 
-    `names` matches every file that the command may write, but for its settings, and
-    `warned` is the list to which the run's warnings are being added.
+    `names` matches every file that the command may write, but for its settings and
+    methods, and `warned` is the list to which the run's warnings are being added.
     """
 
     def __init__(self, args: Namespace, warned: list[str], names: str) -> None:
         self.args, self.warned = args, warned
         self.folder: Path = args.out
         self.files: dict[str, bytes] = {}
-        self._names = re.compile(rf"{names}|{args.command}_settings\.json")
+        self._names = re.compile(
+            rf"{names}|{args.command}_(settings\.json|methods\.txt)"
+        )
         self._check()
         draw_off_screen()
 
@@ -67,11 +70,11 @@ class Results:
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         with _writing(self.folder), TemporaryFile(dir=nearest, buffering=0) as probe:
             probe.write(b"\0")
-        source = self.args.file
+        sources = [f for f in (self.args.file, *self.args.tables) if f and f.exists()]
         for path in self._earlier():
             if path.is_dir():
                 raise InputError(f"{path} is a folder. Move it, or use another --out.")
-            if source and source.exists() and source.samefile(path):
+            if any(map(path.samefile, sources)):
                 raise InputError(
                     f"The results would replace the input, {path}. Use another --out."
                 )
@@ -88,8 +91,9 @@ class Results:
 
     def add_figure(self, name: str, display: Display) -> None:
         """Keep a figure as PNG and PDF, and close it."""
-        for kind, image in render(display.figure_).items():
-            self.files[f"{name}.{kind}"] = image
+        with waiting(f"Drawing {name}"):
+            for kind, image in render(display.figure_).items():
+                self.files[f"{name}.{kind}"] = image
 
     def write(self, **facts: object) -> None:
         """Add the settings, and replace earlier results once all are on the disk."""
@@ -99,6 +103,7 @@ class Results:
             "command": arguments.pop("command"),
             "arguments": arguments,
             "file_sha256": _digest(self.args.file),
+            "tables_sha256": list(map(_digest, self.args.tables)),
             **facts,
             "warnings": self.warned,
             "versions": versions(self.args),
@@ -129,7 +134,7 @@ class Results:
 def versions(args: Namespace) -> dict[str, str]:
     """The version of each library that the results depend on."""
     libraries = _LIBRARIES + ("torch", "transformers") * bool(vars(args).get("model"))
-    libraries += ("nibabel",) * bool(vars(args).get("mask"))
+    libraries += tuple(k for k in ("nibabel", "nilearn", "mne") if k in sys.modules)
     own = {"sklearn-mlem": __version__, "python": platform.python_version()}
     return own | {name: version(name) for name in libraries}
 

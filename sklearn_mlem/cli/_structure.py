@@ -1,5 +1,7 @@
 """The sections of a study on how a code is laid out: its geometry, and its units."""
 
+from functools import partial
+
 import pandas as pd
 
 from .. import analysis, plot
@@ -100,15 +102,16 @@ def _all_maps(
 def _nesting(study: Study) -> None:
     features = study.data.features.select_dtypes("category")
     means = study.profile.groupby("feature", sort=False)["importance"].mean()
-    means = means[features.columns[features.nunique() > 1]]
+    means = means[features.columns[features.nunique() > 1]].dropna()
+    means = means.drop(list(study.vectors or ()), errors="ignore")
     if not (order := means.nlargest(_DEPTH).index.tolist()):
         message = "Only categories form clusters, and no feature is categorical."
         raise InputError(message, parameter="categorical")
     name, reverse = "hierarchy_profile", None
-    forward = study.run(analysis.hierarchy_profile, order=order)
+    nest = partial(study.run, analysis.hierarchy_profile, items=study.data.words)
+    forward = nest(order=order)
     if order[1:]:
-        options = {"name": "hierarchy_reversed", "order": order[::-1]}
-        reverse = study.run(analysis.hierarchy_profile, **options)
+        reverse = nest("hierarchy_reversed", order=order[::-1])
     display = plot.NestingDisplay(forward, reverse=reverse).plot(colors=study.colors)
     tables = [name] + ["hierarchy_reversed"] * (reverse is not None)
     finding = _hierarchy(forward, reverse)
@@ -164,18 +167,16 @@ def add_units(study: Study) -> None:
         return
     given = study.options.estimator
     estimator = MLEMRegressor(
-        response_transformer=given.response_transformer,
-        stimulus_effects=given.stimulus_effects,
+        feature_vectors=given.feature_vectors, stimulus_effects=given.stimulus_effects
     )
     whole = study.profile
-    if repr(estimator) != repr(given):
+    if (given.metric, given.target) != (estimator.metric, estimator.target):
         study.note(
             "Unlike the rest of the report, this section uses the squared "
-            "Euclidean distance and a penalty of 1, for the whole layer too. Only "
-            "then can the models of all units be solved together."
+            "Euclidean distance and the default penalty, for the whole layer too. "
+            "Only then can the models of all units be solved together."
         )
-        # Only the R² is read, so the default test will do, and no items.
-        plain = {"estimator": estimator, "test": "auto", "items": None}
+        plain = {"estimator": estimator, "test": "auto"}  # only the R² is read
         whole = study.layer_profile(study.y, "", **plain)
     with study.step("the models of single units"):
         units = _units(study, estimator, whole)
@@ -185,7 +186,12 @@ def add_units(study: Study) -> None:
 
 def _units(study: Study, estimator: MLEMRegressor, whole: pd.DataFrame) -> pd.DataFrame:
     args, features = study.args, study.data.features.rename(columns=_RENAMED)
-    options = {"features": features, "estimator": estimator}
+    items, vectors = (
+        own and {_RENAMED.get(name, name): value for name, value in own.items()}
+        for own in (study.data.words, study.vectors)
+    )
+    estimator.set_params(feature_vectors=vectors)
+    options = {"features": features, "estimator": estimator, "items": items}
     units = study.run(analysis.unit_profile, conditional=not args.marginal, **options)
     order = "all" if args.paper else "train"
     curve = study.run(analysis.top_units_curve, ranking=order, **options)
@@ -297,7 +303,8 @@ def _top_units(curve: pd.DataFrame, ranking: str) -> str:
 
 def _clusters(study: Study, units: pd.DataFrame) -> None:
     options = {k: study.options[k] for k in ("n_jobs", "random_state", "verbose")}
-    clusters = analysis.cluster_units(units, **options)
+    # A constant feature, or a twin, has no importance by which to cluster.
+    clusters = analysis.cluster_units(units.dropna(axis=1, how="all"), **options)
     summary = analysis.summarize_clusters(clusters)
     study.results.add_table("unit_clusters", clusters)
     study.results.add_table("layer_clusters", summary)

@@ -8,11 +8,12 @@ from argparse import Namespace
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from .. import analysis, plot
 from .._checks import listing
-from ._job import N_REPEATS
-from ._profile import by_fwer, peaks, print_ranking, ranking, too_few_items
+from ._methods import chosen, methods
+from ._profile import peaks, print_ranking, ranking, without_result
 from ._report import CONFIDENCE, Study, spread
 from ._results import stack_models, versions
 from ._structure import add_geometry, add_units
@@ -28,21 +29,14 @@ _OUTPUTS = (
     *("untrained_profile", "model_profile", "model_average", "feature_correlations"),
 )
 _NAMES = rf"({'|'.join(_OUTPUTS)})\.(csv|png|pdf)|report\.html"
-_N_LINES = 4  # more would tangle
 _NEGLIGIBLE, _SLIGHT = 0.001, 0.01  # two sizes of an importance
 _SIMILAR = 2  # the ratio within which two importances are of a similar size
 _CEILING = 0.99  # the AUC of a decoder that is all but perfect
 _CORRELATED = 0.5  # the paper's standard
 _INTERVALS = ["layer", "feature", "importance", "ci_low", "ci_high"]
-_BY_ITEMS = ["pvalue_items", "pvalue_items_fdr", "n_items"]
-_FDR = (
-    "A result is called significant at a false discovery rate (FDR) of 5%, which is "
-    "the expected share of false results among the significant ones."
-)
 _FWER = (
     "A result is called significant at a family-wise error rate (FWER) of 5%, which is "
-    "the chance of any false result in the table. With so few groups, the false "
-    "discovery rate would miss strong effects."
+    "the chance of any false result in the table."
 )
 _TESTS = {
     "signflip": "It asks whether a feature shifts the responses, and compares that "
@@ -65,8 +59,8 @@ def run(args: Namespace, warned: list[str]) -> None:
     _add_stimuli(study)
     _add_settings(study, warned)
     study.results.files["report.html"] = study.page()
-    study.write()
-    print_ranking(study, study.systems[0].name, study.profile, "layer")
+    study.write(methods(study, study.profile))
+    print_ranking(study, study.systems[0].name, study.profile, study.systems[0].noun)
     print(f"\nWrote {args.out / 'report.html'}, with its tables and figures beside it")
 
 
@@ -76,9 +70,13 @@ def _add_importance(study: Study) -> pd.DataFrame | None:
     study.section("Importance", *_introduction(study))
     if not study.args.distances:
         with study.step("the decoding baseline"):
-            decoding = study.run(analysis.decoding_profile)
+            # A vector has no classes to tell apart.
+            features = study.data.features.drop(columns=list(study.vectors or ()))
+            plain = clone(study.options.estimator).set_params(feature_vectors=None)
+            options = {"features": features, "estimator": plain}
+            decoding = study.run(analysis.decoding_profile, **options)
             decoding = decoding if decoding["auc"].count() else None
-    name, leading = "layer_profile", study.ranked[:_N_LINES]
+    name, leading = "layer_profile", study.leading
     study.results.add_table(name, profile)
     study.results.add_table("importance_intervals", profile[_INTERVALS])
 
@@ -96,14 +94,13 @@ def _add_importance(study: Study) -> pd.DataFrame | None:
     )
     study.show(name, "The leading features", display, finding)
 
-    header, *rows = ranking(profile, study.data.item, "layer")
+    header, *rows = ranking(profile, study.data.item, study.systems[0].noun)
     study.table(header, rows)
     study.paragraph(_verdicts(profile, study.data.item))
-    for note in study.notes[study.systems[0].name]:
-        study.note(note)
-    if len(study.ranked) > _N_LINES:
+    if len(study.ranked) > len(leading):
         every = plot.HeatmapDisplay(profile).plot()
-        study.show(f"{name}_more", "More features", every, _others(profile), name)
+        finding = _others(profile, leading)
+        study.show(f"{name}_more", "More features", every, finding, name)
     return decoding
 
 
@@ -125,7 +122,7 @@ def _introduction(study: Study) -> list[str]:
         sentences(
             "The test says whether a feature has any effect.",
             _TESTS["signflip" if flipped else "jackknife"].format(cases=cases),
-            _FWER if by_fwer(study.profile) else _FDR,
+            _FWER,
             bool(study.data.words)
             and f"A second test asks whether the effect would hold for new {item}s, "
             f"and not just for new stimuli that are made from these {item}s."
@@ -140,9 +137,10 @@ def _leaders(profile: pd.DataFrame) -> str:
     fit = f"Together, the features reach a held-out R² of {span(profile['score'])}."
     passed = best[best["significant"].map(len) > 0]
     if not best["tested"].any():
-        return f"No feature could be tested. {fit}"
+        return f"No feature could be given a verdict. {fit}"
     if passed.empty:
-        return f"No feature is significant at any layer. {fit}"
+        some = " that has a verdict" * (not best["tested"].all())
+        return f"No feature{some} is significant at any layer. {fit}"
     if (passed := passed[passed["importance"] >= _NEGLIGIBLE]).empty:
         return (
             "No significant feature explains much of the distances: all their "
@@ -167,15 +165,16 @@ def _verdicts(profile: pd.DataFrame, item: str) -> str:
     n_layers = best["significant"].map(len)
     total = profile.dropna(subset="importance")["layer"].nunique()
     always = share(int((n_layers == total).sum()), len(best), "feature")
-    never = best.index[best["tested"] & (n_layers == 0)]
+    never = best.index[~best["undecided"].astype(bool) & (n_layers == 0)]
     untested = best.index[~best["tested"]]
     slight = best.index[(n_layers > 0) & (best["importance"] < _NEGLIGIBLE)]
-    tested = best[(n_layers > 0) & (best["n_items"] > 0) & ~best["too_few"]]
+    tested = best[(n_layers > 0) & best["by_items"]]
+    few = best.index[best["too_few"]]
     held = tested["for_new_items"].map(len) > 0
     return sentences(
         best["tested"].any()
         and f"The test finds an effect at every layer for {always}.",
-        untested.size and f"No test was possible for {listing(untested)}.",
+        untested.size and f"No verdict was possible for {listing(untested)}.",
         never.size and f"It finds none at any layer for {listing(never)}.",
         slight.size
         and f"A significant effect need not be large: the importance of "
@@ -186,13 +185,16 @@ def _verdicts(profile: pd.DataFrame, item: str) -> str:
         not held.all()
         and f"For {listing(held.index[~held])}, it is shown only for the {item}s that "
         "were used.",
-        too_few_items(profile, item),
+        few.size
+        and f"For {listing(few)}, the {item}s are too few to tell whether the result "
+        "would hold for new ones.",
+        without_result(profile, "importance"),
     )
 
 
-def _others(profile: pd.DataFrame) -> str:
+def _others(profile: pd.DataFrame, leading: list[str]) -> str:
     """The features that the first figure leaves out."""
-    rest = peaks(profile).index[_N_LINES:]
+    rest = peaks(profile).index.difference(leading)
     row = best_row(profile[profile["feature"].isin(rest)], "importance")
     return (
         "Each row is a feature. The colour of a cell gives the importance, on a "
@@ -237,7 +239,7 @@ def _decoding(study: Study, table: pd.DataFrame) -> None:
     name, below = "decoding_profile", _below_ceiling(table)
     finding = _decoded(table, study.profile, below)
     display: plot.ProfileDisplay | plot.HeatmapDisplay
-    if 0 < len(below) <= _N_LINES:
+    if 0 < len(below) <= len(study.leading):
         display = plot.ProfileDisplay(table).plot(features=below, colors=study.colors)
     else:
         display = plot.HeatmapDisplay(table).plot(features=below[:30] or None)
@@ -308,13 +310,9 @@ def _add_controls(study: Study) -> None:
         "Controls",
         "The same architecture with random weights shows what the stimuli give without "
         "any training. Other checkpoints show how far the profile depends on one "
-        "training run."
-        + f" Neither gets the test for new {study.data.item}s."
-        * bool(study.data.words),
+        "training run.",
     )
-    # The controls are about sizes, and the test by items can take most of the time.
-    own = study.profile.drop(columns=_BY_ITEMS, errors="ignore")
-    params = {"items": None, "confidence": CONFIDENCE}
+    own, params = study.profile, {"confidence": CONFIDENCE}
     with study.step("the untrained control"):
         name = f"{model.name} (untrained)"
         control = study.layer_profile(model.responses(untrained=True), name, **params)
@@ -330,7 +328,7 @@ def _add_controls(study: Study) -> None:
     for other in others:
         with study.step(f"the profile of {other.name}"):
             profiles[other.name] = study.layer_profile(
-                study.responses(other), other.name, **params
+                other.responses(), other.name, **params
             )
     table = stack_models(profiles)
     study.results.add_table("model_profile", table)
@@ -344,7 +342,7 @@ def _add_controls(study: Study) -> None:
 
 def _draw(study: Study, table: pd.DataFrame) -> plot.ProfileDisplay:
     display = plot.ProfileDisplay(table, confidence=CONFIDENCE)
-    return display.plot(features=study.ranked[:_N_LINES], colors=study.colors)
+    return display.plot(features=study.leading, colors=study.colors)
 
 
 def _untrained(trained: pd.DataFrame, control: pd.DataFrame) -> str:
@@ -410,7 +408,8 @@ def _add_stimuli(study: Study) -> None:
     study.section("Stimuli", introduction)
     study.table(["column", "treated as"], study.treatments())
     with study.step("the correlations of the features"):
-        matrix = analysis.feature_correlations(data.features)
+        estimator = study.options.estimator
+        matrix = analysis.feature_correlations(data.features, estimator=estimator)
         name, title = "feature_correlations", "Correlations of the pair differences"
         study.results.add_table(name, matrix.reset_index(allow_duplicates=True))
         display = plot.FeatureCorrelationDisplay(matrix).plot()
@@ -440,11 +439,11 @@ def _correlations(matrix: pd.DataFrame) -> str:
 
 def _add_settings(study: Study, warned: list[str]) -> None:
     """The warnings, and what a methods section needs."""
-    args = study.args
     study.section(
         "Settings",
         "The method is that of Jalouzot et al. (2024), arXiv:2402.11608. The file "
-        "study_settings.json has every option.",
+        "study_settings.json has every option. For a methods section, you could write:",
+        methods(study, study.profile),
     )
     for message in warned:
         study.note(f"Warning: {message}")
@@ -454,22 +453,9 @@ def _add_settings(study: Study, warned: list[str]) -> None:
         for key, value in system.facts().items()
         if value is not None
     ]
-    rounds = f", pooled over {N_REPEATS} rounds" * (args.cv == "pooled")
-    flipped = study.profile.groupby("feature", sort=False)["sign_flips"].any()
-    test = "the jackknife"
-    if flipped.any() or args.test == "signflip":
-        test = f"up to {args.n_flips:,} sign flips"
-    if flipped.any() and not flipped.all() and args.test == "auto":
-        test += f", and the jackknife for {listing(flipped.index[~flipped])}"
     rows += [
-        ("distance", "as given" if args.distances else args.metric),
-        ("standardised units", "yes" if args.standardize else "no"),
-        ("target", study.options.estimator.target),
-        ("stimulus effects", "yes" if args.stimulus_effects else "no"),
-        ("penalty", "by nested cross-validation" if args.paper else "1"),
-        ("importance", "marginal" if args.marginal else "conditional"),
-        ("test", test),
-        ("folds", f"{study.n_folds}, shuffled with seed {args.random_state}{rounds}"),
-        ("versions", ", ".join(map(" ".join, versions(args).items()))),
+        ("chosen", chosen(study.choices[study.systems[0].name])),
+        ("seed", study.args.random_state),
+        ("versions", ", ".join(map(" ".join, versions(study.args).items()))),
     ]
     study.table(["setting", "value"], rows)

@@ -2,8 +2,8 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os.path import expanduser
 from pathlib import Path
@@ -12,23 +12,21 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
 
-from .. import hf
-from .._checks import warn
-from .._distance_matrix import DistanceMatrix
-from .._inputs.layers import split_layers
+from .. import hf, neuro
+from .._inputs import layers as inputs
+from .._inputs.recordings import name_times
+from .._inputs.responses import Responses
 from ..datasets import read_distances, read_responses
 from ..exceptions import InputError
 from ..hf._inputs import RowError
-from ..neuro._images import read_images, read_mask
-from ._console import flag, shows_progress
-from ._options import RUNTIME
-from ._wording import count, named_layers, runs, span
+from ..neuro._regions import ENDINGS
+from ._console import flag, shows_progress, waiting
+from ._options import RUNTIME, recordings
+from ._wording import count, runs, span
 
-_N_DOMINANT = 5
-# In a smaller layer, five ordinary units can hold half of the variance.
-_MIN_UNITS = 20
 # For each kind of stimuli, its extractor and the options that not all of them take.
 _EXTRACTORS = {
     "text": ("HFActivationExtractor", ("site", "prepend_bos", "truncate")),
@@ -37,7 +35,23 @@ _EXTRACTORS = {
 }
 
 Layer = TypeVar("Layer")
-Layers = Mapping[Hashable, np.ndarray | DistanceMatrix]
+Layers = Mapping[Hashable, Any]
+
+
+class Lazy(Layers):
+    """Layers that are made when they are read, so that one is in memory at a time."""
+
+    def __init__(self, labels: Sequence[Hashable], make: Callable[[Any], Any]) -> None:
+        self._labels, self._make = labels, make
+
+    def __getitem__(self, label: Hashable) -> Any:
+        return self._make(label)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._labels)
+
+    def __len__(self) -> int:
+        return len(self._labels)
 
 
 @dataclass(frozen=True)
@@ -48,23 +62,24 @@ class Model:
     layers: list[int]
     extractor: Any  # a fitted one, of any of the three kinds
     data: Bunch
+    scaling: str | None
+    noun: str  # what a layer is
 
     def responses(self, **params: object) -> Layers:
         """Each layer's responses, with any of the extractor's parameters changed."""
         extractor = clone(self.extractor).set_params(**params)
         with _rows_of(self.data):
             found = extractor.transform_layers(self.data.stimuli, self.layers)
-        if isinstance(found, Mapping):  # heads, or layers of several widths
-            return found
-        return split_layers(found, labels=self.layers)
+        if not isinstance(found, Mapping):  # as heads are, or layers of several widths
+            found = inputs.split_layers(found, labels=self.layers)
+        return Lazy(list(found), lambda k: _scaled(found[k], self.scaling))
 
     def describe(self) -> str:
-        """How it will be read, which shows what the automatic pooling became."""
-        layers, pooling = count(len(self.layers), "layer"), self.extractor.pooling_
+        """How it will be read, which shows what each "auto" became."""
         start = getattr(self.extractor, "start_token_", None)
-        return f"{self.name}: {layers}, {pooling} pooling" + f", after {start}" * bool(
-            start
-        )
+        parts = count(len(self.layers), "layer"), f"{self.extractor.pooling_} pooling"
+        more = filter(None, [start and f"after {start}", self.scaling])
+        return f"{self.name}: {', '.join([*parts, *more])}"
 
     def facts(self) -> dict[str, object]:
         """What the options left open, for the record."""
@@ -76,18 +91,8 @@ class Model:
             "layers": self.layers,
             "site": getattr(self.extractor, "site", None),
             "start_token": getattr(self.extractor, "start_token_", None),
+            "units": self.scaling,
         }
-
-    def pools_first_token(self) -> bool:
-        """Whether it is a decoder whose first token is part of some response."""
-        extractor, stimuli = self.extractor, self.data.stimuli
-        if self.data.kind != "text" or extractor.prepend_bos:
-            return False
-        if extractor.pooling_ != "last" or not isinstance(stimuli[0], str):
-            with suppress(InputError):  # it has no start token to offer
-                other = clone(extractor).set_params(prepend_bos=True)
-                return other.fit(stimuli[:1]).start_token_ is not None
-        return False
 
 
 @dataclass(frozen=True)
@@ -97,21 +102,24 @@ class Recordings:
     name: str
     layers: list[Hashable]  # the names of the regions, times or matrices
     arrays: Layers
+    widths: list[int]  # the number of units of each layer; none for distances
+    scaling: str | None
+    noun: str
 
     def responses(self) -> Layers:
         """Each layer's responses or distances."""
-        return {layer: self.arrays[layer] for layer in self.layers}
+        return Lazy(self.layers, lambda k: _scaled(self.arrays[k], self.scaling))
 
     def describe(self) -> str:
         """How the file was read, which shows if its axes were mistaken."""
-        layers, ys = count(len(self.layers), "layer"), self.responses().values()
-        widths = pd.Series([y[0].size for y in ys if isinstance(y, np.ndarray)])
+        widths = pd.Series(self.widths)
         units = f"{span(widths, ',')} units" if len(widths) else "distances"
-        return f"{self.name}: {layers} of {units}"
+        text = f"{self.name}: {count(len(self.layers), self.noun)} of {units}"
+        return text + f", {self.scaling}" * bool(self.scaling)
 
     def facts(self) -> dict[str, object]:
         """What the options left open, for the record."""
-        return {"file": self.name, "layers": self.layers}
+        return {"file": self.name, "layers": self.layers, "units": self.scaling}
 
 
 System = Model | Recordings
@@ -127,27 +135,39 @@ def model_options(name: str, args: Namespace) -> Bunch:
     return Bunch(model=model, revision=revision or None, **given)
 
 
-def open_systems(args: Namespace, data: Bunch) -> list[System]:
-    """Check every system, so that the last does not fail after the first has run."""
-    recordings = []
-    option = "recording_layers" if args.model else "layers"
-    for given, read in (args.responses, _responses), (args.distances, _distances):
-        for path in [given] if isinstance(given, Path) else given or []:
-            arrays = read(path, args, data)
-            layers = _choose(args, option, list(arrays), str(path)) or list(arrays)
-            recordings.append(Recordings(str(path), layers, arrays))
+def open_systems(args: Namespace, tables: list[Bunch]) -> list[System]:
+    """Check every system, so that the last does not fail after the first has run.
+
+    There is one table for all, or one for each file.
+    """
+    files, data, found = recordings(args), tables[0], []
+    if (args.mask or args.atlas) and not any(map(_is_of_a_brain, files)):
+        raise InputError(
+            f"{flag('mask' if args.mask else 'atlas')} is for brain images, and "
+            f"{files[0]} is none."
+        )
+    for k, path in enumerate(files):
+        atlas = args.atlas and args.atlas[k % len(args.atlas)]
+        with waiting(f"Reading {path}"):
+            found.append(_open_file(path, atlas, args, tables[k % len(tables)]))
     models = [_open_model(name, args, data, args.pooling) for name in args.model or []]
     if len({model.extractor.pooling_ for model in models}) > 1:
         # Pooling alone can change a profile, and the mean is what every model has.
         models = [_open_model(name, args, data, "mean") for name in args.model]
-        for model in models:
-            if args.prepend_bos is None and model.pools_first_token():
-                with _rows_of(data):
-                    model.extractor.set_params(prepend_bos=True).fit(data.stimuli)
-    systems: list[System] = [*models, *recordings]
+    systems: list[System] = [*models, *found]
     for system in systems:
         print(system.describe())
     return systems
+
+
+def _scaled(y: Any, scaling: str | None) -> Any:
+    """Standardising uses no feature, so it is done once and not in each fold."""
+    if scaling != "standardised":
+        return y
+    y = np.asarray(y.data if isinstance(y, Responses) else y)
+    if np.isinf(y).any() or np.isnan(y).any():
+        return y  # which the analysis refuses, with the row
+    return StandardScaler().fit_transform(y.reshape(len(y), -1))
 
 
 def _open_model(name: str, args: Namespace, data: Bunch, pooling: str) -> Model:
@@ -162,10 +182,13 @@ def _open_model(name: str, args: Namespace, data: Bunch, pooling: str) -> Model:
         random_state=args.random_state,
         cache=not args.no_cache,
     )
-    with _rows_of(data):
+    with _rows_of(data), waiting(f"Loading {name}"):
         every = extractor.fit(data.stimuli).layers_
     layers = _choose(args, "layers", every, name) or [k for k in every if k > 0]
-    return Model(name + " (untrained)" * extractor.untrained, layers, extractor, data)
+    name += " (untrained)" * extractor.untrained
+    scaling = "standardised" if args.standardize else None
+    noun = "head" if args.site == "heads" else "layer"
+    return Model(name, layers, extractor, data, scaling, noun)
 
 
 @contextmanager
@@ -183,63 +206,88 @@ def _rows_of(data: Bunch) -> Iterator[None]:
         raise InputError(message, parameter=parameter) from None
 
 
-def _distances(path: Path, args: Namespace, data: Bunch) -> Layers:
-    """The matrices of a file."""
-    found = read_distances(path, n_stimuli=len(data.features), **_how(args, data))
-    if args.squared:
-        return {k: DistanceMatrix(y, squared=True) for k, y in found.items()}
-    return found
+def _is_of_a_brain(path: Path) -> bool:
+    return path.name.lower().endswith(ENDINGS)
 
 
-def _responses(path: Path, args: Namespace, data: Bunch) -> Layers:
-    """The layers of a file, or the voxels that each mask picks from an image."""
-    responses: np.ndarray | Mapping
-    if args.mask:
-        responses = _regions(path, args.mask)
-    elif path.name.lower().endswith((".nii.gz", ".nii")):
-        message = f"{path} is an image, and needs a mask that picks its voxels."
-        raise InputError(message, parameter="mask")
+def _stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def _open_file(
+    path: Path, atlas: Path | None, args: Namespace, data: Bunch
+) -> Recordings:
+    """Read a file of any kind, and choose its layers."""
+    how = {k: vars(args)[k] for k in ("variables", "header", "row_labels", "encoding")}
+    given: Any
+    arrays: Layers
+    scaling, widths = "standardised" if args.standardize else None, {}
+    if path in (args.distances or ()):
+        how |= {"n_stimuli": len(data.features), "squared": args.squared or None}
+        arrays = given = read_distances(path, names=data.names, **how)
     else:
-        responses = read_responses(path, **_how(args, data))
-    if isinstance(responses, Mapping) and args.axis != 1:
+        if _is_of_a_brain(path):
+            scaling = None if args.standardize is False else "equalised"
+            given = _read_brain(path, atlas, args, bool(scaling))
+        else:
+            given = read_responses(path, names=data.names, **how)
+        arrays = inputs.Layers(given, args.axis)
+        shapes = {k: np.shape(y.data) for k, y in arrays.items()}
+        _check_shape(path, given, next(iter(shapes.values())), args, data)
+        widths = {k: int(np.prod(shape[1:])) for k, shape in shapes.items()}
+
+    keys = labels = list(arrays)
+    noun = "layer" if isinstance(keys[0], int) else "region"
+    if timed := getattr(given, "times", None) is not None:
+        noun = "time"
+    if args.times and not timed:
+        if not (np.isfinite(args.times).all() and args.times[1] > 1e-9):
+            raise InputError("--times needs a first time, and a step above 0.")
+        labels = name_times(args.times[0] + args.times[1] * np.arange(len(keys)))
+        noun = "time"
+    elif len(keys) == 1 and not (args.mask or atlas) and recordings(args)[1:]:
+        # A lone array has its file's name, which no other subject's has.
+        labels = keys if args.command == "compare" else ["all"]
+    noun = "region" if atlas and _is_of_a_brain(path) else noun
+    key = dict(zip(labels, keys, strict=True))
+    option = "recording_layers" if args.model else "layers"
+    layers = _choose(args, option, labels, str(path)) or labels
+    relabelled = Lazy(labels, lambda label: arrays[key[label]])
+    sizes = [widths[key[label]] for label in layers if widths]
+    return Recordings(str(path), layers, relabelled, sizes, scaling, noun)
+
+
+def _read_brain(path: Path, atlas: Path | None, args: Namespace, equalise: bool) -> Any:
+    """The regions of an image, a whole surface, or epochs with their times."""
+    masks: dict[Hashable, Path] = {_stem(mask): mask for mask in args.mask or ()}
+    if len(masks) < len(args.mask or ()):
+        raise InputError("Two masks have the same name. Rename one of the files.")
+    if (atlas or masks) and ".fif" not in path.name.lower():
+        names = args.region_names
+        return neuro.regions(path, atlas or masks, names, standardize=equalise)
+    recording = neuro.read_recording(path, standardize=equalise)
+    return {_stem(path): recording} if recording.times is None else recording
+
+
+def _check_shape(
+    path: Path, given: Any, shape: tuple[int, ...], args: Namespace, data: Bunch
+) -> None:
+    """Refuse responses whose first layer, of this shape, does not fit the table."""
+    stacked = isinstance(given, np.ndarray)
+    if not stacked and args.axis != 1 and not _is_of_a_brain(path):
         raise InputError(f"--axis needs an array of three axes; {path} has none.")
-    arrays = split_layers(responses, args.axis)
-    if (n_rows := len(next(iter(arrays.values())))) != len(data.features):
+    if shape[0] != len(data.features):
         remedy = "Give each stimulus one row, in the order of the table."
-        shape = next(iter(arrays.values())).shape
-        if not isinstance(responses, Mapping):
-            remedy += f" Its shape is {responses.shape}; see also --axis."
+        if stacked:
+            remedy += f" Its shape is {given.shape}; see also --axis."
+        elif hasattr(given, "times"):
+            remedy += " If epochs were dropped, drop their rows too."
         elif len(data.features) in shape:
             remedy += f" Its shape is {shape}, so it may be transposed."
         raise InputError(
-            f"{path} has responses to {n_rows:,} stimuli, but {data.name} has "
+            f"{path} has responses to {shape[0]:,} stimuli, but {data.name} has "
             f"{len(data.features):,}. {remedy}"
         )
-    return arrays
-
-
-def _how(args: Namespace, data: Bunch) -> Bunch:
-    given = "variables", "header", "row_labels", "encoding"
-    return Bunch(names=data.names, **{name: getattr(args, name) for name in given})
-
-
-def _regions(path: Path, masks: list[Path]) -> dict[str, np.ndarray]:
-    regions = {}
-    for mask in masks:
-        name = mask.name.removesuffix(".gz").removesuffix(".nii")
-        if name in regions:
-            raise InputError(f"Two masks are named {name!r}. Rename one of the files.")
-        voxels = read_images(path, read_mask(mask))
-        if (lacking := np.isnan(voxels).any(axis=0)).all():
-            message = f"Every voxel of {mask} is NaN in some volume of {path}."
-            raise InputError(message, parameter="mask")
-        if lacking.any():
-            warn(
-                f"{lacking.sum():,} of the {len(lacking):,} voxels of {mask} are NaN "
-                f"in some volume of {path}, and are left out."
-            )
-        regions[name] = voxels[:, ~lacking]
-    return regions
 
 
 def _choose(
@@ -252,7 +300,7 @@ def _choose(
     chosen: set[int] = set()
     for text in getattr(args, option) or ():
         ends = [text, text]
-        if text not in known and (found := re.fullmatch(r"(\d+)-(\d+)", text)):
+        if text not in known and (found := re.fullmatch(r"(.*\d)-(.*\d)", text)):
             ends = list(found.groups())
         places = [layers.index(known[end]) for end in ends if end in known]
         if len(places) < 2 or places[0] > places[1]:
@@ -260,28 +308,3 @@ def _choose(
             raise InputError(f"{flag(option)} has {text!r}, but {there}.")
         chosen.update(range(places[0], places[1] + 1))
     return [layers[place] for place in sorted(chosen)]
-
-
-def warn_of_dominant_units(system: System, responses: Layers) -> None:
-    """Warn of layers in which a few units hold over half of the variance."""
-    shares = {}
-    for layer, y in responses.items():
-        if isinstance(y, DistanceMatrix) or y[0].size <= _MIN_UNITS:
-            continue
-        variances = np.sort(np.var(y, axis=0, dtype=float))
-        if (largest := variances[-_N_DOMINANT:].sum()) > variances.sum() / 2:
-            shares[layer] = largest / variances.sum()
-    if not shares:
-        return
-    remedy = "Use --standardize to weigh all units alike."
-    if isinstance(system, Model) and system.pools_first_token():
-        remedy = (
-            "In a decoder, the usual cause is a text's first token, whose state is far "
-            "larger than the others. Use --prepend-bos to keep it out of the "
-            "responses, and --standardize only for what remains."
-        )
-    warn(
-        f"In {named_layers(shares)} of {system.name}, five units hold over half of the "
-        f"variance (up to {max(shares.values()):.0%}), so the distances there "
-        f"describe little else. {remedy}"
-    )

@@ -37,9 +37,12 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def runs(layers: Iterable[object]) -> str:
-    """As in "1-4, 7 and 8". Layers that are names are listed as they are."""
+def runs(layers: Iterable[object], times: list | None = None) -> str:
+    """As in "1-4, 7 and 8", or among `times`, "0.1 to 0.3". Names are just listed."""
     layers = list(layers)
+    if times is not None:
+        found = groupby(times, set(layers).__contains__)
+        return listing(span(pd.Series(list(run)), "g") for held, run in found if held)
     numbers = sorted(layer for layer in layers if isinstance(layer, int))
     if len(numbers) < len(layers):
         return listing(layers)

@@ -57,7 +57,9 @@ class Curves:
         *,
         n_lanes: int = 0,
         marks: str | None = None,
+        joined: bool = True,
     ) -> None:
+        self.joined, marks = joined, marks if joined else "markers"
         self.reading, self.rows = reading, reading.of(features)
         layers = reading.rows.groupby("model", observed=True)["layer"].nunique()
         self.marks = marks or ("markers" if layers.max() <= MAX_MARKED else "strokes")
@@ -102,10 +104,13 @@ class Curves:
             under = y < self.scale.floor
             y = np.where(under, self.scale.lane(lane), y)
             low, high = np.maximum([low, high], self.scale.floor)
-        draw_band(ax, x, low, high, color)
+        if self.joined:
+            draw_band(ax, x, low, high, color)
+        else:
+            ax.vlines(x, low, high, color=color, linewidth=4, alpha=0.3)
 
         strokes = self.marks == "strokes"
-        bare: Look = look | {"marker": ""}
+        bare: Look = look | {"marker": ""} | ({} if self.joined else {"linestyle": ""})
         (line,) = ax.plot(x, y, linewidth=0.6 if strokes else 1.4, **bare)
         for verdict, mark in _MARKS[self.marks].items():
             own = rows["verdict"].eq(verdict).to_numpy() & ~np.isnan(y)

@@ -136,6 +136,7 @@ class ProfileDisplay(Display):
         significance: float = 0.05,
         pvalue: str | None = None,
         score: bool = False,
+        joined: bool = True,
         colors: Colors = None,
         xlabel: str = "Layer",
         ylabel: str | None = None,
@@ -163,6 +164,8 @@ class ProfileDisplay(Display):
             the marks are the table's own ``significant``. See :ref:`marks`.
         score : bool, default=False
             Whether to draw each layer's held-out R² above.
+        joined : bool, default=True
+            Whether lines join the layers. Regions have no order, and get dots.
         colors : dict, default=None
             The colour of each feature, as from :func:`feature_colors`.
         xlabel : str, default="Layer"
@@ -193,7 +196,7 @@ class ProfileDisplay(Display):
         decoding = None if self.decoding is None else _match(self.decoding, models)
         scores = {model: reading.scores(model) for model in models if score}
         log = kind.measure == "importance" if log is None else log
-        curves = Curves(reading, names, n_lanes=len(names) * bool(log))
+        curves = Curves(reading, names, n_lanes=len(names) * bool(log), joined=joined)
 
         series, labels = reading.count(names), [reading.label(name) for name in names]
         width, height = (5.6, 3.7) if len(models) == 1 else (4.2, 3.3)
@@ -212,7 +215,10 @@ class ProfileDisplay(Display):
             layers = LayerAxis(table.loc[table["model"] == model, "layer"])
             rows = curves.rows[curves.rows["model"] == model]
             if len(layers.x) > 1:
-                places = [layers.x] * len(names)
+                lanes = (np.arange(len(names)) + 0.5) / len(names) - 0.5
+                places = [
+                    layers.x + 0.6 * layers.step * k * (not joined) for k in lanes
+                ]
                 layers.draw(panel, xlabel)
                 layers.hatch_blanks(panel, rows)
             else:  # the features stand side by side
@@ -226,7 +232,7 @@ class ProfileDisplay(Display):
             )
             if score:
                 strip = add_score_strip(canvas, panel, "Held-out\nR²", 0.7)
-                _draw_score(strip, scores[model], layers, self.profile["score"])
+                _draw_score(strip, scores[model], layers, self.profile["score"], joined)
                 of_scores.append(strip)
             if decoding is not None:
                 strip = canvas.add_strip(panel, "Decoding\nAUC")
@@ -397,11 +403,16 @@ def _match(decoding: pd.DataFrame, models: list[Hashable]) -> pd.DataFrame:
 
 
 def _draw_score(
-    strip: Axes, scores: pd.DataFrame, layers: LayerAxis, of_all_models: pd.Series
+    strip: Axes,
+    scores: pd.DataFrame,
+    layers: LayerAxis,
+    of_all_models: pd.Series,
+    joined: bool,
 ) -> None:
     y = layers.align(scores, "profile")["score"].to_numpy(float)
     if len(y) > 1:
-        strip.plot(layers.x, y, "k.-" if len(y) <= MAX_MARKED else "k-", lw=1)
+        line = "k.-" if len(y) <= MAX_MARKED else "k-"
+        strip.plot(layers.x, y, line if joined else "k.", lw=1)
     else:
         strip.axhline(y[0], color="black", linewidth=1)
     add_baseline(strip)

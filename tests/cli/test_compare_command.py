@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
 from scipy.stats import false_discovery_control
 
-from sklearn_mlem import HFActivationExtractor
+from sklearn_mlem import HFActivationExtractor, MLEMRegressorCV
 from sklearn_mlem.analysis import contrast_profile, layer_similarity
 from sklearn_mlem.cli._compare import _differences
 
@@ -19,7 +19,9 @@ def read(name):
 
 
 def assert_tables(contrast, similarity):
-    assert_frame_equal(read("contrast_profile")[list(contrast)], contrast, rtol=1e-3)
+    found = read("contrast_profile").astype({"significant": "boolean"})
+    # Activations are float32, and an interval's ends go through a square root.
+    assert_frame_equal(found[list(contrast)], contrast, rtol=1e-3, atol=1e-4)
     assert_frame_equal(read("layer_similarity"), similarity, rtol=1e-3)
 
 
@@ -51,7 +53,7 @@ def test_the_words_follow_the_size_of_a_gap():
     gaps = np.array([0.002, 0.9, -0.05, 0.003])
     contrast = pd.DataFrame({"layer": range(4), "layer_b": range(4), "feature": "f"})
     contrast[["difference", "ci_low", "ci_high"]] = gaps[:, None] * [1, 1, 1]
-    contrast = contrast.assign(importance_a=1, importance_b=1 - gaps, pvalue_fdr=0.001)
+    contrast = contrast.assign(importance_a=1, importance_b=1 - gaps, significant=True)
     assert _differences(contrast, 0.95)[1].startswith(
         "The feature f matters much more in A at layer 1; somewhat more in B at layer "
         "2; barely more in A at layers 0 and 3."
@@ -111,7 +113,24 @@ def test_a_model_meets_every_region(run, figures, sentences, tiny_models):
         ignore_index=True,
     )
     contrast["pvalue_fdr"] = false_discovery_control(contrast["pvalue"])
+    contrast["pvalue_fwer"] = (len(contrast) * contrast["pvalue"]).clip(upper=1)
+    contrast["significant"] = (contrast["pvalue_fwer"] < 0.05).astype("boolean")
     assert_tables(contrast, layer_similarity(layers, regions, X))
+
+
+def test_items_and_the_papers_model(run, figures, features, responses):
+    words = np.arange(60) % 12
+    features.assign(word=words).to_csv("stimuli.csv", index=False)
+    np.save("z.npy", z := responses[..., :8])
+    result = run(f"{TWO} --items tense=word --paper --cv 2")
+    assert (result.err, "z.npy has no stimulus effects" in result.out) == ("", True)
+    paper = MLEMRegressorCV(target="minmax", stimulus_effects=False, random_state=0)
+    options = {"estimator": paper, "items": {"tense": words}, "cv": 2}
+    assert_tables(
+        contrast_profile(features, responses, z, random_state=0, **options),
+        layer_similarity(responses, z, features, estimator=paper),
+    )
+    assert "paired jackknife" in Path("mlem-results/compare_methods.txt").read_text()
 
 
 def test_other_stimuli_are_refused(run, responses):

@@ -25,8 +25,9 @@ KINDS = pd.DataFrame({"kind": ["a", "b"] * 12})
 
 
 def assert_profile(features, y, **params):
-    expected = layer_profile(features, y, random_state=0, **params)
-    found = pd.read_csv("mlem-results/profile.csv")
+    expected = layer_profile(features, y, confidence=0.95, random_state=0, **params)
+    verdicts = dict.fromkeys(["significant", "significant_items"], "boolean")
+    found = pd.read_csv("mlem-results/profile.csv", dtype=verdicts)
     expected["layer"], found["layer"] = (t["layer"].map(str) for t in (expected, found))
     assert_frame_equal(found, expected, rtol=1e-3, check_dtype=False)
 
@@ -76,7 +77,7 @@ def test_a_treebank_gets_stimulus_effects_and_a_start_token(run, figures):
     result = run(f"profile bank.conllu {options} --layers 2")
     assert result.lines[1] == "bank.conllu: 56 stimuli in 28 groups, 2 features"
     record = json.loads(Path("mlem-results/profile_settings.json").read_text())
-    assert record["arguments"]["prepend_bos"]
+    assert record["choices"]["decoder"]["stimulus_effects"]
     assert record["sources"][0]["start_token"]
 
     chosen = ["part_of_speech", "length"]
@@ -91,7 +92,6 @@ def test_a_treebank_gets_stimulus_effects_and_a_start_token(run, figures):
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*pooled")
 @pytest.mark.parametrize("kind", ["image", "audio"])
 def test_files_are_found_from_the_table(run, figures, kind):
     Path("data").mkdir()

@@ -2,6 +2,8 @@ import hashlib
 import json
 import subprocess
 import sys
+import weakref
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +15,30 @@ from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_mlem import HFActivationExtractor, MLEMRegressor
-from sklearn_mlem.analysis import layer_profile
+from sklearn_mlem import (
+    DistanceMatrix,
+    HFActivationExtractor,
+    MLEMRegressor,
+    MLEMRegressorCV,
+)
+from sklearn_mlem.analysis import layer_profile as python_profile
 from sklearn_mlem.datasets import make_short_sentences
 
 OWN = "profile stimuli.csv --responses y.npy"
+layer_profile = partial(python_profile, confidence=0.95)
 
 
 def table():
-    return pd.read_csv("mlem-results/profile.csv")
+    verdicts = dict.fromkeys(["significant", "significant_items"], "boolean")
+    return pd.read_csv("mlem-results/profile.csv", dtype=verdicts)
+
+
+def methods():
+    return Path("mlem-results/profile_methods.txt").read_text("utf-8")
+
+
+def texts(figure):
+    return [text.get_text() for text in figure.findobj(Text)]
 
 
 def settings():
@@ -29,16 +46,16 @@ def settings():
 
 
 def test_bert_on_the_built_in_sentences(run):
-    status, out, _ = run("profile")
-    assert status == 0
+    status, out, err = run("profile")
+    assert (status, "warning" in err, "Note" in out) == (0, False, False)
     importance = table().pivot(index="layer", columns="feature", values="importance")
     assert importance.index.tolist() == list(range(1, 13))
     assert (importance.idxmax(axis=1) == "clause_type").all()
-    assert importance["tense"].idxmax() in (5, 6)
-    assert importance["tense"].max() > 100 * importance["tense"][1]
+    assert importance["tense"][5] > 10 * importance["tense"][:4].max()
     assert out.split("peak importance")[1].splitlines()[1].split()[0] == "clause_type"
-    few = [line for line in out.splitlines() if "too few words to tell (4)" in line]
-    assert [line.split()[0] for line in few] == ["tense", "verb_frequency"]
+    held = table().groupby("feature")["significant_items"].any()
+    assert held[["clause_type", "subject_type", "tense", "subject_number"]].all()
+    assert table()["significant_items"].notna().all()
     assert Path("mlem-results/profile.png").read_bytes().startswith(b"\x89PNG")
     assert Path("mlem-results/profile.pdf").read_bytes().startswith(b"%PDF")
     [source] = settings()["sources"]
@@ -61,11 +78,11 @@ def test_recordings_need_no_torch(features, responses):
     [
         ("--cv 3 --random-state 7 --n-jobs 2", {"cv": 3, "random_state": 7}),
         (
-            "--marginal --test signflip --stimulus-effects",
+            "--marginal --test signflip --no-stimulus-effects",
             {
                 "conditional": False,
                 "test": "signflip",
-                "estimator": MLEMRegressor(stimulus_effects=True),
+                "estimator": MLEMRegressor(stimulus_effects=False),
             },
         ),
         (
@@ -74,13 +91,16 @@ def test_recordings_need_no_torch(features, responses):
         ),
         ("--feature-group Both=Tense,person", {"feature_groups": {"Both": [1, 2]}}),
         (
-            "--metric cosine --target linear --standardize",
+            "--metric cosine --target linear",
+            {"estimator": MLEMRegressor(metric="cosine", target="linear")},
+        ),
+        (
+            "--paper --cv 2",
             {
-                "estimator": MLEMRegressor(
-                    metric="cosine",
-                    target="linear",
-                    response_transformer=StandardScaler(),
-                )
+                "cv": 2,
+                "estimator": MLEMRegressorCV(
+                    target="minmax", stimulus_effects=False, random_state=0
+                ),
             },
         ),
     ],
@@ -164,16 +184,24 @@ def test_settings_record_the_input_and_the_warnings(run, figures, responses):
     assert "constant in layer 0" in err
     digest = hashlib.sha256(Path("stimuli.csv").read_bytes()).hexdigest()
     assert (record["format_version"], record["file_sha256"]) == (1, digest)
-    assert record["arguments"]["responses"] == "y.npy"
-    assert record["files"] == ["profile.csv", "profile.png", "profile.pdf"]
+    assert record["arguments"]["responses"] == ["y.npy"]
+    assert {*record["files"], "profile_settings.json"} == {
+        path.name for path in Path("mlem-results").iterdir()
+    }
 
 
 def test_dominant_units_are_reported_unless_standardized(run, figures, features):
     y = np.random.default_rng(0).normal(size=(60, 3, 50))
     y[:, 1, :5] *= 10
     np.save("y.npy", y)
-    assert "In layer 1 of y.npy, five units hold over half" in run(OWN).err
+    [warning] = run(OWN).err.splitlines()
+    assert "hold over half" in warning
+    assert warning.endswith("weigh all units alike with --standardize.")
     assert run(f"{OWN} --standardize").err == ""
+    scaled = {k: StandardScaler().fit_transform(y[:, k]) for k in range(3)}
+    assert_frame_equal(table(), layer_profile(features, scaled, random_state=0))
+    assert settings()["sources"][0]["units"] == "standardised"
+    assert "each unit standardised" in methods()
 
 
 def test_models_are_compared_in_one_table(run, figures, sentences, tiny_models):
@@ -213,15 +241,23 @@ def test_batch_size_reaches_the_model(run, figures, sentences, tiny_models):
     assert max(map(len, batches)) == 3
 
 
-def test_repeated_sentences_warn_once_unless_grouped(
-    run, figures, sentences, tiny_models
-):
-    pd.concat([sentences, sentences[:1]]).to_csv("sentences.csv", index=False)
+def test_a_models_copies_are_groups(run, figures, sentences, tiny_models):
+    twice = pd.concat([sentences, sentences[:9]], ignore_index=True)
+    twice.to_csv("sentences.csv", index=False)
     line = "profile sentences.csv --model", tiny_models[0]
-    [warning] = run(*line).err.splitlines()
-    assert "row 54: 'The sister falls.' repeats row 2" in warning
-    assert warning.endswith("Keep them together with --groups sentence.")
-    assert run(*line, "--groups", "sentence").err == ""
+    status, out, err = run(*line)
+    assert (status, err, "copies of a stimulus as groups" in out) == (0, "", True)
+    assert settings()["choices"][tiny_models[0]]["copies_as_groups"]
+    assert "groups (the copies of each stimulus)" in methods()
+    y = HFActivationExtractor(tiny_models[0]).transform_layers(twice["sentence"])
+    options = {"groups": twice["sentence"].factorize()[0], "labels": [1, 2, 3]}
+    expected = layer_profile(twice.iloc[:, :2], y[:, 1:], random_state=0, **options)
+    assert_frame_equal(table(), expected, rtol=1e-3, atol=1e-4)  # of float32
+
+    # A brain's noise is its own each time.
+    np.save("y.npy", np.random.default_rng(0).normal(size=(len(twice), 12)))
+    status, out, err = run("profile sentences.csv --responses y.npy")
+    assert (status, err, "groups" in out) == (0, "", False)
 
 
 def test_characters_that_the_font_lacks_warn_once(run, features, responses):
@@ -247,7 +283,7 @@ def test_both_verdicts_are_printed(run, figures, features):
     items = {"tense": verb, "mood": verb, "number": noun}
     expected = layer_profile(X, y[:, None], items=items, random_state=0)
     assert_frame_equal(table(), expected, check_dtype=False)
-    verdicts = {line.split()[0]: line.split(" ", 3)[3] for line in result.lines[10:13]}
+    verdicts = {line.split()[0]: line.split(" ", 3)[3] for line in result.lines[11:14]}
     assert verdicts == {
         "tense": "yes yes (12 items)",
         "mood": "yes no (12 items)",
@@ -255,17 +291,92 @@ def test_both_verdicts_are_printed(run, figures, features):
     }
 
 
-def test_the_two_models_disagreement_is_a_plain_note(run, figures):
-    rng, rare = np.random.default_rng(0), np.arange(200) < 40
-    pd.DataFrame({"rare": rare}).to_csv("stimuli.csv", index=False)
-    np.save("y.npy", rng.normal(size=(200, 30)) * (1 + rare)[:, None])
-    status, out, err = run(OWN)
-    [note] = settings()["notes"]["y.npy"]
-    assert (status, err) == (0, "")
-    assert f"Note: {note}" in out
-    assert ("rare" in note, "--stimulus-effects" in note) == (True, True)
-    assert "MLEMRegressor" not in note
-    assert "Note:" not in run(f"{OWN} --stimulus-effects").out
+def test_what_auto_became_is_printed_saved_and_written_up(run, figures, responses):
+    for option, effects in ("", True), ("--no-stimulus-effects", False):
+        result = run(f"{OWN} {option}")
+        choices = settings()["choices"]["y.npy"]
+        assert (choices["stimulus_effects"], choices["n_rounds"]) == (effects, 3)
+        line = "stimulus effects, 5 shuffled folds in each of 3 rounds"
+        assert f"with {'' if effects else 'no '}{line}" in result.lines
+        assert ("a term for each stimulus" in methods()) == effects
+    assert "95% confidence interval" in texts(figures[0])
+    for words in "to 60 stimuli", "3 features", "999 sign flips", "conditional perm":
+        assert words in methods()
+    run(f"{OWN} --marginal --cv 3 --n-flips 99 --adjacency line --paper")
+    for words in "marginal", "3 shuffled folds.", " 99 sign", "cluster mass", "min-max":
+        assert words in methods()
+
+
+def test_joint_and_empty_rows_are_explained(run, figures, features, responses):
+    aux = features["number"].map({"sg": "is", "pl": "are"})
+    features.assign(aux=aux, mood="plain").to_csv("stimuli.csv", index=False)
+    result = run(OWN)
+    assert (result.status, result.err) == (0, "")
+    [row] = [line for line in result.lines if line.startswith("number + aux")]
+    assert row.endswith(" 0-2")
+    assert "The row “number + aux” measures them together." in result.out
+    assert "There is no result for mood." in result.out
+
+
+def test_a_missing_verdict_is_not_called_insignificant(
+    run, figures, features, responses
+):
+    features.assign(run=np.arange(60) // 15).to_csv("stimuli.csv", index=False)
+    result = run(f"{OWN} --groups run")
+    assert table()["significant"].isna().all()
+    assert sum(line.endswith("too few cases to tell") for line in result.lines) == 3
+    assert "no layer" not in result.out
+
+
+def test_a_feature_that_was_asked_about_is_drawn(run, figures, features, responses):
+    rng = np.random.default_rng(2)
+    extra = pd.DataFrame(rng.integers(2, size=(60, 3)), columns=list("abc"))
+    np.save("y.npy", responses + np.repeat(2 * extra.to_numpy(), 4, axis=1)[:, None])
+    features.join(extra).assign(word=np.arange(60) % 15).to_csv(
+        "stimuli.csv", index=False
+    )
+    for option, drawn in ("--ignore word", False), ("--items person=word", True):
+        figures.clear()
+        run(f"{OWN} {option}")
+        assert any(text.startswith("person") for text in texts(figures[0])) == drawn
+
+
+def test_vectors_are_one_feature(run, figures, features):
+    rng, words = np.random.default_rng(0), [f"w{k}" for k in range(15)]
+    vectors = pd.DataFrame(rng.normal(size=(15, 3)), words, ["a", "b", "c"])
+    X = features.assign(word=words * 4)
+    X.to_csv("stimuli.csv", index=False)
+    vectors[::-1].to_csv("vectors.csv")
+    np.save("rows.npy", rows := vectors.loc[X["word"]].to_numpy())
+    y = rows @ rng.normal(size=(3, 12)) + rng.normal(size=(60, 12))
+    np.save("y.npy", y[:, None])
+    estimator = MLEMRegressor(feature_vectors={"word": vectors})
+    expected = layer_profile(X, y[:, None], estimator=estimator, random_state=0)
+    result = run(f"{OWN} --feature-vectors Word=vectors.csv")
+    assert (result.err, "word vectors of 3 dimensions" in result.lines) == ("", True)
+    assert_frame_equal(table(), expected)
+    assert table().query("significant")["feature"].tolist() == ["word"]
+    assert run(f"{OWN} --ignore word --feature-vectors meaning=rows.npy").err == ""
+    np.testing.assert_allclose(table()["weight"], expected["weight"], atol=1e-6)
+    vectors[1:].to_csv("vectors.csv")
+    result = run(f"{OWN} --feature-vectors word=vectors.csv")
+    assert (result.status, "'w0'" in result.err) == (1, True)
+
+
+def test_a_stack_of_matrices_is_never_in_memory(run, figures, monkeypatch):
+    rng = np.random.default_rng(0)
+    pd.DataFrame({"odd": np.arange(700) % 2}).to_csv("stimuli.csv", index=False)
+    np.save("rdms.npy", [pdist(rng.normal(size=(700, 3))) for _ in range(30)])
+    alive, most, make = [], [], DistanceMatrix.__init__
+
+    def counted(self, *args, **kwargs):
+        make(self, *args, **kwargs)
+        alive.append(weakref.ref(self))
+        most.append(sum(matrix() is not None for matrix in alive))
+
+    monkeypatch.setattr(DistanceMatrix, "__init__", counted)
+    assert run("profile stimuli.csv --distances rdms.npy --n-flips 19").status == 0
+    assert len(most) >= 30 > 3 * max(most)
 
 
 def test_squared_distances_are_not_squared_again(run, figures, features, responses):
@@ -286,15 +397,16 @@ def trials():
     return y
 
 
-def test_few_runs_are_judged_by_the_family_wise_rate(run, figures, trials):
-    done = run("profile trials.csv --responses time.npy --groups run --adjacency line")
-    assert (table().query("feature == 'animate'")["pvalue_fdr"][8:13] > 0.05).any()
-    assert "With 8 groups no p-value is below 0.0078" in done.err
-    assert "time.npy: 20 layers of 10 units" in done.lines
-    assert "(FWER < 0.05) in a significant cluster at" in " ".join(done.lines)
-    assert any(line.endswith("8-12 8-12") for line in done.lines)
-    texts = [text.get_text() for text in figures[0].findobj(Text)]
-    assert "significant\n(cluster p < 0.05)" in texts
+def test_times_are_drawn_in_seconds(run, figures, trials):
+    line = "profile trials.csv --responses time.npy --groups run --adjacency line"
+    done = run(f"{line} --times -0.1 0.02")
+    assert (done.err, "time.npy: 20 times of 10 units" in done.lines) == ("", True)
+    assert "significant at (cluster p < 0.05)" in done.out
+    assert any(line.endswith(" 0.06 to 0.14") for line in done.lines)
+    assert {"significant\n(cluster p < 0.05)", "Time (s)"} < set(texts(figures[0]))
+    assert figures[0].axes[0].get_yscale() == "linear"
+    run(f"{line} --times -0.1 0.02 --layers 0.0-0.04")
+    assert table()["layer"].unique().tolist() == [0, 0.02, 0.04]
 
 
 def test_one_region_and_a_forgotten_run(run, figures, trials):

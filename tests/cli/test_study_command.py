@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
-from sklearn_mlem import HFActivationExtractor, MLEMRegressorCV, analysis
+from sklearn_mlem import HFActivationExtractor, MLEMRegressor, MLEMRegressorCV, analysis
 from sklearn_mlem.cli._structure import _locality
 from sklearn_mlem.cli._study import _untrained
 
@@ -48,7 +48,8 @@ class Page(HTMLParser):
 
 
 def read(name):
-    return pd.read_csv(f"mlem-results/{name}.csv")
+    verdicts = dict.fromkeys(["significant", "significant_items"], "boolean")
+    return pd.read_csv(f"mlem-results/{name}.csv", dtype=verdicts)
 
 
 def test_tables_are_the_librarys_and_captions_follow_them(
@@ -80,7 +81,10 @@ def test_tables_are_the_librarys_and_captions_follow_them(
     assert len(page.captions) == len(figures) == 12
     page.check_images()
     assert "signs of the stimuli are flipped" in page.text
-    assert "jackknife" not in page.text
+    assert "It is a jackknife" not in page.text
+    assert (
+        Path("mlem-results/study_methods.txt").read_text("utf-8").strip() in page.text
+    )
     layers = {k: responses[:, k] for k in (0, 2)}
     expected = analysis.rotation_control(features, layers, random_state=0)
     assert_frame_equal(read("rotation_control"), expected)
@@ -142,7 +146,12 @@ def test_the_page_stands_alone_and_names_stay_text(run, features, responses):
 
 def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_models):
     first, second = tiny_models
-    options = "--paper --pooling mean --layers 1 3 --model", first, "--model", second
+    options = (
+        "--paper --cv 2 --pooling mean --layers 1 3 --model",
+        first,
+        "--model",
+        second,
+    )
     verbs = np.arange(len(sentences)) % 7
     sentences.assign(verb=verbs).to_csv("sentences.csv", index=False)
     line = f"study sentences.csv --items tense=verb {options[0]}"
@@ -153,15 +162,13 @@ def test_the_papers_settings_and_the_controls(run, figures, sentences, tiny_mode
         return extractor.transform_layers(sentences["sentence"], [1, 3])
 
     features, shared = sentences.iloc[:, :2], {"labels": [1, 3], "random_state": 0}
-    paper = shared | {"estimator": MLEMRegressorCV(target="minmax", random_state=0)}
+    shared |= {"items": {"tense": verbs}, "cv": 2}
+    paper = MLEMRegressorCV(target="minmax", stimulus_effects=False, random_state=0)
     profiles = [
-        analysis.layer_profile(features, y, items=items, confidence=0.95, **paper)
-        for y, items in (
-            (responses(first), {"tense": verbs}),
-            (responses(second), None),
-            (responses(first, untrained=True), None),
-        )
+        analysis.layer_profile(features, y, estimator=paper, confidence=0.95, **shared)
+        for y in (responses(first), responses(second), responses(first, untrained=True))
     ]
+    shared["estimator"] = MLEMRegressor(stimulus_effects=False)
     curve = analysis.top_units_curve(
         features, responses(first), ranking="all", **shared
     )
@@ -216,7 +223,7 @@ def test_noise_gets_no_finding(run, figures, features):
 )
 def test_the_untrained_sentence_gives_the_point(scale, words):
     trained = pd.DataFrame({"feature": list("abc"), "importance": [1, 0.5, 0.1]})
-    trained = trained.assign(layer=1, pvalue_fdr=0.01)
+    trained = trained.assign(layer=1, significant=True)
     control = trained.assign(importance=trained["importance"] * scale)
     assert words in _untrained(trained, control)
 
@@ -241,6 +248,19 @@ def test_an_untested_feature_is_not_called_insignificant(run, figures, features)
     assert page.captions["The leading features"].startswith("No feature could be")
     assert "It finds none" not in page.text
     assert "no feature is categorical. See --categorical." in page.text
+
+
+def test_twins_constants_and_vectors_reach_every_section(
+    run, figures, features, responses
+):
+    aux = features["number"].map({"sg": "is", "pl": "are"})
+    features.assign(aux=aux, mood="plain").to_csv("stimuli.csv", index=False)
+    np.save("rows.npy", responses[:, 2, 8:])
+    result = run(f"{OWN} --feature-vectors meaning=rows.npy --rotated-layers 1")
+    assert (result.status, result.err) == (0, "")
+    page = Page()
+    assert "The row “number + aux” measures them together" in page.text
+    assert "number + aux matters most" in page.captions["The leading features"]
 
 
 def test_the_large_map_is_of_a_layer_that_is_explained(run, figures, responses):

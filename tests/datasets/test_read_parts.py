@@ -158,8 +158,7 @@ def test_paths_start_from_the_table(read, tmp_path):
     assert list(data.features) == ["kind"]
     with pytest.raises(InputError, match=r"'file', row 3: there is no file.*e\.png"):
         read(text.replace("a.png", "e.png"), image_column="file")
-    with pytest.warns(InputWarning, match="repeats row 3.*groups='file'"):
-        read(text + "\nmedia/a.png,x", image_column="file")
+    assert read(text + "\nmedia/a.png,x", image_column="file").groups is None
 
 
 def test_parts_of_a_recording(read, tmp_path):

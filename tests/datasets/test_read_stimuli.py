@@ -168,7 +168,6 @@ def test_any_table_in_any_dialect(
     assert_frame_equal(data.features, pd.DataFrame(expected))
 
 
-@pytest.mark.filterwarnings("ignore:.*repeats row")
 @given(st.text('a1,;"\n\r .\0', max_size=30))
 def test_any_text_is_read_or_refused_by_name(read, body):
     try:
@@ -318,9 +317,9 @@ def test_numeric_labels_keep_their_identity(read):
 def test_repeated_sentences_may_be_trials_or_groups(read):
     text = "sentence,n,item,run\na,sg,1,1\nb,pl,2,1\na,sg,1,2"
     assert read(text, text_column=None).groups is None
-    for groups in None, "run":
-        with pytest.warns(UserWarning, match="row 4: 'a' repeats row 2.*groups="):
-            read(text, groups=groups)
+    assert read(text).groups is None
+    with pytest.warns(UserWarning, match="row 4: 'a' repeats row 2.*groups="):
+        read(text, groups="run")
     assert read(text, groups="item").groups.tolist() == [1, 2, 1]
     assert read(text, groups="sentence").groups.tolist() == ["a", "b", "a"]
 

@@ -111,23 +111,25 @@ def test_a_column_in_order_vouches_for_the_rows(read):
         MLEMRegressor().fit(table, y)
 
 
-@pytest.mark.filterwarnings("ignore:.*like an identifier")
 @pytest.mark.parametrize("labels", [*SPELLINGS.values(), IN_PART])
 def test_python_refuses_another_order(labels):
     expected = MLEMRegressor().fit(X, Y).coef_
     fitted = MLEMRegressor().fit(X.set_axis(NAMES), labelled(labels, order=slice(None)))
     assert_allclose(fitted.coef_, expected)
     distances = DistanceMatrix(pdist(Y[ORDER]), labels[ORDER])
-    for table in X.set_axis(NAMES), X.assign(image=NAMES):
-        for y in labelled(labels), distances:
-            with pytest.raises(InputError, match="same names in another order"):
-                MLEMRegressor().fit(table, y)
+    for y in labelled(labels), distances:
+        refusal = pytest.raises(InputError, match="same names in another order")
+        with refusal:
+            MLEMRegressor().fit(X.set_axis(NAMES), y)
+        with pytest.warns(UserWarning, match="like an identifier"), refusal:
+            MLEMRegressor().fit(X.assign(image=NAMES), y)
 
 
 def test_python_refuses_ids_in_another_order():
     ids = np.arange(1, 41)
     for y in pd.DataFrame(Y, ids), DistanceMatrix(pdist(Y), ids):
-        with pytest.raises(InputError, match=r"X\['id'\] and of y"):
+        refusal = pytest.raises(InputError, match=r"X\['id'\] and of y")
+        with pytest.warns(UserWarning, match="like an identifier"), refusal:
             MLEMRegressor().fit(X.assign(id=ORDER + 1), y)
         MLEMRegressor().fit(X.assign(rank=ORDER + 1), y)
     table = X.set_axis(pd.Index([*ids[:-1], 99], name="id"))

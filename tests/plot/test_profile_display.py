@@ -37,6 +37,15 @@ def marked(ax, condition):
     return sorted(x for line in points if condition(line) for x in line.get_xdata())
 
 
+def test_regions_are_dots_that_do_not_hide_each_other():
+    table = pd.DataFrame({"layer": ["V1", "IT"] * 2, "feature": list("aabb")})
+    table = table.assign(importance=1.0, ci_low=0.5, ci_high=2.0)
+    a, b = ProfileDisplay(table).plot(joined=False, log=False).lines_
+    assert (a.get_linestyle(), b.get_linestyle()) == ("None", "None")
+    assert (a.get_xdata() < b.get_xdata()).all()
+    assert np.round(a.get_xdata()).tolist() == [0, 1]
+
+
 def test_top_features_on_a_log_axis(profile):
     display = ProfileDisplay(profile).plot(top=2)
     assert display.features_ == ["high", "mid"]

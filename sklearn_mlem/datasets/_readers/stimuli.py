@@ -243,7 +243,9 @@ def read_stimuli(
     if column := parts.image or parts.audio or (text_column and parts.text):
         # Two words of one recording are not copies. Two of one text share it all.
         key = [column, *parts.span] if parts.audio else [column]
-        _warn_of_repeats(table, key, group_labels)
+        # Without groups, an analysis keeps the copies of a stimulus together.
+        copies = pd.Series(stimuli).factorize()[0]
+        _warn_of_repeats(table, key, copies if group_labels is None else group_labels)
     roles = {k: v for k, v in roles.items() if v or k in ("text", "groups")}
     roles = {k: [c for c in v if c in names] for k, v in roles.items()}
     roles["ignored"] = [c for c in table.columns if c not in (*taken, *chosen)]
@@ -257,9 +259,6 @@ def read_stimuli(
         rows=table.row_numbers,
         columns=roles,
     )
-
-
-select_stimuli = read_stimuli
 
 
 def table_of_set(name: str, data: Bunch) -> Table:

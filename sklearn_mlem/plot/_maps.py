@@ -1,0 +1,90 @@
+"""A searchlight's importances where they are significant, for the command.
+
+Each feature has a row, and is given as its maps of `importance` and of `significant`.
+"""
+
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from ..neuro._images import require
+from ._canvas import wrap
+from ._looks import PLAIN
+
+Maps = Mapping[Hashable, tuple[Any, Any]]
+
+_N_SLICES, _COLORS = 5, "plasma"
+
+
+def draw_slices(maps: Maps) -> Figure:
+    """Axial slices of the mask in grey, with the significant voxels in colour."""
+    image, plotting = require("nilearn.image"), require("nilearn.plotting")
+    first = next(iter(maps.values()))[0]
+    inside = ~np.isnan(first.get_fdata())
+    heights = np.zeros(inside.shape)
+    heights[inside] = image.coord_transform(*inside.nonzero(), first.affine)[2]
+    n_slices = min(_N_SLICES, len(np.unique(heights[inside])))
+    figure, rows = _rows(len(maps), n_slices, 1)
+    grey = image.new_img_like(first, inside.astype("f4"))
+    for (name, images), [ax] in zip(maps.items(), rows, strict=True):
+        values, found = _label(name, [own.get_fdata() for own in images], [ax])
+        # The cuts share out the significant voxels, so that none is empty.
+        spread = heights[found if found.any() else inside]
+        levels = (np.arange(n_slices) + 0.5) / n_slices
+        cuts = np.unique(np.quantile(spread, levels, method="nearest"))
+        how = {"axes": ax, "black_bg": False, "colorbar": False, "cut_coords": cuts}
+        view = plotting.plot_img(grey, display_mode="z", cmap="Greys", vmax=5, **how)
+        if found.any():
+            overlay = image.new_img_like(first, np.where(found, values, 0))
+            limits = {"vmin": 0, "vmax": values[found].max()}
+            view.add_overlay(overlay, threshold=0, cmap=_COLORS, **limits)
+    return figure
+
+
+def draw_surface(maps: Maps, mesh: Path) -> Figure:
+    """A mesh from the left, the right and below, with the significant vertices."""
+    plotting, views = require("nilearn.plotting"), ("lateral", "medial", "ventral")
+    figure, rows = _rows(len(maps), len(views), len(views), projection="3d")
+    # Sulci lie nearer to the centre than the gyri around them, and so are darker.
+    points = require("nilearn.surface").load_surf_mesh(mesh).coordinates
+    depth = -np.linalg.norm((points - points.mean(0)) / (points.std(0) + 1e-9), axis=1)
+    for (name, images), axes in zip(maps.items(), rows, strict=True):
+        values, found = _label(name, [own.agg_data() for own in images], list(axes))
+        shown = np.where(found, values, 0) if found.any() else None
+        top = values[found].max(initial=1e-9)
+        how = {"cmap": _COLORS, "vmin": 0, "vmax": top, "threshold": 1e-12}
+        for ax, view in zip(axes, views, strict=True):
+            plotting.plot_surf(
+                mesh, shown, depth, view=view, axes=ax, colorbar=False, **how
+            )
+            for faces in ax.collections:  # a PDF of every triangle takes minutes
+                faces.set_rasterized(True)
+    return figure
+
+
+def _rows(n_rows: int, n_views: int, n_axes: int, **kind: str) -> tuple[Figure, Any]:
+    size = max(2.2 * n_views + 1.2, 4.5), 2.7 * n_rows
+    figure = plt.figure(figsize=size)
+    grid = {"left": 0.02, "right": 0.9, "bottom": 0.02, "top": 1 - 0.45 / size[1]}
+    options: dict = {"gridspec_kw": grid | {"hspace": 0.25}, "subplot_kw": kind}
+    return figure, figure.subplots(n_rows, n_axes, squeeze=False, **options)
+
+
+def _label(name: Hashable, arrays: list, axes: list) -> tuple[np.ndarray, np.ndarray]:
+    """Give a row its title and colour bar. Return its values, and where they count."""
+    values, verdicts = arrays
+    # An effect can be significant where the estimate of its size is not positive.
+    values, found = np.fmax(values, 1e-9), verdicts == 1
+    words = f"{found.sum():,} significant" if found.any() else "nowhere significant"
+    words = "no verdict" if np.isnan(verdicts).all() else words
+    axes[len(axes) // 2].set_title(f"{wrap(name, 60)}: {words}", **PLAIN)
+    scale = ScalarMappable(Normalize(0, values[found].max(initial=1e-9)), _COLORS)
+    bar = axes[0].figure.colorbar(scale, ax=axes, shrink=0.8, label="Importance")
+    bar.ax.set_visible(bool(found.any()))
+    return values, found

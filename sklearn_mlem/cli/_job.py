@@ -145,7 +145,8 @@ class Job:
         asked = [name for name in known if name_key(name) in keys]
         if given.get("top") or len(asked) > _MAX_ASKED:
             asked = []
-        return Bunch(top=given.get("top") or _N_DRAWN, include=asked)
+        top = min(given.get("top") or _N_DRAWN, len(known) or 1)  # no empty line
+        return Bunch(top=top, include=asked)
 
     def sizes(self) -> list[str]:
         """As in "96 stimuli in 12 groups" and "4 features"."""

@@ -74,7 +74,7 @@ def methods(job: Job, table: pd.DataFrame, places: str = "") -> str:
         "sign_flips" in table
         and (joining := listing(job.joining(), 20))
         and f"A feature that joins levels of another ({joining}) also had to pass "
-        "with those levels as the cases.",
+        "with those levels as the cases, within its own share of the error rate.",
         "significant_items" in table
         and "To speak of new items, the test was repeated with items as its cases, "
         "and a result had to pass both.",

@@ -316,6 +316,7 @@ def test_joint_and_empty_rows_are_explained(run, figures, features, responses):
     assert row.endswith(" 0-2")
     assert "The row “number + aux” measures them together." in result.out
     assert "There is no result for mood." in result.out
+    assert {"aux", "mood", "number"}.isdisjoint(texts(figures[0]))
 
 
 def test_a_missing_verdict_is_not_called_insignificant(

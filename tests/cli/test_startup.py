@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+import time
 from inspect import signature
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import sklearn_mlem
 from sklearn_mlem._engine.significance import TESTS
 from sklearn_mlem._pairs.targets import TARGETS
 from sklearn_mlem.cli import _options, _parse
+from sklearn_mlem.cli._console import waiting
 from sklearn_mlem.datasets import read_stimuli
 
 
@@ -61,6 +63,16 @@ def test_options_that_take_several_values_accumulate():
     assert args.layers == ["1", "2", "5"]
     assert _parse(["profile", "--missing-values"]).missing_values == []
     assert _parse(["profile"]).missing_values == list(_options.MISSING_VALUES)
+
+
+def test_a_long_step_shows_a_clock_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with waiting("Reading"):
+        for _ in range(300):
+            time.sleep(0.1)
+            if shown := capsys.readouterr().err:
+                break
+    assert "Reading [00:" in shown
 
 
 def test_every_name_is_there():

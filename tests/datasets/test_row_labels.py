@@ -141,8 +141,9 @@ def test_a_default_index_names_no_stimulus():
     data = make_mlem(200, 2, 4, random_state=0)
     table = data.features.assign(id=np.random.default_rng(0).permutation(200))
     folds = KFold(20, shuffle=True, random_state=0)
-    scores = [
-        cross_val_score(MLEMRegressor(), table, y, cv=folds, error_score="raise")
-        for y in (data.responses, pd.DataFrame(data.responses))
-    ]
+    with pytest.warns(UserWarning, match="like an identifier"):
+        scores = [
+            cross_val_score(MLEMRegressor(), table, y, cv=folds, error_score="raise")
+            for y in (data.responses, pd.DataFrame(data.responses))
+        ]
     assert_allclose(*scores)

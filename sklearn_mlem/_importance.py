@@ -52,7 +52,8 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
         The number of permutations to draw. None is the exact mean over all of them.
     imputer : regressor, default=None
         The model that predicts a feature's squared differences from the others',
-        trained on at most 200,000 pairs. None is exact least squares.
+        trained on at most 200,000 pairs. None is exact least squares. With one, any
+        stimulus effects are removed once, on all stimuli.
     test : {"auto", "signflip"}, default="auto"
         The sign-flip test asks whether a feature shifts the responses, given the other
         features. Where it does not apply, ``"auto"`` tests the feature's weight with
@@ -168,6 +169,8 @@ class ConditionalPermutationImportance(MetaEstimatorMixin, RegressorMixin, Shell
                 items_of_rows(items, X), self.conditional, self.feature_groups
             )
             plan = Plan(estimator, X, *given, asked, self.n_jobs)
+            # An imputer must meet the same terms in a test fold that it was trained on.
+            plan.splits.once |= self.imputer is not None
             evaluator = Evaluator(
                 plan,
                 Significance(self.test, self.n_flips),

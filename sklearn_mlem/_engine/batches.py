@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -12,12 +12,12 @@ from scipy import sparse
 from .._inputs.responses import Responses
 from .._pairs.closed_form import ClosedFormPairs
 from .._pairs.design import Design
-from .._pairs.distances import EUCLIDEAN_POWERS, Euclidean
+from .._pairs.distances import EUCLIDEAN_POWERS, Euclidean, GroupCentred
 from .._pairs.effects import remove_all_effects, remove_effects, solve_effects
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs, Split
 from .._pairs.routes import closed_form, make_pairs
-from .._pairs.stacks import Spheres, Stack, is_small
+from .._pairs.stacks import Spheres, Stack, added_moments, adds_up, is_small
 from .._pairs.targets import Power
 from .._pairs.units import split_units, unit_margins, unit_moments
 from ..exceptions import InputError
@@ -42,14 +42,22 @@ class Small(NamedTuple):
     unbiased: bool
 
 
-def stack_of(plan: Plan) -> Stack | None:
-    """The listed pairs, if all layers share one linear problem of few stimuli."""
-    settings = plan.settings
-    if plan.shared is None or settings.tunes or settings.learns_from_y:
+def _shared_design(plan: Plan) -> Design | None:
+    """The design, if all layers share one linear problem."""
+    if plan.shared is None or plan.settings.tunes or plan.settings.learns_from_y:
         return None
     design = plan.shared.stimuli.design
-    sets = [design.stimuli, *chain(*plan.splits)]
-    if design.interactions or design.mask.tables or not is_small(design, len(sets)):
+    return None if design.interactions or design.mask.tables else design
+
+
+def _sets(plan: Plan) -> list[np.ndarray]:
+    return [np.arange(len(plan.table)), *chain(*plan.splits)]
+
+
+def stack_of(plan: Plan) -> Stack | None:
+    """The listed pairs, if all layers share one linear problem of few stimuli."""
+    design, sets = _shared_design(plan), _sets(plan)
+    if design is None or not is_small(design, len(sets)):
         return None
     return design.remember("stack", lambda: Stack(design, sets))
 
@@ -84,13 +92,16 @@ class Centring:
 
 
 class Batch:
-    """The models of small layers, from their `sums` in a stack, on a first axis."""
+    """The models of small layers, on a first axis.
+
+    `read` gives the moments and the margins of a set, with Σ t² if asked. The sets are
+    all stimuli, and then the two sides of each fold.
+    """
 
     def __init__(
         self,
         plan: Plan,
-        stack: Stack,
-        sums: Iterable[np.ndarray],
+        read: Callable[[int, bool], tuple[Moments, np.ndarray]],
         layers: Sequence[Pairs] | Spheres,
         unbiased: bool = False,
     ) -> None:
@@ -99,14 +110,42 @@ class Batch:
         self.design = design = plan.shared.stimuli.design
         self.unbiased = unbiased
         self.effects = plan.settings.effects(len(design.stimuli), unbiased)
-        self._splits, self._stack, self._layers = plan.splits, stack, layers
-        self._sums = np.concatenate(list(sums))
+        self._splits, self._read, self._layers = plan.splits, read, layers
+        self._whole = read(0, False)
         self.beta = self.settings.solve(
             design, self.whole(self.effects), design.stimuli
         )
 
+    @classmethod
+    def of_layers(cls, plan: Plan, stack: Stack, layers: Iterable[Small]) -> Self:
+        """The batch of layers that are all `unbiased`, or all not."""
+        pairs, sums, unbiased = zip(*layers, strict=True)
+        return cls(
+            plan, partial(stack.moments, np.concatenate(sums)), pairs, unbiased[0]
+        )
+
+    @classmethod
+    def of_spheres(
+        cls, plan: Plan, y: np.ndarray, neighbors: sparse.csr_array
+    ) -> Self | None:
+        """The batch of spheres that `clearly_vary`, if they can be solved together."""
+        design, metric, sets = _shared_design(plan), plan.settings.metric, _sets(plan)
+        if plan.shared is None or design is None:
+            return None
+        exponent = 2 if plan.settings.target == "squared" else 1
+        spheres = centred = Spheres(y, neighbors, metric)
+        if (groups := plan.shared.stimuli.balanced) is not None:
+            centred = Spheres(GroupCentred(y, groups)[:], neighbors, metric)
+        if adds_up(design, metric, exponent):
+            moments = partial(added_moments, design, centred, exponent)
+            return cls(plan, lambda k, squares: moments(sets[k], squares), spheres)
+        if (stack := stack_of(plan)) is None:
+            return None
+        sums = np.concatenate(list(map(stack.sums, centred.targets(exponent))))
+        return cls(plan, partial(stack.moments, sums), spheres)
+
     def whole(self, effects: bool) -> Moments:
-        design, (moments, margins) = self.design, self._stack.moments(self._sums, 0)
+        design, (moments, margins) = self.design, self._whole
         return (
             remove_effects(design, design.stimuli, moments, margins)
             if effects
@@ -114,12 +153,13 @@ class Batch:
         )
 
     def folds(self) -> Iterator[Fold]:
-        read = partial(self._stack.moments, self._sums)
-        centre = Centring(self.design, self._splits, lambda: read(0)[1])
+        read = self._read
+        centre = Centring(self.design, self._splits, lambda: self._whole[1])
         for k, split in enumerate(self._splits):
+            sides = read(2 * k + 1, False), read(2 * k + 2, True)
             train, test = (
-                centre(rows, *read(j)) if self.effects else read(j)[0]
-                for j, rows in enumerate(split, start=2 * k + 1)
+                centre(rows, *own) if self.effects else own[0]
+                for rows, own in zip(split, sides, strict=True)
             )
             yield Fold(self.settings.solve(self.design, train, split[0]), train, test)
 

@@ -17,10 +17,9 @@ from .._checks import check_count, check_fraction, warn
 from .._inputs.responses import ConstantResponsesError, Responses, as_responses
 from .._pairs.blocks import BLOCK_SIZE
 from .._pairs.design import Design
-from .._pairs.distances import GroupCentred
 from .._pairs.effects import centred_pairs, term_effects
 from .._pairs.moments import term_covariance
-from .._pairs.stacks import Spheres, Stack, runs_of_spheres, sphere_units
+from .._pairs.stacks import Stack, runs_of_spheres, sphere_units
 from .._stats import importance
 from .._stats.corrections import Tests
 from .._stats.importance import TermSet
@@ -256,9 +255,8 @@ class Evaluator:
                 found[k,] = outcome
         for unbiased in {own.unbiased for own in small.values()}:
             alike = {k: own for k, own in small.items() if own.unbiased == unbiased}
-            pairs, sums, _ = zip(*alike.values(), strict=True)
             assert stack is not None
-            found[*alike] = self(Batch(self.plan, stack, sums, pairs, unbiased))
+            found[*alike] = self(Batch.of_layers(self.plan, stack, alike.values()))
         return found
 
     def _read(self, stack: Stack | None, y: Responses) -> Result | Small:
@@ -272,24 +270,20 @@ class Evaluator:
 
     def _run_spheres(self, run: tuple[int, np.ndarray, sparse.csr_array]) -> Found:
         start, y, neighbors = run
-        settings, stack = self.plan.settings, stack_of(self.plan)
-        together = clearly_vary(y, neighbors, settings.metric) & (stack is not None)
+        found: Found = {}
+        together = np.flatnonzero(clearly_vary(y, neighbors, self.plan.settings.metric))
+        if together.size and (
+            batch := Batch.of_spheres(self.plan, y, neighbors[together])
+        ):
+            found[*(start + together).tolist()] = self(batch)
+        done = set(*found)
         rest = [
-            (start + k, "", as_responses(y[:, units]))
-            for k, units in enumerate(sphere_units(neighbors))
-            if units.size and not together[k]
+            (k, "", as_responses(y[:, units]))
+            for k, units in enumerate(sphere_units(neighbors), start)
+            if units.size and k not in done
         ]
-        found = self._run(self._read_sphere, stack, rest)
-        if stack is not None and together.any():
-            assert self.plan.shared is not None
-            spheres = centred = Spheres(y, neighbors[together], settings.metric)
-            if (groups := self.plan.shared.stimuli.balanced) is not None:
-                y = GroupCentred(y, groups)[:]
-                centred = Spheres(y, neighbors[together], settings.metric)
-            targets = centred.targets(2 if settings.target == "squared" else 1)
-            batch = Batch(self.plan, stack, map(stack.sums, targets), spheres)
-            found[*(start + np.flatnonzero(together)).tolist()] = self(batch)
-        return found
+        stack = stack_of(self.plan) if rest else None
+        return found | self._run(self._read_sphere, stack, rest)
 
     def _read_sphere(self, stack: Stack | None, y: Responses) -> Result | Small:
         """Among many spheres, one on which the metric is undefined is merely empty."""

@@ -14,9 +14,8 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._checks import check_count, check_option, is_integer, warn
 from .._inputs.tables import MIN_STIMULI, Groups
-from .._pairs.design import Feature, values_of
+from .._pairs.design import Feature, share_between, values_of
 from .._pairs.pairs import Split
-from .._stats.flip_design import count_varying
 from ..exceptions import InputError
 
 RandomState = int | np.random.RandomState | None
@@ -165,18 +164,15 @@ def _too_thin(
         return True
     fewest = min(len(t if groups is None else np.unique(groups[t])) for t in tests)
     for feature in features:
-        cases = rows = np.flatnonzero(feature.present)
-        if (
-            groups is not None
-            and rows.size
-            and not count_varying(feature, groups, rows)
-        ):
-            # To a feature of the groups, a whole group is as one stimulus.
-            cases = rows[np.unique(groups[rows], return_index=True)[1]]
+        cases = np.flatnonzero(feature.present)
+        between = 0 if groups is None else share_between(feature, groups)
+        # Two groups' own effects absorb all that the feature does between them.
+        if between > 0.5 and fewest < MIN_STIMULI:
+            return True
+        if groups is not None and between > 1 - 1e-9:  # a group is then as one stimulus
+            cases = cases[np.unique(groups[cases], return_index=True)[1]]
         counts = np.unique_counts(values_of(feature)[cases]).counts
         if len(counts) == 2 and 1 < counts.min() < MIN_MARKED:
-            return True
-        if len(counts) > 1 and len(cases) < len(rows) and fewest < MIN_STIMULI:
             return True
     return False
 

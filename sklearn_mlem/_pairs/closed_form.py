@@ -43,6 +43,7 @@ class ClosedFormPairs(Pairs):
     design: FactoredDesign
     distances: Euclidean
     _total: LevelSums | None = None
+    _whole_margins: np.ndarray | None = None
 
     @cached_property
     def _totals(self) -> dict[bytes, LevelSums]:
@@ -105,9 +106,25 @@ class ClosedFormPairs(Pairs):
     def margins(
         self, sets: Sequence[np.ndarray], weights: np.ndarray | None = None
     ) -> list[np.ndarray]:
+        stimuli = self.design.stimuli
+        if weights is not None:
+            return self._margins(sets, weights)
+        # A fit on all stimuli follows most folds, and shares their reading of y.
+        if self._whole_margins is None and sum(map(len, sets)) >= len(stimuli):
+            *margins, self._whole_margins = self._margins([*sets, stimuli])
+            return margins
+        if self._whole_margins is not None and np.array_equal(sets[0], stimuli):
+            return [self._whole_margins, *(self._margins(sets[1:]) if sets[1:] else ())]
+        return self._margins(sets)
+
+    def _margins(
+        self, sets: Sequence[np.ndarray], weights: np.ndarray | None = None
+    ) -> list[np.ndarray]:
         origin, totals = self.distances.origin(sets[0]), []
         for rows in sets:
             known = self._totals.get(digest(rows)) if weights is None else None
+            if weights is None and np.array_equal(rows, self.design.stimuli):
+                known = self.level_sums(rows)
             levels = known or self._scan(rows, weights)[0]
             totals.append(levels.around(origin)[0])
         duals, n_stimuli = dual(np.array(totals)), len(self.design.stimuli)

@@ -91,10 +91,12 @@ def remove_effects(
     With several targets, the margins have a column for each.
     """
     effects, gram = term_effects(design, rows, weights)
-    own, centred = solve_effects(
-        design.mask, rows, margins.reshape(len(rows), -1), weights
-    )
-    cross = moments.cross - (centred.T @ effects).reshape(moments.cross.shape)
+    t = margins.reshape(len(rows), -1)
+    # The effects have a mean of 0 over the pairs, so the margins' mean drops out.
+    cross = moments.cross - (t.T @ effects).reshape(moments.cross.shape)
+    if np.isnan(moments.square).all():  # a fit needs none
+        return Moments(gram, cross, centred=True)
+    own, centred = solve_effects(design.mask, rows, t, weights)
     removed = np.einsum("ij,ij->j", own, centred).reshape(margins.shape[1:])
     return Moments(gram, cross, moments.square - removed, centred=True)
 

@@ -12,12 +12,19 @@ from scipy import sparse
 from .blocks import BLOCK_SIZE
 from .design import Design
 from .distances import EUCLIDEAN_POWERS, Euclidean, Metric, dual
+from .factored import FactoredDesign
+from .grouped import GroupedDesign
 from .moments import Moments
+from .routes import closed_form, make_pairs
+from .targets import Power
+from .units import unit_margins, unit_moments
 
 # The numbers in a stack of distances that stays in the processor's nearest caches.
 CACHED_SIZE = 40_000
 MAX_SPHERES = 2048
 MAX_STIMULI = 600
+# Between these sizes, spheres are faster summed by units than by their listed pairs.
+ADDED_STIMULI = range(200, 2001)
 MAX_LISTED_NUMBERS = 2**25
 
 
@@ -83,13 +90,16 @@ class Spheres:
         for units in sphere_units(self._neighbors):
             yield Euclidean(self._y[:, units], self._metric)
 
-    def targets(self, exponent: int) -> Iterator[np.ndarray]:
-        """This power of the distances, in stacks of a few spheres."""
-        n_stimuli, power = (
-            len(self.columns),
+    def targets(
+        self, exponent: int, rows: slice | np.ndarray = slice(None)
+    ) -> Iterator[np.ndarray]:
+        """This power of the distances within `rows`, in stacks of a few spheres."""
+        units, power = (
+            self.columns[rows].T.copy(),
             exponent * EUCLIDEAN_POWERS[self._metric] / 2,
         )
-        units, step = self.columns.T.copy(), max(1, CACHED_SIZE // n_stimuli**2)
+        n_stimuli = units.shape[1]
+        step = max(1, CACHED_SIZE // n_stimuli // max(n_stimuli, self.index.shape[1]))
         for start in range(0, len(self), step):
             y = units[self.index[start : start + step]].mT
             lifted = np.ones((len(y), n_stimuli, y.shape[2] + 2))
@@ -100,6 +110,31 @@ class Spheres:
             if power < 1:  # a root would magnify what rounding leaves of a zero
                 squares[squares < 1e-14 * (norms[:, None] + norms[..., None])] = 0
             yield squares if power == 1 else squares**power
+
+
+def added_moments(
+    design: Design, spheres: Spheres, exponent: int, rows: np.ndarray, squares: bool
+) -> tuple[Moments, np.ndarray]:
+    """What `Stack.moments` gives, for a target that is a sum over a sphere's units.
+
+    Spheres overlap, so each unit's sums serve many. Only Σ t² needs their pairs.
+    """
+    whole = closed_form(make_pairs(design, Euclidean(spheres.columns), Power(2)))
+    assert whole is not None
+    units, square = unit_moments(design, whole, rows), np.full(len(spheres), np.nan)
+    if squares:
+        kept = np.triu(design.mask(rows[:, None], rows), 1).ravel() * 1.0
+        tiles = (t.reshape(len(t), -1) for t in spheres.targets(exponent, rows))
+        square = np.concatenate([np.square(t, out=t) @ kept for t in tiles])
+    margins = spheres.members @ unit_margins(design, whole, rows).T
+    return Moments(units.gram, spheres.members @ units.cross, square), margins.T
+
+
+def adds_up(design: Design, metric: Metric, exponent: int) -> bool:
+    """Whether `added_moments` serves this design and this power of the metric."""
+    factored = isinstance(design, FactoredDesign | GroupedDesign)
+    pays = len(design.stimuli) in ADDED_STIMULI
+    return factored and pays and EUCLIDEAN_POWERS.get(metric) == 2 / exponent
 
 
 def is_small(design: Design, n_sets: int) -> bool:
@@ -138,9 +173,11 @@ class Stack:
         margins = np.where(self._usable, targets, 0) @ self._counts
         return np.concatenate([sums, margins], axis=1)
 
-    def moments(self, sums: np.ndarray, k: int) -> tuple[Moments, np.ndarray]:
+    def moments(
+        self, sums: np.ndarray, k: int, squares: bool
+    ) -> tuple[Moments, np.ndarray]:
         """The moments and the margins of set `k`, with an axis for the layers."""
         rows = self._sets[k]
         cross, square, margins = np.split(sums[..., k], len(self._z) + np.arange(2), 1)
-        gram = self._design.gram(rows)
-        return Moments(gram, cross.copy(), square[:, 0].copy()), margins.T[rows]
+        square = square[:, 0].copy() if squares else np.nan
+        return Moments(self._design.gram(rows), cross.copy(), square), margins.T[rows]

@@ -40,6 +40,7 @@ def jackknife_errors(
     high_a, high_b = (np.maximum(factor.mean(axis=0), 0) for factor in (a, b))
     share = (high_a + 1e-12) / (high_a + high_b + 2e-12)
     roots, offsets = share * b + (1 - share) * a, (high_a - high_b) ** 2 / 4
+    offsets = offsets.round(20)  # a contrast takes ratios, even of rounding errors
     used = used_cases(pairs.design)
     moves = np.zeros((len(used) + 1, len(term_sets)))
     moves[:-1][used] = (roots - roots.mean(axis=0)) * np.sqrt(1 - 1 / len(roots))

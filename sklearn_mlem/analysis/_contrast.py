@@ -117,8 +117,7 @@ def contrast_profile(
         both, moves, offsets, sizes = map(
             np.array, zip(first[i], second[j], strict=True)
         )
-        # The ratio of two offsets that are rounding error would scale a side's errors.
-        errors = Errors._make([moves, offsets.round(20), sizes])
+        errors = Errors._make([moves, offsets, sizes])
         rows.append([*both, *contrasts(both, errors, confidence)])
     of_a, of_b, low, high, pvalues = np.swapaxes(rows, 0, 1)
     columns = {

@@ -258,7 +258,7 @@ def searchlight(
 
     Notes
     -----
-    Spheres are solved one by one, at the speed of :func:`layer_profile`, past 600
+    Spheres are solved one by one, at the speed of :func:`layer_profile`, past 2,000
     stimuli, and for an estimator that is a search or that learns from the responses.
 
     Examples

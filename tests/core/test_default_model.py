@@ -26,6 +26,8 @@ from sklearn_mlem import (
     PairwiseFeatureTransformer,
     analysis,
 )
+from sklearn_mlem._pairs import stacks
+from sklearn_mlem.analysis import searchlight
 from sklearn_mlem.exceptions import InputError
 
 N = 72
@@ -106,7 +108,7 @@ def case(name):
         y=y,
         given=given,
         params=params | {"random_state": 0},
-        explicit=lambda y: oracle.analysis(X, y, splits, **rules),
+        explicit=lambda y, **more: oracle.analysis(X, y, splits, **rules | more),
     )
 
 
@@ -137,7 +139,18 @@ def test_one_layer_equals_explicit_pairs(route, name):
     elif route == "imputer":
         params |= {"imputer": LinearRegression()}
     result = ConditionalPermutationImportance(**params).fit(own.X, y, **own.given)
-    assert_explicit(result, own.explicit(own.y))
+    rules = {"once": True} if route == "imputer" else {}
+    assert_explicit(result, own.explicit(own.y, **rules))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_spheres_that_are_summed_by_units_equal_listed_ones(name, monkeypatch):
+    own, members = case(name), np.triu(np.ones((4, 4)))
+    listed = searchlight(own.X, own.y, members, **own.params, **own.given)
+    monkeypatch.setattr(stacks, "ADDED_STIMULI", range(1000))
+    monkeypatch.setattr(stacks.Stack, "sums", None)
+    added = searchlight(own.X, own.y, members, **own.params, **own.given)
+    pd.testing.assert_frame_equal(added, listed, rtol=1e-7, atol=1e-10)
 
 
 @pytest.mark.parametrize("name", CASES)

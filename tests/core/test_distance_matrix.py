@@ -8,6 +8,7 @@ import oracle
 import pandas as pd
 import polars as pl
 import pytest
+from internals import paper
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist, squareform
 from sklearn import model_selection as ms
@@ -113,7 +114,7 @@ def test_masked_pairs_are_left_out_and_negative_ones_kept(target):
     z, t = oracle.differences(X)[kept] ** 2, oracle.targets(distances[kept], target)
     expected = oracle.ridge(z, t)
     y = DistanceMatrix(np.where(kept, distances, np.nan), squared=False)
-    model = MLEMRegressor(target=target).fit(X, y)
+    model = paper(target=target).fit(X, y)
     assert_allclose(model.coef_, expected.coef_)
     assert model.score(X, y) == pytest.approx(expected.score(z, t))
 

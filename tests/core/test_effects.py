@@ -91,13 +91,12 @@ def test_fit_and_score_match_explicit_pairs(seed, kinds, missing, name, route, e
         assert model.score(X, y, w, groups) == pytest.approx(score, abs=1e-8)
 
 
-@pytest.mark.parametrize("options", [{}, {"imputer": LinearRegression()}], ids=str)
 @pytest.mark.parametrize("name", ["none", "pairs", "uneven"])
-def test_importances_with_effects_match_brute_force(name, options):
+def test_importances_with_effects_match_brute_force(name):
     # The folds cut through the groups, as a user's splitter may.
     X, y = oracle.make_data(kinds=["binary", "levels", "continuous"], missing=0.1)
     groups, splits = GROUPS[name], list(FOLDS.split(X))
-    result = ConditionalPermutationImportance(EFFECTS, cv=splits, **options)
+    result = ConditionalPermutationImportance(EFFECTS, cv=splits)
     result.fit(X, y, groups)
 
     def centred(rows, f):

@@ -234,16 +234,17 @@ def test_drawn_permutations_approach_the_exact_mean():
 def test_a_linear_imputer_gives_the_exact_result():
     X, y = oracle.make_data(missing=0.1)
     groups = np.arange(40) % 9
-    imputed = analyse(X, y, groups=groups, imputer=LinearRegression())
-    assert_same(imputed, analyse(X, y, groups=groups))
+    imputed = analyse(X, y, paper(), groups, imputer=LinearRegression())
+    assert_same(imputed, analyse(X, y, paper(), groups))
 
 
-def test_a_tree_imputer_removes_what_a_line_cannot():
+@pytest.mark.parametrize("model", [None, paper()], ids=["default", "paper"])
+def test_a_tree_imputer_removes_what_a_line_cannot(model):
     x = np.tile([0.0, 1.0, 2.0], 20)
     X = np.column_stack([x, x % 2])  # the second differs where the first differs by 1
     y = x % 2 + np.random.default_rng(0).normal(scale=0.1, size=60)
-    assert analyse(X, y, paper()).importances_mean_[1] > 1
-    tree = analyse(X, y, paper(), imputer=DecisionTreeRegressor(), n_permutations=5)
+    assert analyse(X, y, model).importances_mean_[1] > 1
+    tree = analyse(X, y, model, imputer=DecisionTreeRegressor(), n_permutations=5)
     assert tree.importances_mean_[1] == pytest.approx(0, abs=1e-9)
 
 

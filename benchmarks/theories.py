@@ -16,26 +16,33 @@ from brains import seconds
 from scipy.spatial.distance import pdist
 
 from sklearn_mlem import DistanceMatrix, MLEMRegressor, analysis
+from sklearn_mlem._engine.plan import Plan
+from sklearn_mlem._inputs.layers import Layers
+from sklearn_mlem.analysis._theories import _compare, _Scorer
 
-N_LAYERS = 25  # runs that share their stimuli, and have subjects of their own
 N_RESAMPLES, N_TIMED = 1000, 10  # rsatoolbox's default, and how many of those are run
 
 
+def simulate(sizes: tuple[int, int], weaker: float, seed: int) -> np.ndarray:
+    """The held-out squares of two tables of these sizes, in 8 subjects and 60 stimuli.
+
+    This is compare_theories without its ceiling, and with the subjects in one batch.
+    """
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, sum(sizes)))
+    # Each of k features adds the same variance to the squared distances.
+    scales = np.repeat(np.array([1, weaker]) / np.power(sizes, 0.25), sizes)
+    y = x * scales @ rng.normal(size=(8, sum(sizes), 30))
+    y += 2 * rng.normal(size=y.shape)
+    members = [own.tolist() for own in np.split(np.arange(sum(sizes)), sizes[:1])]
+    scorer = _Scorer(Plan(None, x, random_state=seed), members=members)
+    return scorer.layers(Layers(y, axis=0)).values["squares"].swapaxes(0, 1)
+
+
 def told_apart(sizes: tuple[int, int], weaker: float, n_runs: int) -> str:
-    """How often two tables of these sizes differ, in 8 subjects and 60 stimuli."""
-    rng, pvalues = np.random.default_rng(0), []
-    for seed in range(n_runs // N_LAYERS):
-        a, b = (rng.normal(size=(60, size)) for size in sizes)
-        # Each of k features adds the same variance to the squared distances.
-        signal = np.c_[a / sizes[0] ** 0.25, weaker * b / sizes[1] ** 0.25]
-        y = signal @ rng.normal(size=(8, N_LAYERS, sum(sizes), 30))
-        y += 2 * rng.normal(size=y.shape)
-        theories = {"a": pd.DataFrame(a), "b": pd.DataFrame(b)}
-        result = analysis.compare_theories(
-            theories, subjects=y, axis=0, random_state=seed
-        )
-        pvalues += result.differences["pvalue"].tolist()
-    return f"{np.mean(np.less(pvalues, 0.05)):.1%} of {len(pvalues)}"
+    """How often the two differ, in runs that each have their own stimuli."""
+    squares = np.array([simulate(sizes, weaker, seed) for seed in range(n_runs)])
+    return f"{np.mean(_compare(squares, False, 0.95)[2] < 0.05):.1%} of {n_runs}"
 
 
 def calibration() -> None:

@@ -179,7 +179,8 @@ def latencies(
         ``features`` has the ``onset`` and the ``peak`` of each ``feature``, with
         ``onset_low``, ``onset_high``, ``peak_low`` and ``peak_high``. ``differences``
         has the same for each feature ``a`` less each later one, ``b``. A feature whose
-        weights are significant at no time has NaN. So has an onset before the first
+        weights are significant at no time, although the subjects are enough for that,
+        has NaN. So has an onset before the first
         time, and a bound of an interval that may lie there.
 
     Examples
@@ -204,7 +205,7 @@ def latencies(
         )
     rng, order = _generator(random_state), layers.argsort()
     tests = across_subjects(_read(each, "each", "weight")[0], 10_000, rng, False)
-    y[..., ~(tests.corrected() < LEVEL).any(axis=0)] = np.nan
+    y[..., np.fmax.reduce(tests.verdicts(tests.corrected())) == 0] = np.nan
     y, times = y[:, order].swapaxes(1, 2), layers[order].to_numpy(float)
     even = np.full(len(y), 1 / len(y))
     draws = np.vstack([even, rng.multinomial(len(y), even, n_resamples) / len(y)])

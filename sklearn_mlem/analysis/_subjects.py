@@ -295,7 +295,7 @@ def profile_subjects(
         "n_subjects": np.count_nonzero(~np.isnan(values), axis=0),
         **verdict_columns(tests, edges),
     }
-    if trials.flipped:
+    if np.ndim(items.counts):
         over_items = items.tests(tests, edges is not None)
         columns |= item_columns(over_items, edges, columns["significant"])
         columns["n_items"] = items.counts

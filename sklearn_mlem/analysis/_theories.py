@@ -153,14 +153,8 @@ def compare_theories(
             report_empty(empty, len(layers))
         assert result is not None
         found.append(result.values["squares"])
-    # The axes are layers, the target and then the theories, subjects, and cases.
-    squares = np.stack(found, axis=2)
-    totals, losses = squares[:, :1], squares[:, 1:]
+    scores, differences, pvalues = _compare(np.stack(found, 2), unfolded, confidence)
     a, b = np.triu_indices(len(members), 1)
-    scores, _ = _estimate(totals - losses, totals, unfolded, confidence, "score")
-    differences, pvalues = _estimate(
-        losses[:, b] - losses[:, a], totals, unfolded, confidence, "difference"
-    )
     if subjects is not None:
         runs = dict.fromkeys(layers.names, groups)
         ceiling = Ceiling(plan.settings, runs, cv, plan.seed, plan)
@@ -317,34 +311,54 @@ def _centred(
     return values - (effects[..., None] + effects[..., None, :]) * known
 
 
-def _estimate(
-    gains: np.ndarray, totals: np.ndarray, fixed: bool, confidence: float, name: str
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The mean over subjects of Σ gains / Σ totals, with its interval, and its p-value.
+def _compare(
+    squares: np.ndarray, fixed: bool, confidence: float
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], np.ndarray]:
+    """The columns of the scores and of their differences, and the latter's p-values.
 
-    The last two axes are for the subjects and the cases, which may be `fixed`.
+    The axes of the `squares` are layers, the target and then the theories, subjects,
+    and cases, which may be `fixed`.
     """
+    totals = squares[:, :1]
+    gains, (a, b) = totals - squares[:, 1:], np.triu_indices(squares.shape[1] - 1, 1)
+    scores = (gains.sum(axis=-1) / totals.sum(axis=-1)).mean(axis=-1)
+    gaps = scores[:, a] - scores[:, b]
+    variance, df = _variance(gains[:, a] - gains[:, b], totals, fixed)
+    if not fixed:
+        # Stimuli that happen to give a theory a low score also give it a low error. So
+        # the error is at least the one that both would have at their mean score.
+        both = np.maximum([scores[:, a], scores[:, b]], 1e-12)
+        up, down = np.minimum(both.mean(axis=0) / both, 2)[..., None, None]
+        evened, _ = _variance(up * gains[:, a] - down * gains[:, b], totals, fixed)
+        variance = np.maximum(variance, evened)
+
+    def columns(name: str, mean: np.ndarray, variance: Any, df: Any) -> dict:
+        reach = np.sqrt(variance) * stats.t.isf((1 - confidence) / 2, df)
+        found = {name: mean, "standard_error": np.sqrt(variance)}
+        return found | {"ci_low": mean - reach, "ci_high": mean + reach}
+
+    # Theories that differ by rounding, or by the penalty that breaks ties, are equal.
+    t = np.where(abs(gaps) < 1e-5, 0, abs(gaps)) / np.sqrt(variance + 1e-24)
+    own = columns("score", scores, *_variance(gains, totals, fixed))
+    return own, columns("difference", gaps, variance, df), 2 * stats.t.sf(t, df)
+
+
+def _variance(
+    gains: np.ndarray, totals: np.ndarray, fixed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """That of the subjects' mean Σ gains / Σ totals, and its degrees of freedom."""
     n_subjects, n_cases = gains.shape[-2:]
-    size = totals.sum(axis=-1, keepdims=True)
+    size, spare = totals.sum(axis=-1, keepdims=True), max(n_subjects - 1, 1)
     ratios = gains.sum(axis=-1, keepdims=True) / size
+    subjects = ratios.var(axis=(-2, -1)) / spare
+    if fixed:
+        return subjects, np.full(subjects.shape, spare)
     # A case's share of its subject's error. It is doubled, as a pair has two cases.
     shares = 2 * (gains - ratios * totals) / size * np.sqrt(n_cases / (n_cases - 1))
-    by_case, mean = shares.mean(axis=-2, keepdims=True), ratios.mean(axis=(-2, -1))
-    spare = max(n_subjects - 1, 1)
-    subjects = ratios.var(axis=(-2, -1)) / spare
+    by_case = shares.mean(axis=-2, keepdims=True)
     cases = (by_case**2).sum(axis=(-2, -1))
     cells = ((shares - by_case) ** 2).sum(axis=(-2, -1)) / (n_subjects * spare)
-    if fixed:
-        variance, df = subjects, np.full(mean.shape, spare)
-    else:
-        # The variance of the cells is in both of the others, and must count once.
-        variance = np.max([subjects + cases - cells, subjects, cases], axis=0)
-        parts = subjects**2 / spare + (cases**2 + cells**2 / spare) / (n_cases - 1)
-        df = np.maximum(variance**2 / np.where(parts > 0, parts, np.inf), 1)
-    error = np.sqrt(variance)
-    reach = error * stats.t.isf((1 - confidence) / 2, df)
-    # Theories that differ by rounding, or by the penalty that breaks ties, are equal.
-    t = np.where(abs(mean) < 1e-5, 0, abs(mean)) / np.maximum(error, 1e-12)
-    columns = {name: mean, "standard_error": error}
-    columns |= {"ci_low": mean - reach, "ci_high": mean + reach}
-    return columns, 2 * stats.t.sf(t, df)
+    # The variance of the cells is in both of the others, and must count once.
+    variance = np.max([subjects + cases - cells, subjects, cases], axis=0)
+    parts = subjects**2 / spare + (cases**2 + cells**2 / spare) / (n_cases - 1)
+    return variance, np.maximum(variance**2 / np.where(parts > 0, parts, np.inf), 1)

@@ -79,6 +79,9 @@ def test_conditions_are_items_where_the_data_show_them():
     names, rng = np.char.add("w", shown.astype(str)), np.random.default_rng(0)
     params = {"statistic": "weight", "random_state": 0}
     assert "pvalue_items" not in group_profile(table, y, **params)
+    scores = pd.DataFrame({"x": rng.normal(size=48)})
+    assert "pvalue_items" not in group_profile(scores, y, groups=shown // 3, **params)
+    assert "pvalue_items" not in group_profile(table, y, items={}, **params)
     named = table.assign(condition=names)
     expected = group_profile(named, y, items=names, **params)
     assert_frame_equal(group_profile(named, y, **params), expected)
@@ -184,6 +187,8 @@ def test_latencies_find_planted_times_and_none_in_noise():
     assert 85 < gap["onset_low"] < 100 < gap["onset_high"] < 115
     late = latencies(as_each(y, layers=times).query("layer >= 170")).features
     assert late["onset"].isna().tolist() == [True, False, True]
+    few = latencies(as_each(y[:4, :, :2], layers=times)).features
+    assert_allclose(few["onset"], [141, 241], atol=15)
     with pytest.raises(InputError, match="times as labels"):
         latencies(EACH.astype({"layer": str}))
 

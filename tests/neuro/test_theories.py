@@ -82,21 +82,28 @@ def test_the_error_is_that_of_explicit_pairs():
     result = compare_theories(
         {"a": A, "g": X["g"]}, subjects=y, estimator=model, cv=folds
     )
-    d, v = np.zeros((2, 6, 40))
+    losses, v = np.zeros((2, 6, 40)), np.zeros((6, 40))
     for s, (train, test) in ((s, fold) for s in range(6) for fold in folds):
         t = pdist(y[s, test]) ** 2
-        for sign, x in (-1, A), (1, A[:, :1]):
+        for k, x in enumerate([A, A[:, :1]]):
             line = np.polyfit(pdist(x[train]) ** 2, pdist(y[s, train]) ** 2, 1)
             loss = (t - np.polyval(line, pdist(x[test]) ** 2)) ** 2
-            d[s, test] += sign * squareform(loss).sum(axis=1)
+            losses[k, s, test] = squareform(loss).sum(axis=1)
         v[s, test] = squareform((t - t.mean()) ** 2).sum(axis=1)
-    each = d.sum(axis=1) / v.sum(axis=1)
-    shares = 2 * (d - each[:, None] * v) / v.sum(axis=1)[:, None]
-    subjects, stimuli = stats.sem(each) ** 2, 40 * shares.mean(axis=0).var(ddof=1)
-    cells = (stats.sem(shares) ** 2).sum() * 40 / 39
-    variance = max(subjects + stimuli - cells, subjects, stimuli)
+
+    def variance_of(d):
+        each = d.sum(axis=1) / v.sum(axis=1)
+        shares = 2 * (d - each[:, None] * v) / v.sum(axis=1)[:, None]
+        subjects, stimuli = stats.sem(each) ** 2, 40 * shares.mean(axis=0).var(ddof=1)
+        cells = (stats.sem(shares) ** 2).sum() * 40 / 39
+        return max(subjects + stimuli - cells, subjects, stimuli)
+
+    a, b = gains = v - losses
+    scores = (gains.sum(axis=2) / v.sum(axis=1)).mean(axis=1)
+    up, down = np.minimum(scores.mean() / scores, 2)
+    variance = max(variance_of(a - b), variance_of(up * a - down * b))
     found = result.differences.loc[0, ["difference", "standard_error"]]
-    assert_allclose(found.astype(float), [each.mean(), np.sqrt(variance)])
+    assert_allclose(found.astype(float), [scores[0] - scores[1], np.sqrt(variance)])
 
 
 def test_equal_theories_are_rarely_told_apart_and_unequal_ones_are():

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name of __init__.pyi is imported at its first use, so that the command can answer
 # --help without waiting for scikit-learn.

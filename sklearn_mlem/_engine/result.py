@@ -9,7 +9,6 @@ import pandas as pd
 
 from .._stats.corrections import Edges, Tests, arrange, false_discovery
 from .folds import over_folds
-from .questions import FeatureGroups as FeatureGroups
 
 # Columns of 1, 0 and NaN, which a table holds as booleans that may be missing.
 _VERDICTS = ("significant", "significant_items")

@@ -129,7 +129,7 @@ def contrast_profile(
         **verdict_columns(Tests.alone(pvalues), None),
     }
     table = long_table({"layer": list(matched), "feature": names}, columns)
-    table.attrs["confidence"] = confidence
+    table.attrs |= {"confidence": confidence, "choices": found[0].choices}
     return table
 
 

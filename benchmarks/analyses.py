@@ -1,120 +1,101 @@
-"""Time the analyses of a study beside release 0.1.0, and compare their results.
+"""Time the analyses at real sizes, each beside what it should be close to.
 
-Times are CPU times. The responses to the built-in sentences are those of BERT, which is
-downloaded if need be. "Change" is the largest difference between the two tables.
+Times are the processor's, so run this with OMP_NUM_THREADS=1.
 """
 
 import argparse
-import pickle
 import time
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from release import python, versions
+from sklearn.neighbors import radius_neighbors_graph
+from speed import Case, make
 
-from sklearn_mlem import HFActivationExtractor, analysis, datasets
-
-STUDY = (
-    "decoding_profile",
-    "rsa_profile",
-    "rsa_scores",
-    "unit_profile",
-    "top_units_curve",
-    "hierarchy_profile",
-    "mds_embedding",
-    "cluster_units",
-    "rotation_control",
-)
-SENTENCES = {
-    "short": datasets.make_short_sentences,
-    "relative": datasets.make_relative_clauses,
-}
-# An analysis, its units and its stimuli. The release is spared the largest size.
-GROWTH = [
-    ("top_units_curve", 8000, (500, 2000, 8000)),
-    ("top_units_curve", 1000, (2000, 8000, 32_000)),
-    ("hierarchy_profile", 100, (500, 2000, 8000)),
-]
-
-# A title, an analysis, its arguments, its options, and whether the release runs it too.
-Case = tuple[str, str, tuple, dict, bool]
+from sklearn_mlem import analysis
 
 
-def study_cases(sentences: str, layers: list[int]) -> Iterator[Case]:
-    data = SENTENCES[sentences]()
-    y = HFActivationExtractor(cache=True).transform_layers(data.sentences, layers)
-    given = {
-        "mds_embedding": (y,),
-        "cluster_units": (analysis.unit_profile(data.features, y, random_state=0),),
-    }
-    for name in STUDY:
-        arguments = given.get(name, (data.features, y))
-        yield f"{sentences}, layers {layers}", name, arguments, {}, True
+def layers(
+    n_layers: int, n_stimuli: int, n_units: int
+) -> tuple[pd.DataFrame, np.ndarray]:
+    X, signal = make(n_stimuli, 9, 16)
+    shape = n_layers, n_stimuli, n_units
+    y = np.random.default_rng(0).standard_normal(shape, np.float32) / n_units**0.5
+    y[..., :16] += signal
+    return X, y.swapaxes(0, 1)
 
 
-def growth_cases() -> Iterator[Case]:
-    for name, n_units, sizes in GROWTH:
-        for n in sizes:
-            data = datasets.make_mlem(n, 5, n_units, random_state=0)
-            options = {"max_stimuli": n} if name == "hierarchy_profile" else {}
-            arguments = data.features, data.responses
-            title = f"{n} stimuli, {n_units} units"
-            yield title, name, arguments, options, n < sizes[-1]
+def wide_cases() -> Iterator[Case]:
+    X, y = layers(2, 5000, 4096)
+    profile = partial(analysis.layer_profile, X, y, random_state=0)
+    yield "profile, 2 wide layers", profile, None
+    yield "with intervals", partial(profile, confidence=0.95), "profile, 2 wide layers"
+    contrast = partial(analysis.contrast_profile, X, y[:, 0], y[:, 1], random_state=0)
+    yield "their contrast", contrast, "profile, 2 wide layers"
 
 
-def work(path: Path) -> None:
-    """Run the case in this file with the package at hand, and write the outcome."""
-    name, arguments, options = pickle.loads(path.read_bytes())
-    warnings.simplefilter("ignore", UserWarning)
-    start, outcome = time.process_time(), (np.nan, None)
-    if hasattr(analysis, name):
-        table = getattr(analysis, name)(*arguments, random_state=0, **options)
-        outcome = time.process_time() - start, table
-    path.with_suffix(".out").write_bytes(pickle.dumps(outcome))
+def similarity_cases() -> Iterator[Case]:
+    _, y = layers(12, 5000, 4096)
+    yield "12 Gram matrices", lambda: [len(a @ a.T) for a in y.swapaxes(0, 1)], None
+    similarity = partial(analysis.layer_similarity, y[:, :6], y[:, 6:])
+    yield "similarity, 6 by 6", similarity, "12 Gram matrices"
 
 
-def run(folder: Path, path: Path) -> tuple[float, pd.DataFrame | None]:
-    python(folder, __file__, "--work", path)
-    return pickle.loads(path.with_suffix(".out").read_bytes())
+def trials(n_trials: int, n_units: int) -> tuple[pd.DataFrame, np.ndarray, dict]:
+    """Eight conditions in twelve runs, with four features."""
+    marked = {"a": [0, 1], "b": [2, 3, 4, 5], "c": [6], "d": [0, 2, 3]}
+    X = pd.DataFrame(
+        {k: np.isin(np.arange(n_trials) % 8, v) for k, v in marked.items()}
+    )
+    y = np.random.default_rng(0).standard_normal((n_trials, n_units), np.float32)
+    return X, y, {"groups": np.arange(n_trials) * 12 // n_trials, "random_state": 0}
 
 
-def change(old: pd.DataFrame | None, new: pd.DataFrame) -> float:
-    if old is None:
-        return np.nan
-    numbers = old.select_dtypes("number").columns
-    pd.testing.assert_frame_equal(old.isna(), new[old.columns].isna())
-    pd.testing.assert_frame_equal(*(t.drop(columns=numbers) for t in (old, new)))
-    return (old[numbers] - new[numbers]).abs().max(axis=None)
+def sphere_cases() -> Iterator[Case]:
+    voxels = np.argwhere(np.ones((20, 10, 10)))
+    spheres = radius_neighbors_graph(voxels, 2.01, include_self=True)
+    for n_trials in (96, 600, 612, 960):
+        X, y, options = trials(n_trials, len(voxels))
+        work = partial(analysis.searchlight, X, y, spheres, **options)
+        against = "2,000 spheres, 96 trials" if n_trials > 96 else None
+        yield f"2,000 spheres, {n_trials} trials", work, against
+    X, y, options = trials(96, len(voxels))
+    finer = X.assign(condition=(np.arange(96) % 8).astype(str))
+    work = partial(analysis.searchlight, finer, y, spheres, **options)
+    yield "with a feature that determines", work, "2,000 spheres, 96 trials"
+    work = partial(analysis.searchlight, X, y, spheres[:300], **options)
+    yield "300 spheres", work, None
+    same = {k: y[:, row.indices] for k, row in enumerate(spheres[:300])}
+    work = partial(analysis.layer_profile, X, same, **options)
+    yield "the same as layers", work, "300 spheres"
+
+
+def study_cases() -> Iterator[Case]:
+    X, y = layers(2, 520, 768)
+    names = "layer_profile", "decoding_profile", "rsa_scores", "unit_profile"
+    for name in (*names, "top_units_curve", "hierarchy_profile", "rotation_control"):
+        work = partial(getattr(analysis, name), X, y, random_state=0)
+        yield name, work, None if name == names[0] else names[0]
 
 
 def main() -> None:
-    parts = (*SENTENCES, "growth")
+    parts = {
+        "wide": wide_cases,
+        "similarity": similarity_cases,
+        "spheres": sphere_cases,
+        "study": study_cases,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--layers", nargs="+", type=int, default=[4, 8])
-    parser.add_argument("--work", type=Path, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.work:
-        return work(args.work)
-    print(f"{'':50}{'released':>10}{'today':>10}{'ratio':>8}{'change':>10}")
-    with versions() as folders, TemporaryDirectory() as scratch:
-        path = Path(scratch, "case.pkl")
-        for part in args.parts:
-            is_study = part in SENTENCES
-            cases = study_cases(part, args.layers) if is_study else growth_cases()
-            for title, name, arguments, options, both in cases:
-                path.write_bytes(pickle.dumps((name, arguments, options)))
-                old, before = run(folders["released"], path) if both else (np.nan, None)
-                new, after = run(folders["today"], path)
-                print(
-                    f"{title:30}{name:20}{old:8.2f} s{new:8.2f} s{old / new:8.1f}"
-                    f"{change(before, after):10.0e}",
-                    flush=True,
-                )
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    seconds = {}
+    for part in parser.parse_args().parts:
+        for name, work, against in parts[part]():
+            start = time.process_time()
+            work()
+            seconds[name] = time.process_time() - start
+            ratio = against and f"{seconds[name] / seconds[against]:6.2f} × {against}"
+            print(f"{name:34}{seconds[name]:8.2f} s {ratio or ''}", flush=True)
 
 
 if __name__ == "__main__":

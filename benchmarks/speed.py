@@ -99,10 +99,12 @@ def main_cases() -> Iterator[Case]:
     X, y = make()
     yield "floor", floor(y), None
     yield "analysis", analyse(X, y), "floor"
-    effects = MLEMRegressor(stimulus_effects=True)
-    yield "analysis, stimulus effects", analyse(X, y, effects), "floor"
+    levels = np.random.default_rng(0).integers(3, size=X.shape).astype(str)
+    yield "analysis, three levels", analyse(pd.DataFrame(levels), y), "floor"
     grouped = partial(analyse(X, y), groups=np.arange(N) // 16)
     yield "analysis, groups of 16", grouped, "floor"
+    items = np.random.default_rng(0).integers(60, size=N)
+    yield "analysis, groups and 60 items", partial(grouped, items=items), "floor"
     yield "analysis, n_jobs=2", analyse(X, y, n_jobs=2), "analysis"
     yield "analysis, nine alphas", analyse(X, y, MLEMRegressorCV()), "analysis"
     yield "one fit", partial(MLEMRegressor().fit, X, y), "floor"

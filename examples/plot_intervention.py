@@ -9,8 +9,8 @@ does GPT-2 represent that number, and where does it read it when it chooses the 
 # %%
 # The pairs
 # ---------
-# Each of eight items comes with a singular or a plural subject, and a singular or a
-# plural attractor. GPT-2 reads from left to right, so a sentence can end at the verb.
+# Each of eight items comes with six verbs, and with its subject and its attractor in
+# both numbers. We end each sentence at the verb, which makes it much quicker to score.
 
 import matplotlib.pyplot as plt
 
@@ -19,10 +19,10 @@ from sklearn_mlem.datasets import make_agreement_pairs
 from sklearn_mlem.plot import InterventionDisplay
 
 words = ["subject", "preposition", "attractor"]
-pairs = make_agreement_pairs().dropna(subset=words).query("verb_lemma == 'wait'")
+pairs = make_agreement_pairs().dropna(subset=words)
 for name in "sentence_good", "sentence_bad":
     pairs[name] = pairs[name].str.rstrip(".")
-pairs[["sentence_good", "sentence_bad", *words]].head(4)
+pairs[["sentence_good", "sentence_bad", *words]].iloc[:24:6]
 
 # %%
 # The intervention

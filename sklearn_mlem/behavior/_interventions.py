@@ -1,6 +1,6 @@
 """Whether a model uses a feature: edit it at a word, and score minimal pairs again."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -158,8 +158,8 @@ def intervention_profile(
         for place, y in read.items()
         for w, word in enumerate(words)
     }
-    if groups is None:
-        groups = _copies(X, responses)
+    if copies := groups is None:
+        groups = coarsest_copies(X, responses)
     plan = Plan(estimator, X, groups, None, random_state, None, Asked(conditional=True))
     steps = _Steps(plan, kind)
     result, _ = Evaluator(plan, test).varying(Layers(responses))
@@ -192,6 +192,7 @@ def intervention_profile(
     table = table.astype({"represented": "boolean"})
     table.attrs["confidence"] = 0.95
     table.attrs["choices"] = result.choices | {"kind": steps.kind, "n_pairs": len(X)}
+    table.attrs["choices"]["copies_as_groups"] = copies and groups is not None
     return table
 
 
@@ -292,18 +293,15 @@ def _sentences(
     return kept
 
 
-def _copies(X: pd.DataFrame, responses: dict[tuple, np.ndarray]) -> np.ndarray | None:
-    """The coarsest groups of pairs that give one of the words the same response.
+def coarsest_copies(X: pd.DataFrame, responses: Mapping) -> np.ndarray | None:
+    """The fewest groups of texts that give one of the words the same response.
 
-    A decoder does so for all the sentences that begin alike.
+    A decoder does so for all that begin alike. Each key is a layer, and then a word.
     """
     top = max(place[:-1] for place in responses)
-    found = (
-        groups_or_copies(None, X, y) for k, y in responses.items() if k[:-1] == top
-    )
-    return min(
-        (own.codes for own in found if own.codes is not None), key=max, default=None
-    )
+    last = (responses[place] for place in responses if place[:-1] == top)
+    found = (groups_or_copies(None, X, y).codes for y in last)
+    return min((codes for codes in found if codes is not None), key=max, default=None)
 
 
 class _Steps:

@@ -159,6 +159,7 @@ def test_pairs_that_begin_alike_are_a_group(models):
     table = profile(models["llama"], groups=None, layers=[2])
     expected = profile(models["llama"], groups=PAIRS.index // 2, layers=[2])
     pd.testing.assert_frame_equal(table, expected)
+    assert table.attrs["choices"]["copies_as_groups"]
 
 
 def test_the_users_model_is_left_as_it_is(models):

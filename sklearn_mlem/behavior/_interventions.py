@@ -159,7 +159,7 @@ def intervention_profile(
         for w, word in enumerate(words)
     }
     if copies := groups is None:
-        groups = coarsest_copies(X, responses)
+        groups = coarsest_copies(responses)
     plan = Plan(estimator, X, groups, None, random_state, None, Asked(conditional=True))
     steps = _Steps(plan, kind)
     result, _ = Evaluator(plan, test).varying(Layers(responses))
@@ -293,14 +293,15 @@ def _sentences(
     return kept
 
 
-def coarsest_copies(X: pd.DataFrame, responses: Mapping) -> np.ndarray | None:
+def coarsest_copies(responses: Mapping) -> np.ndarray | None:
     """The fewest groups of texts that give one of the words the same response.
 
     A decoder does so for all that begin alike. Each key is a layer, and then a word.
     """
     top = max(place[:-1] for place in responses)
     last = (responses[place] for place in responses if place[:-1] == top)
-    found = (groups_or_copies(None, X, y).codes for y in last)
+    # They may well differ in the features of later words, so no feature is compared.
+    found = (groups_or_copies(None, pd.DataFrame([0] * len(y)), y).codes for y in last)
     return min((codes for codes in found if codes is not None), key=max, default=None)
 
 

@@ -156,8 +156,10 @@ def test_the_importance_is_that_of_layer_profile(models):
 
 
 def test_pairs_that_begin_alike_are_a_group(models):
-    table = profile(models["llama"], groups=None, layers=[2])
-    expected = profile(models["llama"], groups=PAIRS.index // 2, layers=[2])
+    table, expected = (
+        profile(models["llama"], features=NUMBERS, groups=groups, layers=[2])
+        for groups in (None, PAIRS.index // 2)
+    )
     pd.testing.assert_frame_equal(table, expected)
     assert table.attrs["choices"]["copies_as_groups"]
 

@@ -24,6 +24,7 @@ _COMMANDS = {
     "compare": "test where two models differ, or a model and recordings",
     "searchlight": "map each feature through the volume or the surface of a brain",
     "pairs": "test which sentence of minimal pairs a model prefers",
+    "intervene": "test where a model uses a feature, by editing it in minimal pairs",
 }
 _USAGES = {"searchlight": "FILE --responses FILE (--mask | --mesh) FILE --radius MM"}
 _FOR_TEXTS = ("site", "prepend_bos")
@@ -173,6 +174,17 @@ def _contradictions(args: Namespace, given: set[str]) -> Iterator[str]:
             yield f"{flag(name)} does not apply to a treebank"
     elif "no_punctuation" in given:
         yield "--no-punctuation needs a .conllu file"
+    if args.command == "intervene":
+        if args.file and not {"feature", "word_column"} <= given:
+            yield "a file needs --feature and --word-column"
+        if "model" in given and args.model[1:]:
+            yield "give one --model"
+    elif "word_column" in given and args.word_column[1:]:
+        if args.command != "profile":
+            yield f"{args.command} takes one --word-column; give several to profile"
+        if args.site == "heads" or given & {"span_columns", "adjacency"} or files:
+            others = "--site heads, --span-columns, --adjacency or recordings"
+            yield f"several columns in --word-column do not go with {others}"
     if {"file", "dataset"} <= given:
         yield "give a file or --dataset, not both"
     if "model" in given and len(set(args.model)) < len(args.model):
@@ -186,7 +198,9 @@ def _fill_in(args: Namespace, given: set[str]) -> None:
     """Settle the defaults that depend on the stimuli, or that a repeat would extend."""
     if given.isdisjoint(["model", "responses", "distances"]):
         args.model = [options.DEFAULT_MODEL]
-        if "image_column" in given:
+        if args.command == "intervene":
+            args.model = [options.DECODER]
+        elif "image_column" in given:
             args.model = [options.IMAGE_MODEL]
         elif "audio_column" in given:
             args.model = [options.AUDIO_MODEL]

@@ -17,6 +17,7 @@ PROGRAM = "sklearn-mlem"
 
 # The option that stands for a parameter of the library, where their names differ.
 _OPTIONS = {
+    "at": "word_column",
     "cache": "no_cache",
     "categorical_features": "categorical",
     "conditional": "marginal",

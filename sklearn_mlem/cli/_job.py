@@ -6,6 +6,7 @@ The commands reach ``_engine`` and ``_stats`` through this module alone.
 import warnings
 from argparse import Namespace
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,10 @@ from .._engine.result import verdict_columns
 from .._inputs import layers as inputs
 from .._regressor import MLEMRegressor, MLEMRegressorCV
 from .._stats.corrections import Tests
+from ..behavior._interventions import coarsest_copies
 from ..datasets._readers.matrix import read_matrix
 from ..datasets._readers.stimuli import table_of_set
-from ..datasets._readers.table import name_key
+from ..datasets._readers.table import Table, name_key
 from ..exceptions import InputError
 from ._console import print_rows, shows_progress, waiting
 from ._options import DATASETS, reads_treebank, recordings
@@ -47,7 +49,7 @@ _GROUP_NAMES = ("run", "block", "session")
 # The options that `read_stimuli` takes under the same name.
 _PASSED_ON = (
     *("features", "ignore", "categorical", "groups", "add_length", "missing_values"),
-    *("word_column", "span_columns", "image_column", "audio_column"),
+    *("span_columns", "image_column", "audio_column"),
 )
 
 
@@ -102,8 +104,12 @@ class Job:
     def layer_profile(self, y: Layers, name: str, **params: object) -> pd.DataFrame:
         """The importances and their tests, with any of the parameters changed."""
         options = self.options | self.tests | params
+        if "places" in self.data and options["groups"] is None:
+            options["groups"] = coarsest_copies(y)
         with waiting("Fitting"):
             profile = analysis.layer_profile(self.data.features, y, **options)
+        if options["groups"] is not self.options.groups:
+            profile.attrs["choices"]["copies_as_groups"] = True
         if name:
             self.record(name, profile.attrs["choices"])
         return profile
@@ -214,9 +220,8 @@ def _load_stimuli(args: Namespace, file: Path | None) -> Bunch:
     items = dict(given.get("items") or ())
     options["items"] = items.get(None, items) or None
     if file:
-        data = datasets.read_stimuli(
-            file, encoding=args.encoding, sheet=args.sheet, **options
-        )
+        options |= {"encoding": args.encoding, "sheet": args.sheet}
+        data = _read_words(file, given.get("word_column"), options)
         runs = [name for name in data.features if name_key(name) in _GROUP_NAMES]
         if runs and data.groups is None:
             warn(
@@ -228,12 +233,39 @@ def _load_stimuli(args: Namespace, file: Path | None) -> Bunch:
 
     name = args.dataset or DATASETS[0]
     built_in = getattr(datasets, f"make_{name}")()
-    data = datasets.read_stimuli(table_of_set(name, built_in), **options)
+    data = _read_words(table_of_set(name, built_in), given.get("word_column"), options)
     words = {
         k: v for k, v in built_in.words.items() if k in data.features and not paper
     }
     data.words = words | (data.words or {}) or None
     return Bunch(**data, name=name, kind=kind, item="word")
+
+
+def _read_words(source: Path | Table, words: list[str] | None, options: dict) -> Bunch:
+    """The stimuli and, if there are several columns of words, those as `places`."""
+    if not words or len(words) == 1:
+        word = words[0] if words else None
+        return datasets.read_stimuli(source, word_column=word, **options)
+    options = options | {"ignore": [*(options["ignore"] or ()), *words]}
+    each = [datasets.read_stimuli(source, word_column=w, **options) for w in words]
+    data = each[0]
+    data.places = {d.columns["word"][0]: [row[1:] for row in d.stimuli] for d in each}
+    data.columns["word"] = list(data.places)
+    data.columns["ignored"] = [
+        c for c in data.columns["ignored"] if c not in data.places
+    ]
+    return data
+
+
+def unused_columns(job: Job) -> pd.DataFrame:
+    """The columns of the table that were left out, and could have been features."""
+    found, plain = {}, {"ignore": None, "items": None, "add_length": False}
+    for name in job.data.columns.get("ignored", ()):
+        args = Namespace(**vars(job.args) | plain | {"features": [name]})
+        # Nobody has vouched for these, so one that cannot be read is passed over.
+        with suppress(InputError), held_warnings():
+            found[name] = _load_stimuli(args, args.file).features[name]
+    return pd.DataFrame(found, job.data.features.index)
 
 
 def _group_copies(data: Bunch) -> bool:

@@ -98,6 +98,8 @@ def _source(system: System) -> str:
         site = f" ({facts['site']})" * (facts["site"] not in (None, "hidden"))
         text = f"those of {named_layers(system.layers)}{site} of {system.name}, under "
         text += f"{facts['pooling']} pooling"
+        if words := system.data.get("places"):
+            text += f" at each of the words {listing(words, 20)}"
         text += f" after the token {facts['start_token']}" * bool(facts["start_token"])
     return scaled(text, system.scaling)
 

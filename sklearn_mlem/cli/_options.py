@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from ._console import PROGRAM
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
+DECODER = "openai-community/gpt2"
 DATASETS = (
     "short_sentences",
     "relative_clauses",
@@ -247,10 +248,7 @@ def pairs(p: Parser) -> None:
         "(default: the built-in agreement pairs)"
     )
     p.add_argument("file", help=text, **_FILE, nargs="?")
-    p.section("pairs")
-    for name, kind in ("good", "acceptable"), ("bad", "unacceptable"):
-        text = f"the {kind} sentences"
-        p.add(f"--{name}", text, default=f"sentence_{name}", metavar="COLUMN")
+    _sentences(p)
     text = "read a sentence from each line, with this one of each pair first"
     p.add("--first", text, choices=("good", "bad"))
     _file_options(p)
@@ -268,12 +266,51 @@ def pairs(p: Parser) -> None:
     )
     methods = "auto", "causal", "pll", "pll_l2r", "masked"
     p.add("--method", text, choices=methods, default="auto")
+    _start_token(p)
+    _output(p)
+
+
+def intervene(p: Parser) -> None:
+    """Add the options of ``intervene``."""
+    p.lead_with("--feature --word-column --features --groups --model --layers --out")
+    text = "a table of minimal pairs (default: built-in pairs for number agreement)"
+    p.add_argument("file", help=text, **_FILE, nargs="?")
+    _sentences(p)
+    p.add("--feature", "the feature to edit", metavar="COLUMN")
+    p.add("--word-column", "the words at which to edit it", **_COLUMNS)
+    p.add("--features", "other features, to hold apart from it", **_COLUMNS)
+    p.add("--categorical", "columns whose numbers are labels, or: all", **_COLUMNS)
+    text = "marks pairs that are not independent, such as those of one item"
+    p.add("--groups", text, metavar="COLUMN")
+    _file_options(p)
+    _model(p, f"a decoder or a masked model (default: {DECODER})")
+    text = "numbers, or ranges such as 4-8 (default: all, but for hidden's two ends)"
+    p.add("--layers", text, **_LAYERS)
+    text = "where to edit in each block; hidden is the block's output"
+    p.add("--site", text, choices=(*_SITES, "heads"), default="hidden")
+    _start_token(p)
+    p.section("analysis")
+    text = "move to the feature's other level, or to its mean"
+    p.add("--kind", text, choices=("swap", "erase"), default="swap")
+    p.add("--standardize", "give all units the same spread in the importance", **_FLAG)
+    text = "the seed of the folds, the controls and the tests"
+    p.add("--random-state", text, **_count(0), default=0)
+    _output(p)
+
+
+def _sentences(p: Parser) -> None:
+    p.section("pairs")
+    for name, kind in ("good", "acceptable"), ("bad", "unacceptable"):
+        text = f"the {kind} sentences"
+        p.add(f"--{name}", text, default=f"sentence_{name}", metavar="COLUMN")
+
+
+def _start_token(p: Parser) -> None:
     text = (
         "what a decoder reads before each sentence (default: the tokenizer's own "
         "prefix, or else its separator of documents)"
     )
     p.add("--start-token", text, metavar="TOKEN")
-    _output(p)
 
 
 def _file_options(p: Parser) -> None:
@@ -328,7 +365,8 @@ def _stimuli(p: Parser) -> None:
     p.add("--text-column", "the texts (default: sentence)", metavar="COLUMN")
     p.add("--add-length", "add the number of words as a feature", **_FLAG)
     p.section("words, images and sounds")
-    p.add("--word-column", "the word of each text to analyse", metavar="COLUMN")
+    text = "the word of each text to analyse; profile takes several"
+    p.add("--word-column", text, **_COLUMNS)
     text = "the part to analyse: characters from 0 in a text, seconds in a sound"
     p.add("--span-columns", text, **_LIST, metavar=("START", "END"))
     p.add("--no-punctuation", "leave out a treebank's punctuation marks", **_FLAG)

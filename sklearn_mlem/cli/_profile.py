@@ -26,7 +26,8 @@ _N_PRINTED, _N_HEADS = 10, 5
 # Fewer stimuli than two folds of four leave nothing but weights to measure.
 _MIN_FOR_FOLDS = 8
 _NAMES = r"profile(_subjects)?\.csv|profile(_heatmap)?\.(png|pdf)"
-_PLACES = {"head": "(layer, head)", "sphere": "voxel", "disc": "vertex"}
+_GRIDS = {"head": "(layer, head)", "place": "(layer, word)"}
+_PLACES = _GRIDS | {"sphere": "voxel", "disc": "vertex"}
 _AXES = {"layer": "Layer", "time": "Time (s)", "region": "Region"}
 
 
@@ -69,7 +70,7 @@ def _draw(job: Job, table: pd.DataFrame, each: pd.DataFrame | None) -> None:
     """The figure that fits the data, and a heat map if that leaves features out."""
     args, first, drawn = job.args, job.systems[0], job.drawn(table)
     title = first.name if isinstance(first, Model) and not job.systems[1:] else None
-    if first.noun == "head":
+    if first.noun in _GRIDS:
         job.results.add_figure(
             "profile", HeatmapDisplay(table).plot(**drawn, title=title)
         )
@@ -207,8 +208,8 @@ def print_ranking(job: Job, name: str, profile: pd.DataFrame, noun: str) -> None
     print_rows([header, *rows[:_N_PRINTED]])
     if len(rows) > _N_PRINTED:
         print(f"  and {len(rows) - _N_PRINTED} more in the table")
-    if noun == "head":
-        print_paragraph("The leading heads, as (layer, head) and importance:")
+    if noun in _GRIDS:
+        print_paragraph(f"The leading {noun}s, as {_GRIDS[noun]} and importance:")
         print_rows([_leading_heads(profile, row[0]) for row in rows[:_N_PRINTED]])
     if text := without_result(profile, measure):
         print_paragraph(text)

@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from .. import analysis, plot
 from .._checks import listing
+from ._job import unused_columns
 from ._methods import chosen, methods
 from ._profile import peaks, print_ranking, ranking, without_result
 from ._report import CONFIDENCE, Study, spread
@@ -25,7 +26,7 @@ _OUTPUTS = (
     *("mds_embedding", "mds_layers", "hierarchy_profile", "hierarchy_reversed"),
     *("unit_profile", "rotation_control", "top_units_curve"),
     *("unit_clusters", "layer_clusters"),
-    *("decoding_profile", "rsa_profile", "rsa_scores"),
+    *("residual_profile", "decoding_profile", "rsa_profile", "rsa_scores"),
     *("untrained_profile", "model_profile", "model_average", "feature_correlations"),
 )
 _NAMES = rf"({'|'.join(_OUTPUTS)})\.(csv|png|pdf)|report\.html"
@@ -51,6 +52,7 @@ def run(args: Namespace, warned: list[str]) -> None:
     """Write every table and figure, and the report."""
     study = Study(args, warned, _NAMES)
     decoding = _add_importance(study)
+    _add_residuals(study)
     add_geometry(study)
     add_units(study)
     _add_baselines(study, decoding)
@@ -204,6 +206,54 @@ def _others(profile: pd.DataFrame, leading: list[str]) -> str:
     )
 
 
+def _add_residuals(study: Study) -> None:
+    """What the features miss: unused columns, and combinations of two features."""
+    features, candidates = study.data.features, unused_columns(study)
+    if features.shape[1] + candidates.shape[1] < 2:
+        return
+    study.section(
+        "Missing",
+        sentences(
+            "One term at a time is added to a default MLEM of the features, and its "
+            "gain is the rise in held-out R². The term a × b is what two features do "
+            "together and neither does alone.",
+            bool(candidates.size)
+            and f"The table's unused columns are tried too: {listing(candidates, 20)}.",
+        ),
+    )
+    with study.step("what the features miss"):
+        options = {k: v for k, v in study.options.items() if k != "estimator"}
+        table = analysis.residual_profile(
+            features, study.y, candidates, items=study.data.words, **options
+        )
+        study.results.add_table("residual_profile", table)
+        table = table.rename(columns={"term": "feature", "gain": "importance"})
+        if table["importance"].count():
+            header, *rows = ranking(table, study.data.item, study.systems[0].noun)
+            study.table(["term", "peak gain", *header[2:]], rows[:10])
+        study.paragraph(f"{_missing(table)} All terms are in residual_profile.csv.")
+
+
+def _missing(table: pd.DataFrame) -> str:
+    """The significant terms that add the most."""
+    found = table[table["significant"].fillna(False)].dropna(subset="importance")
+    if table["significant"].isna().all():
+        return "No term could be given a verdict."
+    if found.empty:
+        return "No term is significant at any layer."
+    gains = found.groupby("feature")["importance"].max().sort_values(ascending=False)
+    if (best := best_row(found, "importance")).importance < _SLIGHT:
+        return f"No significant term raises the held-out R² by as much as {_SLIGHT}."
+    others = listing(gains.index[gains >= _SLIGHT][1:])
+    return sentences(
+        f"The features miss {best.feature}, which takes the held-out R² of layer "
+        f"{best.layer} from {best.score:z.2f} to {best.score + best.importance:z.2f}.",
+        others and f"A significant gain of {_SLIGHT} or more also comes from {others}.",
+        "Terms that go together can get credit for the same thing, so add the best one "
+        "to the features and run the study again.",
+    )
+
+
 def _add_baselines(study: Study, decoding: pd.DataFrame | None) -> None:
     """What decoding and representational similarity analysis say."""
     study.section(
@@ -318,7 +368,7 @@ def _add_controls(study: Study) -> None:
         control = study.layer_profile(model.responses(untrained=True), name, **params)
         study.results.add_table("untrained_profile", control)
         display = _draw(study, stack_models({model.name: own, name: control}))
-        finding = _untrained(own, control)
+        finding = sentences(_untrained(own, control), _significant_too(own, control))
         study.show("untrained_profile", "Before training", display, finding)
     if not others:
         study.paragraph("One model was given. Repeat --model to add checkpoints.")
@@ -371,6 +421,19 @@ def _untrained(trained: pd.DataFrame, control: pd.DataFrame) -> str:
         f"Without training, the peak importance is {sizes}.",
         gained.size and f"Training more than doubles the peak of {listing(gained)}.",
         lost.size and f"Training more than halves the peak of {listing(lost)}.",
+    )
+
+
+def _significant_too(trained: pd.DataFrame, control: pd.DataFrame) -> str:
+    """Which of the trained model's verdicts need no training."""
+    found = (peaks(table)["significant"].map(bool) for table in (trained, control))
+    after, before = (own.index[own] for own in found)
+    both, only = after[after.isin(before)], after[~after.isin(before)]
+    return sentences(
+        both.size
+        and f"The untrained model is significant for {listing(both)} too, so there a "
+        "significant result alone does not show that anything was learned.",
+        only.size and f"Only the trained model is significant for {listing(only)}.",
     )
 
 

@@ -68,8 +68,14 @@ class Model:
     def responses(self, **params: object) -> Layers:
         """Each layer's responses, with any of the extractor's parameters changed."""
         extractor = clone(self.extractor).set_params(**params)
-        with _rows_of(self.data):
-            found = extractor.transform_layers(self.data.stimuli, self.layers)
+        data = self.data
+        with _rows_of(data):
+            if words := data.get("places"):
+                found = extractor.transform_layers(
+                    data.sentences, self.layers, words=words
+                )
+            else:
+                found = extractor.transform_layers(data.stimuli, self.layers)
         if not isinstance(found, Mapping):  # as heads are, or layers of several widths
             found = inputs.split_layers(found, labels=self.layers)
         return Lazy(list(found), lambda k: _scaled(found[k], self.scaling))
@@ -183,11 +189,14 @@ def _open_model(name: str, args: Namespace, data: Bunch, pooling: str) -> Model:
         cache=not args.no_cache,
     )
     with _rows_of(data), waiting(f"Loading {name}"):
+        for words in data.get("places", {}).values():
+            extractor.fit([(t, *w) for t, w in zip(data.sentences, words, strict=True)])
         every = extractor.fit(data.stimuli).layers_
-    layers = _choose(args, "layers", every, name) or [k for k in every if k > 0]
+    layers = choose_layers(args, "layers", every, name) or [k for k in every if k > 0]
     name += " (untrained)" * extractor.untrained
     scaling = "standardised" if args.standardize else None
     noun = "head" if args.site == "heads" else "layer"
+    noun = "place" if "places" in data else noun
     return Model(name, layers, extractor, data, scaling, noun)
 
 
@@ -251,7 +260,7 @@ def _open_file(
     noun = "region" if atlas and _is_of_a_brain(path) else noun
     key = dict(zip(labels, keys, strict=True))
     option = "recording_layers" if args.model else "layers"
-    layers = _choose(args, option, labels, str(path)) or labels
+    layers = choose_layers(args, option, labels, str(path)) or labels
     relabelled = Lazy(labels, lambda label: arrays[key[label]])
     sizes = [widths[key[label]] for label in layers if widths]
     return Recordings(str(path), layers, relabelled, sizes, scaling, noun)
@@ -290,7 +299,7 @@ def _check_shape(
         )
 
 
-def _choose(
+def choose_layers(
     args: Namespace, option: str, layers: list[Layer], name: str
 ) -> list[Layer]:
     """The layers that an option names, in their own order."""

@@ -96,7 +96,7 @@ def test_the_manual_has_every_option_and_its_commands_parse(capsys, monkeypatch)
     page = (Path(__file__).parents[2] / "doc" / "commands.rst").read_text("utf-8")
     lines = re.findall(r"\$ sklearn-mlem (.*)", page.replace("\\\n", ""))
     commands = {_parse(shlex.split(line, comments=True)).command for line in lines}
-    assert len(commands) == 5
+    assert len(commands) == 6
     for command in commands:
         with pytest.raises(SystemExit):
             _parse([command, "--help"])

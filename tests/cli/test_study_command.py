@@ -15,7 +15,7 @@ from scipy.stats import ortho_group
 
 from sklearn_mlem import HFActivationExtractor, MLEMRegressor, MLEMRegressorCV, analysis
 from sklearn_mlem.cli._structure import _locality
-from sklearn_mlem.cli._study import _untrained
+from sklearn_mlem.cli._study import _significant_too, _untrained
 
 OWN = "study stimuli.csv --responses y.npy"
 UNITS = "Units against the whole layer"
@@ -270,3 +270,31 @@ def test_the_large_map_is_of_a_layer_that_is_explained(run, figures, responses):
     assert run("study stimuli.csv --distances rdms.npy").status == 0
     assert read("mds_embedding").groupby("layer")["stress"].first().idxmin() == 0
     assert "A map of layer 1" in Page().captions
+
+
+def test_the_study_finds_a_column_that_was_left_out(run, figures, features, responses):
+    # The notes cannot be read as a feature, and must not stop the study.
+    features.assign(notes=["1", "?"] * 30).to_csv("stimuli.csv", index=False)
+    status, _, err = run(
+        f"{OWN} --features number person --layers 2 --rotated-layers 0"
+    )
+    assert (status, err) == (0, "")
+    expected = analysis.residual_profile(
+        features[["number", "person"]],
+        {2: responses[:, 2]},
+        features["tense"],
+        random_state=0,
+    )
+    found = read("residual_profile").query("term != 'notes'").reset_index(drop=True)
+    assert_frame_equal(found.iloc[:, :5], expected.iloc[:, :5])
+    before, gain = expected.loc[0, ["score", "gain"]]
+    change = f"from {before:.2f} to {before + gain:.2f}"
+    assert f"miss tense, which takes the held-out R² of layer 2 {change}" in Page().text
+
+
+def test_verdicts_that_need_no_training_are_named():
+    table = pd.DataFrame({"layer": 1, "feature": [*"abc"], "importance": [3, 2, 1]})
+    trained, control = (table.assign(significant=own) for own in ([1, 1, 0], [1, 0, 1]))
+    text = _significant_too(trained, control)
+    assert "The untrained model is significant for a too" in text
+    assert text.endswith("Only the trained model is significant for b.")

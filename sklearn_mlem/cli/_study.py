@@ -221,6 +221,9 @@ def _add_residuals(study: Study) -> None:
             and f"The table's unused columns are tried too: {listing(candidates, 20)}.",
         ),
     )
+    if study.vectors:  # a term would be credited with what the vectors explain
+        study.note("That model cannot take --feature-vectors, so this is left out.")
+        return
     with study.step("what the features miss"):
         options = {k: v for k, v in study.options.items() if k != "estimator"}
         table = analysis.residual_profile(

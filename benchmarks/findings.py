@@ -1,12 +1,14 @@
 """Measure each finding of Jalouzot et al. (2024) on BERT, for doc/findings.rst.
 
-    python benchmarks/findings.py STIMULI.csv [--checkpoints MODEL ...]
+    python benchmarks/findings.py STIMULI.csv [--parts PART ...] [--sets SET ...]
 
 STIMULI.csv holds the authors' 522 short sentences (github.com/LouisJalouzot/MLEM): a
-``sentence`` column and their nine features. Activations go into the cache.
+``sentence`` column and their nine features. Each finding is measured with the paper's
+model and with the default one. Activations go into the cache.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -39,7 +41,25 @@ AUTHORS_NAMES = {
 LEADING = ["clause_type", "subject_type", "tense", "subject_person"]
 LAYERS = range(1, 13)
 OPTIONS = {"labels": LAYERS, "random_state": 0}
-PAPER = MLEMRegressorCV(target="minmax")
+PAPER = MLEMRegressorCV(target="minmax", stimulus_effects=False, random_state=0)
+# The paper's target lists every pair, which is too slow for 9,216 single units
+# and for the large sets.
+PAPER_SQUARED = MLEMRegressor(alpha=1, stimulus_effects=False)
+SETS = {
+    "short": (datasets.make_short_sentences, LEADING[:3]),
+    "relative": (
+        datasets.make_relative_clauses,
+        ["subject_number", "attachment_site", "verb_lemma"],
+    ),
+    "agreement": (
+        datasets.make_long_range_agreement,
+        ["subject_number", "verb_lemma", "attachment_site"],
+    ),
+    "mixed": (
+        datasets.make_mixed_sentences,
+        ["clause_type", "verb_frame", "subject_person"],
+    ),
+}
 
 
 def show(title, result):
@@ -57,43 +77,17 @@ def by_layer(table, values="importance", index="feature"):
 
 
 def activations(data, **params):
-    """[CLS] in layers 1 to 12 of bert-base-uncased."""
+    """[CLS] in layers 1 to 12 of bert-base-uncased, or of another ``model``."""
     extractor = HFActivationExtractor(cache=True, **params)
     return extractor.transform_layers(data.sentences, LAYERS)
 
 
-def profiles(X, y):
-    """Figures 3A, 3C and B.1: the top features, and how well they are decoded."""
-    profile = analysis.layer_profile(X, y, **OPTIONS)
-    importances = by_layer(profile)
-    top = importances.max(axis=1).nlargest(4).index
-    show("Importance of the top four features, by their peak", importances.loc[top])
-    leaders = {layer: importances[layer].nlargest(4).index for layer in LAYERS}
-    show("The top four of each layer", pd.DataFrame(leaders).T)
-    pvalues = by_layer(profile, "pvalue_fdr").loc[top]
-    show("Their FDR-adjusted p-values", pvalues)
-    aucs = by_layer(analysis.decoding_profile(X[top], y, **OPTIONS), "auc")
-    show(
-        "Their lowest decoding AUC over the layers",
-        aucs.min(axis=1).map("{:.4f}".format),
-    )
-    scores = analysis.rsa_scores(X, y, **OPTIONS)
-    show("Held-out Pearson correlation", by_layer(scores, "correlation", "method"))
-    show("Negative weights", by_layer(scores, "n_negative", "method"))
-    return profile
-
-
-def survival(data, y):
-    """What is left of the profiles with stimulus effects, and by items."""
-    for name, effects in (("The paper's model", False), ("Stimulus effects", True)):
-        model = MLEMRegressor(stimulus_effects=effects)
-        options = {"estimator": model, "items": data.words, **OPTIONS}
-        profile = analysis.layer_profile(data.features, y, **options)
-        show(f"{name}: importances", by_layer(profile))
-        show(f"{name}: held-out R²", profile.groupby("layer")["score"].first())
-    for column in ("pvalue_fdr", "pvalue_items_fdr"):
-        show(column, by_layer(profile, column))
-    show("Items", profile.groupby("feature")["n_items"].first())
+def both_models(data, paper=PAPER):
+    """The options of the paper's model, which has no items, and of the default one."""
+    return {
+        "The paper's model": {"estimator": paper, **OPTIONS},
+        "The default model": {"items": data.words, **OPTIONS},
+    }
 
 
 def authors_sentences(path):
@@ -112,128 +106,131 @@ def authors_sentences(path):
     )
 
 
-def hierarchy(X, y, order):
-    """Figures 3B, 3D and B.1: nesting in the paper's order, and in its reverse."""
-    for features in (order, order[::-1]):
-        table = analysis.hierarchy_profile(X, y, order=features, **OPTIONS)
-        show("Nesting", by_layer(table, "nesting", ["level", "feature"]))
-
-
-def untrained(data, profile):
-    """Figure B.4: how far the importances move across layers, without training."""
-    control = analysis.layer_profile(
-        data.features, activations(data, untrained=True), **OPTIONS
-    )
-    for name, table in (("trained", profile), ("untrained", control)):
-        rows = by_layer(table).loc[LEADING]
-        show(f"Range over the layers, {name}", rows.agg(["min", "max"], axis=1))
-
-
-def checkpoints(data, models):
-    """Figure B.3: the order of the features in each model, and their mean."""
-    extractors = [HFActivationExtractor(model, cache=True) for model in models]
-    profile = analysis.model_profile(
-        data.features, data.sentences, extractors, random_state=0
-    )
-    for model, table in profile.groupby("model", sort=False):
-        importances = by_layer(table)
-        show(f"Peak importances of {model}", importances.max(axis=1).nlargest(5))
-        print("Tense peaks at layer", importances.loc["tense"].idxmax())
-    average = analysis.average_models(profile).query("layer == 5")
-    show("Their mean at layer 5", average.nlargest(4, "importance"))
-
-
-def units(X, y, profile):
-    """Figures 4, 5, D.1 and E.1: single units, their clusters and the best ones."""
-    table = analysis.unit_profile(X, y, **OPTIONS)
-    layers = table.groupby("layer")
-    rows = {
-        "whole layer": profile.groupby("layer")["score"].first(),
-        "median unit": layers["score"].median(),
-        "best unit": layers["score"].max(),
-        "outliers": layers["outlier"].sum(),
-    }
-    for ranking in ("train", "all"):
-        curve = analysis.top_units_curve(X, y, ranking=ranking, **OPTIONS)
-        best = curve.query("best").set_index("layer")
-        rows[f"best d* units, ranking={ranking}"] = best["score"]
-        rows[f"d*, ranking={ranking}"] = best["n_units"]
-    show("Held-out R² and counts of units", pd.DataFrame(rows).T)
-
-    summary = analysis.summarize_clusters(analysis.cluster_units(table, random_state=0))
-    clusters = summary.groupby("layer")
-    rows = {"clusters": clusters.size(), "leaders": clusters["feature"].nunique()}
-    show("Clusters, and different features that lead them", pd.DataFrame(rows).T)
-    show("Clusters of layer 5", summary.query("layer == 5"))
-    counts = {}
-    for seed in range(10):
-        fifth = analysis.unit_profile(X, y[:, LAYERS.index(5)], random_state=seed)
-        for floor in (0.001, 0.01, 0.02, 0.05):
-            found = analysis.cluster_units(fifth, min_score=floor, random_state=seed)
-            counts.setdefault(floor, []).append(found["cluster"].max() + 1)
-    show(
-        "Clusters of layer 5, for each min_score and ten seeds", pd.DataFrame(counts).T
-    )
-
-
-def short_sentences(data, models):
-    """All that the paper finds on its short sentences."""
-    X, y = data.features, activations(data)
-    profile = profiles(X, y)
-    survival(data, y)
-    paper = analysis.layer_profile(X, y, estimator=PAPER, **OPTIONS)
-    show("Importances with the paper's target and alpha", by_layer(paper).loc[LEADING])
-    show("Their p-values", by_layer(paper, "pvalue_fdr").loc[LEADING])
-    untrained(data, profile)
-    checkpoints(data, models)
-    hierarchy(X, y, LEADING[:3])
-    units(X, y, profile)
-
-
-def large_set(data, order):
-    """The profiles and the hierarchy of one of the three large sets."""
-    X, y = data.features, activations(data)
-    profile = profiles(X, y)
-    site = by_layer(profile).loc["attachment_site"]
-    show("Importance of attachment site", site)
-    if site[3] > 0:
-        show("Layer 6 over layer 3", f"{site[6] / site[3]:.3g}")
-    hierarchy(X, y, order)
-
-
-def correlations(X):
+def correlations(data):
     """Figure A.1: the features whose pair differences go together most."""
-    table = analysis.feature_correlations(X)
+    table = analysis.feature_correlations(data.features)
     pairs = table.where(np.triu(np.ones(table.shape, bool), 1)).stack().dropna().abs()
     show(f"Strongest correlation; {(pairs > 0.5).sum()} over 0.5", pairs.nlargest(1))
 
 
+def profiles(data):
+    """Figures 3A, 3C and B.1: the importances, and their verdicts."""
+    y = activations(data)
+    paper = PAPER if len(y) < 1000 else PAPER_SQUARED
+    for name, options in both_models(data, paper).items():
+        profile = analysis.layer_profile(data.features, y, **options)
+        show(f"{name}: importances", by_layer(profile))
+        show(f"{name}: held-out R²", profile.groupby("layer")["score"].first())
+        for column in profile.filter(regex="^significant|^pvalue_items$"):
+            show(f"{name}: {column}", by_layer(profile, column))
+    show("Items", profile.groupby("feature")["n_items"].first())
+
+
+def decoding(data):
+    """Figure 3A: how well the paper's leading features are decoded."""
+    X = data.features[LEADING]
+    aucs = by_layer(analysis.decoding_profile(X, activations(data), **OPTIONS), "auc")
+    show("The lowest AUC over the layers", aucs.min(axis=1).map("{:.4f}".format))
+
+
+def rsa(data):
+    """RSA and FR-RSA beside the MLEM, on the squared distances of layer 5."""
+    fifth = activations(data)[:, LAYERS.index(5)]
+    for name, options in both_models(data, PAPER_SQUARED).items():
+        scores = analysis.rsa_scores(data.features, fifth, **options | {"labels": [5]})
+        show(f"{name}: held-out Pearson correlation", scores)
+
+
+def hierarchy(data):
+    """Figures 3B, 3D and B.1: nesting in the paper's order, and in its reverse."""
+    y = activations(data)
+    for order in (data.order, data.order[::-1]):
+        table = analysis.hierarchy_profile(data.features, y, order=order, **OPTIONS)
+        show("Nesting", by_layer(table, "nesting", ["level", "feature"]))
+
+
+def untrained(data):
+    """Figure B.4: how far the importances move across layers, without training."""
+    y = activations(data, untrained=True)
+    for name, options in both_models(data).items():
+        rows = by_layer(analysis.layer_profile(data.features, y, **options))
+        show(f"{name}: untrained", rows.loc[LEADING].agg(["min", "max"], axis=1))
+
+
+def checkpoints(data):
+    """Figure B.3: the order of the features in each checkpoint."""
+    for model in data.checkpoints:
+        y = activations(data, model=model)
+        for name, options in both_models(data).items():
+            rows = by_layer(analysis.layer_profile(data.features, y, **options))
+            show(f"{name}: peaks of {model}", rows.max(axis=1).nlargest(5))
+            print("Tense peaks at layer", rows.loc["tense"].idxmax())
+
+
+def units(data):
+    """Figures 4, 5, D.1 and E.1: single units, their clusters and the best ones."""
+    X, y = data.features, activations(data)
+    for name, options in both_models(data, PAPER_SQUARED).items():
+        profile = analysis.layer_profile(X, y, **options)
+        table = analysis.unit_profile(X, y, **options)
+        layers = table.groupby("layer")
+        ranking = "all" if "estimator" in options else "train"
+        curve = analysis.top_units_curve(X, y, ranking=ranking, **options)
+        best = curve.query("best").set_index("layer")
+        found = analysis.cluster_units(table, random_state=0)
+        summary = analysis.summarize_clusters(found)
+        rows = {
+            "whole layer": profile.groupby("layer")["score"].first(),
+            "median unit": layers["score"].median(),
+            "best unit": layers["score"].max(),
+            "outliers": layers["outlier"].sum(),
+            "best d* units": best["score"],
+            "d*": best["n_units"],
+            "clusters": summary.groupby("layer").size(),
+            "their leaders": summary.groupby("layer")["feature"].nunique(),
+        }
+        show(f"{name}: held-out R² and counts of units", pd.DataFrame(rows).T)
+        show(f"{name}: clusters of layer 5", summary.query("layer == 5"))
+
+
+def seeds(data):
+    """How far the number of clusters in layer 5 depends on the seed and the floor."""
+    fifth = activations(data)[:, LAYERS.index(5)]
+    counts = {}
+    for seed in range(10):
+        table = analysis.unit_profile(
+            data.features, fifth, estimator=PAPER_SQUARED, random_state=seed
+        )
+        for floor in (0.001, 0.01, 0.05):
+            found = analysis.cluster_units(table, min_score=floor, random_state=seed)
+            counts.setdefault(floor, []).append(found["cluster"].max() + 1)
+    show("Clusters, for each min_score and ten seeds", pd.DataFrame(counts).T)
+
+
+# The paper runs the second group of analyses on its short sentences only.
+ON_ALL = [correlations, profiles, rsa, hierarchy]
+ON_SHORT = [decoding, untrained, checkpoints, units, seeds]
+
+
 def main():
+    parts = [part.__name__ for part in ON_ALL + ON_SHORT]
+    sets = ["authors", *SETS]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("stimuli", help="the authors' stimuli.csv")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--sets", nargs="+", choices=sets, default=sets)
     parser.add_argument(
         "--checkpoints", nargs="+", default=CHECKPOINTS, help="models of 12 layers"
     )
     args = parser.parse_args()
-    for name, data in [
-        ("The authors' short sentences", authors_sentences(args.stimuli)),
-        ("make_short_sentences", datasets.make_short_sentences()),
-    ]:
+    authors = partial(authors_sentences, args.stimuli), LEADING[:3]
+    for name in args.sets:
         print(f"\n==== {name}")
-        correlations(data.features)
-        short_sentences(data, args.checkpoints)
-    for make, order in [
-        (datasets.make_relative_clauses, "subject_number attachment_site verb_lemma"),
-        (
-            datasets.make_long_range_agreement,
-            "subject_number verb_lemma attachment_site",
-        ),
-        (datasets.make_mixed_sentences, "clause_type verb_frame subject_person"),
-    ]:
-        print(f"\n==== {make.__name__}")
-        data = make()
-        correlations(data.features)
-        large_set(data, order.split())
+        make, order = authors if name == "authors" else SETS[name]
+        data = Bunch(**make(), order=order, checkpoints=args.checkpoints)
+        for part in ON_ALL + ON_SHORT * (name in ("authors", "short")):
+            if part.__name__ in args.parts:
+                part(data)
 
 
 if __name__ == "__main__":

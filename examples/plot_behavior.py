@@ -43,7 +43,10 @@ responses = HFActivationExtractor(model, cache=True).transform_layers(
 )
 numbers = ["subject_number", "attractor_number"]
 features = stimuli[[*numbers, "subject_gender", "condition"]]
-profile = layer_profile(features, responses, labels=layers, random_state=0)
+profile = layer_profile(
+    features, responses, labels=layers, confidence=0.95, random_state=0
+)
+profile.pivot(index="feature", columns="layer", values="significant").loc[numbers]
 
 # %%
 # Side by side

@@ -30,7 +30,7 @@ def with_animacy(agreement):
 
 def compare(X):
     """Each method's measure of each feature, on the same folds."""
-    tables = [
+    decoding, rsa, mlem = [
         method(X, data.responses, random_state=0).set_index("feature")
         for method in (
             analysis.decoding_profile,
@@ -38,7 +38,9 @@ def compare(X):
             analysis.layer_profile,
         )
     ]
-    return pd.concat(tables, axis=1)[["auc", "correlation", "importance", "pvalue_fdr"]]
+    return decoding[["auc"]].join(
+        [rsa[["correlation"]], mlem[["importance", "significant"]]]
+    )
 
 
 compare(with_animacy(0.85)).round(3)

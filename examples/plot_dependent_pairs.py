@@ -10,24 +10,25 @@ of runs.
 """
 
 # %%
-# Each run draws new noise, and a meaningless feature that one stimulus in ten has.
+# The feature is meaningless, and one stimulus in ten has it. Each of 400 runs draws new
+# noise, which we pass as one more layer.
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy import stats
 from scipy.spatial.distance import pdist
 
-from sklearn_mlem import ConditionalPermutationImportance, MLEMRegressor
+from sklearn_mlem.analysis import layer_profile
 
-rng = np.random.default_rng(0)
 X = np.arange(100)[:, None] < 10
-pvalues = {"Pairs as observations": [], "Sign flips of stimuli": []}
-model = MLEMRegressor(stimulus_effects=True)
-for _ in range(400):
-    y = rng.normal(size=(100, 30))
-    pairs = stats.linregress(pdist(X), pdist(y) ** 2, alternative="greater")
-    pvalues["Pairs as observations"].append(pairs.pvalue)
-    importance = ConditionalPermutationImportance(model, cv=2).fit(X, y)
-    pvalues["Sign flips of stimuli"].append(importance.pvalues_[0])
+runs = np.random.default_rng(0).normal(size=(400, 100, 30))
+profile = layer_profile(X, runs, axis=0, random_state=0)
+pvalues = {
+    "Pairs as observations": [
+        stats.linregress(pdist(X), pdist(y) ** 2, alternative="greater").pvalue
+        for y in runs
+    ],
+    "Sign flips of stimuli": profile["pvalue"],
+}
 
 # %%
 # A valid test stays on or under the diagonal.
@@ -40,3 +41,7 @@ ax.set(xlim=(0, 0.2), ylim=(0, 0.65))
 ax.set(xlabel="Threshold on p", ylabel="Share of runs with a false positive")
 ax.legend(loc="upper left")
 plt.show()
+
+# %%
+# The verdict, ``significant``, also allows for the number of tests in the table.
+print(profile["significant"].sum(), "of the 400 runs are significant.")

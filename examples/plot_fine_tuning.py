@@ -15,7 +15,7 @@ they part, and then which features the tuned model has given up.
 
 import matplotlib.pyplot as plt
 
-from sklearn_mlem import HFActivationExtractor, MLEMRegressor
+from sklearn_mlem import HFActivationExtractor
 from sklearn_mlem.analysis import contrast_profile, decoding_profile, layer_similarity
 from sklearn_mlem.datasets import make_short_sentences
 from sklearn_mlem.plot import ProfileDisplay, SimilarityDisplay
@@ -47,31 +47,21 @@ same.set_index("layer_a")[["similarity", "ci_low", "ci_high", "share"]].round(3)
 # A contrast tests the difference between a feature's importances in the two models.
 # Above zero, the feature matters more in the base model.
 
-contrast = contrast_profile(data.features, base, tuned, random_state=0)
+contrast = contrast_profile(
+    data.features, base, tuned, items=data.words, random_state=0
+)
 ProfileDisplay(contrast).plot(ylabel="Importance, base minus tuned")
 plt.show()
 # sphinx_gallery_thumbnail_number = 2
 
 # %%
-# The type of clause loses most. Many differences in the early layers are significant
-# too, although they are small: two models that are so alike have nearly the same
-# sampling error, which cancels. Of the four features that lead the base model's last
-# layer, only the verb's frequency keeps its importance.
+# The type of clause loses most. Its loss is significant in the early layers too,
+# although it is small there: two models that are so alike have nearly the same sampling
+# error, which cancels. In the last layer, tense and the subject's number and type have
+# lost nearly all of their importance as well.
 
-columns = ["importance_a", "importance_b", "difference", "ci_low", "ci_high"]
+columns = ["importance_a", "importance_b", "difference", "significant"]
 contrast.query("layer == 6").set_index("feature")[columns].round(3)
-
-# %%
-# Does it survive stimulus effects?
-# ---------------------------------
-# Some sentences lie far from all the others, which the default model cannot express.
-# With a term for each sentence, the loss for the type of clause is larger still.
-
-effects = MLEMRegressor(stimulus_effects=True)
-last = contrast_profile(
-    data.features, base[:, 6], tuned[:, 6], estimator=effects, random_state=0
-)
-last.set_index("feature")[columns].round(3)
 
 # %%
 # Is the feature gone?
@@ -83,7 +73,3 @@ last.set_index("feature")[columns].round(3)
 
 decoding = decoding_profile(data.features, tuned[:, 6], random_state=0)
 decoding.set_index("feature")[["auc"]].round(3)
-
-# %%
-# These sentences have only four verbs. What looks like an effect of their frequency may
-# therefore be one of their sentiment, as in "appear" against "sink".

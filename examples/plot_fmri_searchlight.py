@@ -18,7 +18,7 @@ import matplotlib.pyplot as plt
 import nibabel
 import numpy as np
 import pandas as pd
-from nilearn import image, masking, plotting
+from nilearn import image, plotting
 
 from sklearn_mlem import MLEMRegressor, analysis, neuro, plot
 
@@ -54,17 +54,17 @@ subjects = [simulate_subject() for _ in range(8)]
 # %%
 # A searchlight in one subject
 # ----------------------------
-# ``groups`` is the run of each beta, and ``items`` is its condition. A fold holds only
-# two runs, so the folds are pooled. The maps show the importance wherever it is
-# significant after correction over all spheres and features.
+# ``groups`` is the run of each beta, and ``items`` is its condition. The maps show
+# the importance wherever it is ``significant``, a verdict that is corrected for all
+# spheres and features.
 
-design = {"groups": run, "items": condition, "cv": "pooled", "random_state": 0}
+design = {"groups": run, "items": condition, "random_state": 0}
 result = neuro.volume_searchlight(trials, subjects[0], mask, radius=6, **design)
 figure, axes = plt.subplots(1, 2, figsize=(9, 3))
 for feature, ax in zip(trials, axes, strict=True):
     found = image.math_img(
-        "np.where(p < 0.05, importance, 0)",
-        p=result.maps["pvalue_fwer"][feature],
+        "np.where(significant == 1, importance, 0)",
+        significant=result.maps["significant"][feature],
         importance=result.maps["importance"][feature],
     )
     view = {"display_mode": "z", "cut_coords": [0], "black_bg": False, "vmin": 0}
@@ -73,30 +73,27 @@ for feature, ax in zip(trials, axes, strict=True):
     ax.set_title(f"Importance of {feature!r} (simulated)")
 
 # %%
-# At each feature's peak, ``pvalue_items`` says that it holds for new objects too.
+# At each feature's peak, ``significant_items`` says that it holds for new objects too.
 
 peaks = result.table.loc[result.table.groupby("feature")["importance"].idxmax()]
-peaks[["feature", "importance", "score", "pvalue_fwer", "pvalue_items"]]
+peaks[["feature", "importance", "score", "significant", "significant_items"]]
 
 # %%
 # Regions across subjects
 # -----------------------
 # Each region of each subject gives a matrix of crossnobis distances between the
-# objects. Sixteen objects are few for folds, so the test is of the weights.
+# objects.
 
 distances = [
-    neuro.crossnobis(
-        {name: masking.apply_mask(betas, region) for name, region in regions.items()},
-        condition,
-        run,
-    )
+    neuro.crossnobis(neuro.regions(betas, regions), condition, run)
     for betas in subjects
 ]
 profile, each = analysis.group_profile(
-    objects, distances, statistic="weight", return_subjects=True
+    objects, distances, return_subjects=True, random_state=0
 )
-ceiling = analysis.noise_ceiling(distances)
+ceiling = analysis.noise_ceiling(distances, random_state=0)
 plot.RegionDisplay(each, profile=profile, ceiling=ceiling).plot(title="Simulated fMRI")
+plt.show()
 
 # %%
 # The distances of one subject's left region, beside those of the fitted MLEM, show the

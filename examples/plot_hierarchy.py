@@ -23,7 +23,9 @@ bert, layers = HFActivationExtractor(cache=True), range(1, 13)
 data = make_short_sentences()
 responses = bert.transform_layers(data.sentences, layers)
 
-levels = hierarchy_profile(data.features, responses, labels=layers, random_state=0)
+levels = hierarchy_profile(
+    data.features, responses, items=data.words, labels=layers, random_state=0
+)
 order = levels.query("layer == 11")["feature"].tolist()
 print(order)
 
@@ -34,8 +36,8 @@ display.plot(layers=[11])
 plt.show()
 
 # %%
-# Questions stand apart from the first layer on. The markers, which are the tenses,
-# part only later.
+# Questions stand apart from the first layer on. The shades, which are the tenses, are
+# mixed in layer 1 and have parted in layer 5.
 display.plot(layers=[1, 5, 9])
 plt.show()
 
@@ -58,10 +60,10 @@ pd.concat(
 # %%
 # Where does structure emerge?
 # ----------------------------
-# Now take 600 sentences whose relative clause is attached to the subject or to the
+# Now take 300 sentences whose relative clause is attached to the subject or to the
 # object. Where it is attached forms no cluster in the first layers, and then it does.
 data = make_relative_clauses()
-features = data.features.sample(600, random_state=0)
+features = data.features.sample(300, random_state=0)
 responses = bert.transform_layers([data.sentences[i] for i in features.index], layers)
 
 order = ["subject_number", "attachment_site", "verb_lemma"]

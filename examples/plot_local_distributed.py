@@ -42,7 +42,7 @@ plt.show()
 # ----
 data, layers = make_short_sentences(), range(1, 13)
 responses = HFActivationExtractor(cache=True).transform_layers(data.sentences, layers)
-options = {"labels": layers, "random_state": 0}
+options = {"items": data.words, "labels": layers, "random_state": 0}
 
 units = analysis.unit_profile(data.features, responses, **options)
 profile = analysis.layer_profile(data.features, responses, **options)
@@ -51,9 +51,9 @@ plot.UnitScoreDisplay(units, profile=profile, curve=curve).plot()
 plt.show()
 
 # %%
-# BERT has both. The median unit explains little, yet the best ones rival the whole
-# layer. A few dozen together do better than all 768, most of which vary for reasons
-# that our features do not describe. Units are ranked on the training folds only.
+# From layer 4 on, the median unit explains little, yet the best ones come close to the
+# whole layer. In every layer, a selection of the best units does better than all 768.
+# Units are ranked on the training folds only.
 plot.TopUnitsDisplay(curve).plot()
 plt.show()
 

@@ -75,20 +75,28 @@ for epochs in subjects:
 # %%
 # The test across subjects
 # ------------------------
-# Each subject gets an MLEM in each window. The test flips the signs of whole subjects'
-# weights, and joins neighbouring windows into clusters. It speaks of new subjects who
-# read these words.
+# Each subject gets an MLEM in each window. The test flips the signs of whole subjects,
+# and joins neighbouring windows into clusters. ``significant`` speaks of new subjects
+# who read these words.
 
-profile = analysis.group_profile(
-    features, distances, statistic="weight", adjacency="line", random_state=0
+profile, each = analysis.group_profile(
+    features, distances, adjacency="line", return_subjects=True, random_state=0
 )
-profile.query("pvalue_cluster < 0.05").groupby("feature")["layer"].agg(["min", "max"])
+found = profile.query("significant")
+found.groupby("feature")["layer"].agg(["min", "max"])
+
+# %%
+# The first significant time comes earlier with more subjects, so it is no measure of an
+# onset. ``latencies`` gives the time at which a curve reaches half of its peak.
+
+encoded = each[each["feature"].isin(found["feature"])]
+analysis.latencies(encoded, random_state=0).features.round(3)
 
 # %%
 # The MLEM's R² reaches the noise ceiling, so the subjects share nothing that the
 # features leave unexplained.
 
-ceiling = analysis.noise_ceiling(distances)
+ceiling = analysis.noise_ceiling(distances, random_state=0)
 display = plot.TimeCourseDisplay(profile, ceiling=ceiling)
 display.plot(xlabel="Time (s)", title="Simulated MEG")
 plt.show()

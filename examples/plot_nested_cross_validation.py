@@ -23,7 +23,7 @@ from sklearn_mlem.datasets import make_short_sentences
 
 data = make_short_sentences()
 model = make_pipeline(
-    PairwiseFeatureTransformer(categorical_features="all"),
+    PairwiseFeatureTransformer(),
     MLEMRegressor(response_transformer=HFActivationExtractor(cache=True)),
 )
 
@@ -40,16 +40,12 @@ nested = cross_validate(
 print("Held-out R² of the chosen layer:", nested["test_score"].round(3))
 
 # %%
-# For comparison, the same search on folds that are not shuffled.
-ordered = GridSearchCV(model, grid, cv=3).fit(data.features, data.sentences)
-
-figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
+# All three searches choose layer 10, and it does about as well on the sentences that
+# they never saw.
+figure, ax = plt.subplots(figsize=(6, 3.6), layout="constrained")
 for fitted, score in zip(nested["estimator"], nested["test_score"], strict=True):
-    (inner,) = left.plot(layers, fitted.cv_results_["mean_test_score"], "C0.-")
-    (outer,) = left.plot(layers[fitted.best_index_], score, "k*", markersize=11)
-left.legend([inner, outer], ["inner searches", "outer tests of the chosen layer"])
-left.set(title="Shuffled folds", xlabel="Layer", ylabel="Held-out R² over pairs")
-right.plot(layers, ordered.cv_results_["mean_test_score"], "C1.-")
-right.axhline(0, color="0.7", linewidth=1)
-right.set(title="Folds in the grammar's order", xlabel="Layer")
+    (inner,) = ax.plot(layers, fitted.cv_results_["mean_test_score"], "C0.-")
+    (outer,) = ax.plot(layers[fitted.best_index_], score, "k*", markersize=11)
+ax.legend([inner, outer], ["inner searches", "outer tests of the chosen layer"])
+ax.set(xlabel="Layer", ylabel="Held-out R² over pairs")
 plt.show()

@@ -25,7 +25,7 @@ y = data.responses
 # %%
 # One call cross-validates an MLEM, measures each feature's importance, and tests it.
 summary = ConditionalPermutationImportance(random_state=0).fit(X, y).summary()
-summary.round(3)
+summary[["weight", "importance", "significant"]].round(3)
 
 # %%
 # A weight is what a full difference on the feature adds to the squared distance. Size

@@ -71,7 +71,7 @@ print("Sounds, layers and units:", responses.shape)
 # The profile
 # -----------
 
-profile = layer_profile(features, responses, random_state=0)
+profile = layer_profile(features, responses, confidence=0.95, random_state=0)
 ProfileDisplay(profile).plot(top=None, log=False, title="wav2vec 2.0, mean over time")
 plt.show()
 # sphinx_gallery_thumbnail_number = 2
@@ -83,4 +83,6 @@ plt.show()
 # importance can exceed 1: with its main feature permuted, a model does worse than
 # predicting the mean.)
 
-profile.pivot(index="layer", columns="feature", values="importance").round(2)
+profile.groupby("feature").agg(
+    peak=("importance", "max"), significant_layers=("significant", "sum")
+).round(3)

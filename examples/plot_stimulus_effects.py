@@ -4,21 +4,21 @@ Uneven noise, and stimulus effects
 
 What does an MLEM make of a level that is noisier, or quieter, than the rest?
 
-The paper's model takes a difference in spread for a difference in position. These
-simulated responses show how far that can mislead, and how stimulus effects mend it.
+The paper's model takes a difference in spread for a difference in position. The default
+model does not, because it has *stimulus effects*: a term for how far each stimulus lies
+from all the others. These simulated responses show the two side by side.
 """
 
 # %%
 # One stimulus in five has a rare level. In the first study that level has the same mean
 # as the others. In the second it is shifted by 0.5 on each of 50 units, so that its
 # true weight is 50 × 0.5² = 12.5. In both, we vary the level's noise.
-import warnings
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
-from sklearn_mlem import ConditionalPermutationImportance, MLEMRegressor
+from sklearn_mlem import MLEMRegressor
+from sklearn_mlem.analysis import layer_profile
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame({"rare": np.arange(2000) < 400})
@@ -32,8 +32,8 @@ def responses(shift, spread):
 
 figure, axes = plt.subplots(1, 2, figsize=(8, 3.4), sharey=True, layout="constrained")
 models = {
-    "The paper's model": (MLEMRegressor(), "#D55E00", "^"),
-    "With stimulus effects": (MLEMRegressor(stimulus_effects=True), "#0072B2", "o"),
+    "The paper's model": (MLEMRegressor(stimulus_effects=False), "#D55E00", "^"),
+    "The default model": (MLEMRegressor(), "#0072B2", "o"),
 }
 for ax, shift in zip(axes, (0, 0.5), strict=True):
     for name, (model, color, marker) in models.items():
@@ -48,10 +48,11 @@ plt.show()
 
 # %%
 # The paper's model gives a noisy level a large weight although it has no effect, and a
-# quiet level no weight although it has one. An analysis with that model warns of it,
-# and its p-value is right all the same, because the sign flips do not rest on the fit:
-with warnings.catch_warnings(record=True, action="always") as caught:
-    importance = ConditionalPermutationImportance(random_state=0)
-    importance.fit(X, responses(0, 1.4))
-print(caught[0].message)
-importance.summary().round(3)
+# quiet level no weight although it has one. Here is the noisiest level without a
+# shift. Only the default model gets its importance right. The verdict is right in both,
+# because the test does not rest on the fit.
+tables = {
+    name: layer_profile(X, responses(0, 1.4), estimator=model, random_state=0)
+    for name, (model, _, _) in models.items()
+}
+pd.concat(tables).droplevel(1)[["importance", "significant"]].round(3)

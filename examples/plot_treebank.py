@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 import matplotlib.pyplot as plt
 
-from sklearn_mlem import HFActivationExtractor, MLEMRegressor, analysis, datasets, plot
+from sklearn_mlem import HFActivationExtractor, analysis, datasets, plot
 
 TREEBANK = """\
 The/DET/3 old/ADJ/3 ferry/NOUN/4 leaves/VERB/0 at/ADP/6 dawn/NOUN/4
@@ -57,23 +57,23 @@ data.features.head(6)
 # %%
 # Each stimulus is a word's span in its sentence. The words of one sentence share their
 # context, so the sentences are the groups. Some words recur, so the words are the
-# items. Kinds of words differ in how widely their responses spread, which stimulus
-# effects allow for.
+# items.
 responses = HFActivationExtractor(cache=True).transform_layers(data.stimuli)
 profile = analysis.layer_profile(
     data.features,
     responses,
-    estimator=MLEMRegressor(stimulus_effects=True),
     groups=data.groups,
     items=data.words,
+    confidence=0.95,
     random_state=0,
 )
 plot.ProfileDisplay(profile).plot(score=True)
 plt.show()
 
 # %%
-# A word's part of speech matters most at every layer, and its position comes next. Its
-# length fades after the first layers. Its depth in the tree adds nothing that these few
-# sentences can show. ``pvalue`` speaks of new sentences, and ``pvalue_items`` of new
+# A word's part of speech and its position matter most, and about equally. Its length
+# fades in the later layers. Its depth in the tree adds nothing that these few sentences
+# can show. ``significant`` speaks of new sentences, and ``significant_items`` of new
 # words:
-profile.query("layer == 2")[["feature", "importance", "pvalue", "pvalue_items"]]
+columns = ["feature", "importance", "significant", "significant_items"]
+profile.query("layer == 2")[columns].round(3)

@@ -67,7 +67,9 @@ print("Images, layers and units:", responses.shape)
 # The profile
 # -----------
 
-profile = layer_profile(features, responses, labels=range(1, 13), random_state=0)
+profile = layer_profile(
+    features, responses, labels=range(1, 13), confidence=0.95, random_state=0
+)
 ProfileDisplay(profile).plot(top=None, log=False, title="DINOv2's class token")
 plt.show()
 # sphinx_gallery_thumbnail_number = 2
@@ -77,4 +79,6 @@ plt.show()
 # position count for little, and the control for nothing. (An importance can exceed 1:
 # with its main feature permuted, a model does worse than predicting the mean.)
 
-profile.groupby("feature")["importance"].max().sort_values(ascending=False).round(3)
+profile.groupby("feature").agg(
+    peak=("importance", "max"), significant_layers=("significant", "sum")
+).round(3)

@@ -276,7 +276,7 @@ class Evaluator:
             batch := Batch.of_spheres(self.plan, y, neighbors[together])
         ):
             found[*(start + together).tolist()] = self(batch)
-        done = set(*found)
+        done = {k for positions in found for k in positions}
         rest = [
             (k, "", as_responses(y[:, units]))
             for k, units in enumerate(sphere_units(neighbors), start)

@@ -68,9 +68,9 @@ class Questions(list[Question]):
         design, features = stimuli.design, list(stimuli.design.features)
         named = group_features(stimuli.names, asked.feature_groups)
         columns, blanks = _join_twins(design, named)
-        items = _items(stimuli, columns, asked.items)
+        items = items_by_question(stimuli, columns, asked.items)
         features += _item_terms(design, items)
-        varying = [f for f in range(design.n_features) if _varies(features[f])]
+        varying = [f for f in range(design.n_features) if varies(features[f])]
 
         # The added terms follow the design's own, one for each added feature.
         shift = design.n_terms - design.n_features
@@ -81,13 +81,13 @@ class Questions(list[Question]):
             given = np.setdiff1d(fitted, own) if self.conditional else own[:0]
             finer = []
             if self.conditional and not blank:
-                finer = [g for g in varying if _is_finer(features, g, members)]
+                finer = [g for g in varying if is_finer(features, g, members)]
                 added = predict(members, [*members, *finer])
                 given = np.append(given, len(features) + shift + np.arange(len(added)))
                 features += added
             pool = [f for f in varying if f not in finer]
             pool += self._item_nuisance(design, features, members, pool)
-            levels = _joined_levels(features, finer, members)
+            levels = joined_levels(features, finer, members)
             terms, row = TermSet(own, given), tuple(members)
             pool = sorted({*pool, *members})
             self.append(
@@ -158,7 +158,7 @@ def group_features(
     return result
 
 
-def _varies(feature: Feature) -> bool:
+def varies(feature: Feature) -> bool:
     """Whether it has two values, and is no identifier, whose Δ is always 1."""
     n_values = len(np.unique(values_of(feature)[feature.present]))
     identifies = type(feature) is Categorical and n_values == len(feature.present)
@@ -184,7 +184,7 @@ def _join_twins(
     return joined, blanks
 
 
-def _is_finer(features: Sequence[Feature], g: int, members: Sequence[int]) -> bool:
+def is_finer(features: Sequence[Feature], g: int, members: Sequence[int]) -> bool:
     """Whether feature g has more levels than the `members`, and determines them."""
     if g in members or not isinstance(finer := features[g], Categorical):
         return False
@@ -204,7 +204,7 @@ def _is_finer(features: Sequence[Feature], g: int, members: Sequence[int]) -> bo
     return True
 
 
-def _joined_levels(
+def joined_levels(
     features: Sequence[Feature], finer: Sequence[int], members: Sequence[int]
 ) -> np.ndarray | None:
     """The levels of the coarsest `finer` feature, unless the members mark single ones.
@@ -250,7 +250,7 @@ def items_of_rows(items: ItemsLike, X: ArrayLike) -> ItemsLike:
     return found
 
 
-def _items(
+def items_by_question(
     stimuli: Stimuli, columns: Mapping[Hashable, list[int]], items: ItemsLike
 ) -> dict[Hashable, np.ndarray | None]:
     """The item of each stimulus, for each row of the table; -1 if it needs none."""

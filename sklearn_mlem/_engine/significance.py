@@ -1,7 +1,7 @@
 """Whether each feature matters: by sign flips, or else by the jackknife."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,7 +66,7 @@ class Significance:
         questions, design = models.questions, models.design
         if design.mask.groups is not None and not self.only_z:
             _warn_of_few_groups(len(np.unique(design.mask.groups)))
-        judge = _Judge(self, models, seed)
+        judge = Judge(self, models, seed)
         found = judge({k: None for k, q in enumerate(questions) if not q.blank})
         # A feature that joins levels of another must also hold with those as the cases.
         joining = {k: q.levels for k, q in enumerate(questions) if q.levels is not None}
@@ -113,11 +113,18 @@ class Significance:
         return Tests.of(*found, self.clusters, families=families)
 
 
-class _Judge:
+class Judge:
     """Runs the tests of some models, whose questions may have their own cases."""
 
-    def __init__(self, test: Significance, models: Models, seed: int) -> None:
+    def __init__(
+        self,
+        test: Significance,
+        models: Models,
+        seed: int,
+        signs: np.ndarray | None = None,
+    ) -> None:
         self._test, self._models, self._seed = test, models, seed
+        self._signs = signs  # of the items, if they are shared with other subjects
         self._questions, self._design = (
             models.questions,
             models.questions.stimuli.design,
@@ -139,7 +146,7 @@ class _Judge:
             self._obstacle = "many masked pairs"
             return
         features = [f for f in design.features if not isinstance(f, Predicted)]
-        features += _as_nuisance(design.mask.groups)
+        features += groups_as_nuisance(design, range(design.n_features))
         rows, rng = design.stimuli, np.random.default_rng(self._seed)
         few = {
             k: f for k, f in enumerate(features) if count_columns(f, rows) < MAX_LEVELS
@@ -194,26 +201,29 @@ class _Judge:
     def _flips(self, questions: list[Question], items: np.ndarray | None) -> FlipDesign:
         design, groups = self._design, self._design.mask.groups
         features, hypotheses = list(design.features), [q.hypothesis for q in questions]
-        if items is not None and groups is not None and (added := _as_nuisance(groups)):
-            # Over items, the groups' means are removed for what varies inside groups.
-            hypotheses = [
-                Hypothesis(members, (*pool, len(features)))
-                if any(share_between(features[f], groups) < 1 - 1e-9 for f in members)
-                else Hypothesis(members, pool)
-                for members, pool in hypotheses
-            ]
-            features += added
-        how = self._questions.conditional, self._test.n_flips, self._seed
-        return FlipDesign(
-            features, hypotheses, groups if items is None else items, *how
+        if items is not None:
+            for k, (members, pool) in enumerate(hypotheses):
+                if added := groups_as_nuisance(design, members):
+                    hypotheses[k] = Hypothesis(members, (*pool, len(design.features)))
+                    features = [*design.features, *added]
+        cases, conditional = (
+            groups if items is None else items,
+            self._questions.conditional,
         )
+        given = self._test.n_flips, self._seed, self._signs
+        return FlipDesign(features, hypotheses, cases, conditional, *given)
 
 
-def _as_nuisance(groups: np.ndarray | None) -> list[Feature]:
-    """The groups as a feature, if they are few enough for a column each."""
-    if groups is None or groups.max() >= MAX_LEVELS:
+def groups_as_nuisance(design: Design, members: Iterable[int]) -> list[Feature]:
+    """The groups as a feature, if one of the `members` varies inside them.
+
+    That removes their means in a test over items. Each takes a column, so they must be
+    few.
+    """
+    if (groups := design.mask.groups) is None or groups.max() >= MAX_LEVELS:
         return []
-    return [Items(groups, int(groups.max()) + 1)]
+    inside = any(share_between(design.features[f], groups) < 1 - 1e-9 for f in members)
+    return [Items(groups, int(groups.max()) + 1)] if inside else []
 
 
 def _untested(shape: tuple[int, int], n_flips: int = 1) -> Flipped:

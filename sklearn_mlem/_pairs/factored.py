@@ -108,7 +108,7 @@ class FactoredDesign(Design):
     def _build_basis(self, atoms: Sequence[_Atom]) -> None:
         n_stimuli, n_atoms = shape = len(self.stimuli), len(atoms)
         self._values = np.empty(shape)
-        self._columns = np.empty(shape, dtype=np.intp)
+        self._columns = np.empty(shape, dtype=np.int32)
         for s, atom in enumerate(atoms):
             self._values[:, s] = atom.values
             self._columns[:, s] = self._edges[s] + atom.codes
@@ -140,8 +140,20 @@ class FactoredDesign(Design):
 
     def _counts(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Matrix:
         """How often each two levels occur together."""
-        basis = self.basis[rows]
-        return basis.T @ (basis if weights is None else basis * weights[:, None])
+        counts: Matrix = 0
+        for block in self._blocks(rows):
+            basis = self.basis[rows[block]]
+            weighted = basis if weights is None else basis * weights[block, None]
+            counts = basis.T @ weighted + counts
+        return counts
+
+    def _blocks(self, rows: np.ndarray) -> list[slice]:
+        """Parts of `rows` whose basis is small enough to be copied."""
+        return (
+            blocks(len(rows), self.n_columns // 8 + 1)
+            if self.is_dense
+            else [slice(None)]
+        )
 
     @cached_property
     def counts(self) -> Matrix:
@@ -177,9 +189,10 @@ class FactoredDesign(Design):
         self, rows: np.ndarray, weights: np.ndarray | None = None
     ) -> np.ndarray:
         w = np.ones(len(rows)) if weights is None else weights
-        basis, own = self.basis[rows], self.own(rows)
-        sums = (w @ basis)[self._mirror]
-        margins = basis @ (sums[:, None] * (self._gather.T @ self._mix))
+        own, parts = self.own(rows), self._blocks(rows)
+        sums = np.sum([w[part] @ self.basis[rows[part]] for part in parts], axis=0)
+        mix = sums[self._mirror, None] * (self._gather.T @ self._mix)
+        margins = np.vstack([self.basis[rows[part]] @ mix for part in parts])
         margins[:, : own.shape[1]] -= own * w[:, None]
         return margins if weights is None else margins * w[:, None]
 

@@ -179,5 +179,5 @@ class Stack:
         """The moments and the margins of set `k`, with an axis for the layers."""
         rows = self._sets[k]
         cross, square, margins = np.split(sums[..., k], len(self._z) + np.arange(2), 1)
-        square = square[:, 0].copy() if squares else np.nan
-        return Moments(self._design.gram(rows), cross.copy(), square), margins.T[rows]
+        total = square[:, 0].copy() if squares else np.nan
+        return Moments(self._design.gram(rows), cross.copy(), total), margins.T[rows]

@@ -13,9 +13,9 @@ from .flip_design import (
     TOLERANCE,
     Block,
     FlipDesign,
-    _means,
-    _span,
+    group_means,
     make_regressors,
+    span,
 )
 from .flips import ROUNDING
 
@@ -65,9 +65,9 @@ def fit_directions(
         cells = np.unique_inverse(groups[rows]).inverse_indices
     room, rng = len(rows) - cells.max() - 1, np.random.default_rng(0)
     nuisance = make_regressors(others, rows, set(), room, rng).matrix
-    nuisance, own, y = (m - _means(cells, m)[cells] for m in (nuisance, own, y))
-    basis = _span(nuisance)[0]
-    left, values, right = _span(own - basis @ (basis.T @ own))
+    nuisance, own, y = (m - group_means(cells, m)[cells] for m in (nuisance, own, y))
+    basis = span(nuisance)[0]
+    left, values, right = span(own - basis @ (basis.T @ own))
     along = left.T @ y
     known = (lengths > 0) & (values.size > 0)
     levels = right.T / values @ along / np.where(known, lengths, np.nan)[:, None]
@@ -89,8 +89,8 @@ def combination(a: Feature, b: Feature) -> Feature:
         return nothing
     p, q = columns_of(a, rows), columns_of(b, rows)
     product = (p[:, :, None] * q[:, None]).reshape(len(rows), -1)
-    alone = _span(np.c_[np.ones(len(rows)), p, q])[0]
-    left, sizes, _ = _span(product - alone @ (alone.T @ product))
+    alone = span(np.c_[np.ones(len(rows)), p, q])[0]
+    left, sizes, _ = span(product - alone @ (alone.T @ product))
     if not sizes.size:
         return nothing
     values = np.zeros((len(present), len(sizes)))

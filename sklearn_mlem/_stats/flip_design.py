@@ -114,8 +114,9 @@ def make_regressors(
             x = feature.values[rows[present]]
             x -= x.mean(axis=0)
             width = count_columns(feature, rows) - own[FLAG].shape[1]
-            own[VALUE] = x @ np.linalg.eigh(x.T @ x)[1][:, -width:]
-            own[VALUE] *= own[VALUE].std(axis=0) > TOLERANCE * x.std()
+            squares, axes = np.linalg.eigh(x.T @ x)
+            own[VALUE] = x @ (axes * (squares > 1e-13 * squares[-1]))[:, -width:]
+            del x
         elif values.size:
             own[VALUE] = values[:, None] - values[0]
             if n_knots:
@@ -167,7 +168,7 @@ class Way(NamedTuple):
     between: bool  # whether the cells' means are tested, or what varies inside them
 
 
-def _span(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def span(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The singular value decomposition, without what is rounding error."""
     if len(matrix) > 20 * matrix.shape[1] > 0:
         # Tall columns that are far from dependent lose no digits in their products.
@@ -223,7 +224,7 @@ class Block:
             matrix, inner = self._learn_means(columns.matrix, free, room)
         else:
             matrix, inner = self.centre(columns.matrix), None
-        basis, values, right = _span(matrix)
+        basis, values, right = span(matrix)
         coordinates = values[:, None] * right
         bases = {
             key: _bases(coordinates, columns, members, conditional, inner)
@@ -274,7 +275,7 @@ class Block:
                 np.cumsum([0, *(p.shape[1] for p in parts)]),
             )
             matrix = self.centre(
-                _means(self._groups, matrix) if self.between else matrix
+                group_means(self._groups, matrix) if self.between else matrix
             )
             inside, sizes = basis.T @ matrix, np.einsum("ij,ij->j", matrix, matrix)
             for key, members in sets.items():
@@ -302,13 +303,13 @@ class Block:
 
         Returns the columns of the means, and what varies of each inside groups.
         """
-        means = _means(self._groups, matrix)
+        means = group_means(self._groups, matrix)
         inside = matrix - means[self._groups]
-        self._inner, values, right = _span(inside * free)
+        self._inner, values, right = span(inside * free)
         self._outer = self.centre(means @ right.T / values)
         # The error of that fit is shared by the means, along these directions. The
         # ones that are large beside the noise of a mean are projected out too.
-        shared, errors, _ = _span(self._outer)
+        shared, errors, _ = span(self._outer)
         large = errors**2 > 0.01 * np.mean(1 / np.bincount(self._groups))
         columns = np.hstack([means, shared[:, large][:, : room // 3]])
         return self.centre(columns), np.asarray(np.linalg.qr(inside, mode="r"))
@@ -317,7 +318,7 @@ class Block:
         """Subtract each cell's mean from the observations."""
         if not self._nested:
             return values - values.mean(axis=0)
-        return values - _means(self.cells, values)[self.cells]
+        return values - group_means(self.cells, values)[self.cells]
 
     def noise(
         self, variances: np.ndarray, nuisance: np.ndarray
@@ -333,7 +334,7 @@ class Block:
     def observe(self, y: np.ndarray) -> np.ndarray:
         """The observations, from a row for each of the block's `rows`, near 0."""
         if self.between:
-            y = _means(self._groups, y) - self._outer @ (self._inner.T @ y)
+            y = group_means(self._groups, y) - self._outer @ (self._inner.T @ y)
         return self.centre(y) if self._nested else y
 
     def by_case(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -348,7 +349,8 @@ class Block:
         return sums
 
 
-def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+def group_means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The mean of the rows of `values` that have each code."""
     return sum_by(codes, values) / np.bincount(codes)[:, None]
 
 
@@ -366,18 +368,18 @@ def _bases(
     nuisance = features[:, others]
     if inner is not None and conditional and others.any():
         # Of the other features, only what is constant in each group is left.
-        varying = _span(inner[:, others & ~own])[2]
+        varying = span(inner[:, others & ~own])[2]
         constant = np.eye(varying.shape[1]) - varying.T @ varying
         parts = features[:, others & ~own] @ constant, features[:, others & own]
         nuisance = np.hstack(parts)
-    nuisance = _span(np.hstack([nuisance, shared]))[0]
+    nuisance = span(np.hstack([nuisance, shared]))[0]
     values, curves = (features[:, own & (columns.roles == k)] for k in (VALUE, CURVE))
     return Bases(nuisance, values, curves)
 
 
 def _residual(columns: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """An orthonormal basis of what the `columns` add to an orthonormal `basis`."""
-    return _span(columns - basis @ (basis.T @ columns))[0]
+    return span(columns - basis @ (basis.T @ columns))[0]
 
 
 def _candidates(
@@ -460,7 +462,10 @@ def count_varying(feature: Feature, cells: np.ndarray, rows: np.ndarray) -> int:
 
 
 class FlipDesign:
-    """The blocks that test these `hypotheses`, and the flips that they share."""
+    """The blocks that test these `hypotheses`, and the flips that they share.
+
+    With `signs`, group k has the column k of those, as it has in other designs.
+    """
 
     def __init__(
         self,
@@ -470,6 +475,7 @@ class FlipDesign:
         conditional: bool,
         n_flips: int,
         seed: int,
+        signs: np.ndarray | None = None,
     ) -> None:
         self._features, self._groups, self._conditional = features, groups, conditional
         self.seed, self._rng = seed, np.random.default_rng([seed, MAX_CASES])
@@ -486,6 +492,10 @@ class FlipDesign:
             bits = self._rng.integers(2, size=(1 + n_flips, n_cases), dtype=np.int8)
             bits[0] = 0  # what was observed comes first
         self.signs = 1.0 - 2 * bits
+        if signs is not None and groups is not None:
+            # Being exhaustive spares the fitted tails, which no sum of flips has.
+            self._cases, self.signs = groups % signs.shape[1], signs
+            self.exhaustive = True
 
         self.n_sets = len(hypotheses)
         ways: dict[Hashable, tuple[Way, tuple[int, ...]]] = {}

@@ -4,11 +4,12 @@ from ._ceiling import noise_ceiling
 from ._clusters import cluster_units, summarize_clusters
 from ._contrast import contrast_profile
 from ._decoding import decoding_profile
-from ._directions import feature_directions, residual_profile, transfer_profile
+from ._directions import feature_directions, transfer_profile
 from ._geometry import hierarchy_profile, mds_embedding
 from ._groups import group_contrast, latencies
 from ._models import average_models, model_profile
 from ._profile import importance_intervals, layer_profile, searchlight
+from ._residuals import residual_profile
 from ._rsa import feature_correlations, rsa_profile, rsa_scores
 from ._similarity import layer_similarity
 from ._subjects import group_profile

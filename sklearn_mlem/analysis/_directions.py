@@ -1,8 +1,7 @@
-"""Where features move the responses, whether alike in two places, and what is left."""
+"""Where features move the responses, and whether they do so alike in two places."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._checks import check_fraction, warnings_once
-from .._engine.encoding import balanced_groups
-from .._engine.evaluator import Evaluator
-from .._engine.fit import Fold, cross_validate
-from .._engine.folds import CV, RandomState
+from .._engine.folds import RandomState
 from .._engine.layers import map_layers, naming
 from .._engine.plan import Plan
 from .._engine.questions import (
@@ -21,34 +17,23 @@ from .._engine.questions import (
     ItemsLike,
     Question,
     Questions,
-    _is_finer,
-    _items,
-    _joined_levels,
-    _varies,
 )
 from .._engine.result import item_columns, long_table, verdict_columns
-from .._engine.significance import MIN_GROUPS, Significance, _as_nuisance
-from .._inputs.columns import learn_columns
-from .._inputs.labels import check_order
+from .._engine.significance import MIN_GROUPS, groups_as_nuisance
 from .._inputs.layers import Layers, LayersLike
 from .._inputs.repeats import check_repeats
 from .._inputs.responses import Responses, as_responses
 from .._inputs.subjects import BySubject, Subjects, SubjectsLike
 from .._inputs.tables import as_table, find_column
-from .._pairs.blocks import MAX_FEATURES, check_limit
-from .._pairs.design import Categorical, Design, Feature, share_between
-from .._pairs.moments import Moments
-from .._pairs.routes import make_design, make_pairs
-from .._pairs.solvers import solve
+from .._pairs.design import Categorical, Feature
+from .._pairs.routes import make_pairs
 from .._pairs.targets import Power
 from .._stats import directions
 from .._stats.corrections import Tests, across_subjects
 from .._stats.flip_design import FlipDesign, Hypothesis
 from .._stats.flips import flip_test
-from .._stats.importance import TermSet
-from .._stats.jackknife import estimable
 from ..exceptions import InputError
-from ._subjects import _stimuli
+from ._subjects import subject_stimuli
 
 MAX_LAYERS, MAX_ACROSS = 500, 30
 N_FLIPS = 999
@@ -189,7 +174,7 @@ def transfer_profile(
     elif subjects is not None:
         group = Subjects(subjects, axis, labels)
         each = {name: group.of(name) for name in group.names}
-        stimuli, shared = _stimuli(group, features, groups)
+        stimuli, shared = subject_stimuli(group, features, groups)
         if items is not None and not shared:
             message = "items needs subjects who share their features and groups."
             raise InputError(message, parameter="items")
@@ -318,8 +303,8 @@ class _System:
                 parameter="responses",
             )
         if parts := [tests for *_, tests in varying.values() if tests]:
-            varies = np.array([label in varying for label in each])
-            tests = Tests.join(parts, np.where(varies, varies.cumsum() - 1, -1))
+            known = np.array([label in varying for label in each])
+            tests = Tests.join(parts, np.where(known, known.cumsum() - 1, -1))
             encoded = tests.verdicts(tests.corrected())
 
         ys = [own[0] if own else np.broadcast_to(0, y.shape) for own in each.values()]
@@ -352,11 +337,7 @@ class _System:
         self, cases: np.ndarray | None, q: Question, ys: list[np.ndarray]
     ) -> Products:
         """Over other cases, the groups are a nuisance for what varies inside them."""
-        groups, features = self._design.mask.groups, self._design.features
-        inside = groups is not None and any(
-            share_between(features[f], groups) < 1 - 1e-9 for f in q.members
-        )
-        flips = self._flips([q], cases, *_as_nuisance(groups) * inside)
+        flips = self._flips([q], cases, *groups_as_nuisance(self._design, q.members))
         enough = cases is not None and cases.max() + 1 >= MIN_GROUPS
         return self._compare(q, ys, flips, range(flips.n_sets * enough))
 
@@ -423,148 +404,3 @@ def _only(feature: Feature, kept: np.ndarray) -> Feature:
     if isinstance(feature, Categorical):
         return replace(feature, codes=np.where(kept, feature.codes, -1))
     return replace(feature, values=np.where(kept, feature.values.T, np.nan).T)
-
-
-def residual_profile(
-    features: ArrayLike,
-    responses: LayersLike,
-    candidates: ArrayLike | None = None,
-    *,
-    cv: CV = None,
-    groups: ArrayLike | None = None,
-    items: ItemsLike = None,
-    axis: int = 1,
-    labels: ArrayLike | None = None,
-    n_jobs: int | None = None,
-    random_state: RandomState = None,
-    verbose: int = 0,
-) -> pd.DataFrame:
-    """Ask what the features miss: another column, or a combination of two of them.
-
-    Each term is added alone to a default MLEM of the features, and tested given them.
-    A combination is what two features do together and neither does alone, as in an
-    exclusive-or. Features and terms together are limited to 300.
-
-    Parameters
-    ----------
-    features, responses
-        As in :func:`layer_profile`.
-    candidates : array-like of shape (n_stimuli, n_candidates), default=None
-        Columns that were left out of the features.
-    cv, groups, items, axis, labels, n_jobs, random_state, verbose
-        As in :func:`layer_profile`. A dict of `items` may name terms too.
-
-    Returns
-    -------
-    residuals : DataFrame of shape (n_layers * n_terms, n_columns)
-        ``layer``; ``term``, which is a candidate or ``"a × b"``; its ``gain`` in
-        held-out R², with its ``std`` over the folds; the ``score`` without it; and the
-        test's columns, as in :func:`layer_profile`. A term that the features already
-        hold has NaN, as has a number combined with over 128 levels.
-
-    Examples
-    --------
-    >>> from sklearn_mlem.analysis import residual_profile
-    >>> from sklearn_mlem.datasets import make_mlem
-    >>> data = make_mlem(n_features=3, weights=[20, 20, 20], random_state=0)
-    >>> used, left = data.features.iloc[:, :2], data.features.iloc[:, 2:]
-    >>> table = residual_profile(used, data.responses, left, random_state=0)
-    >>> table["significant"].tolist()
-    [True, False]
-    """
-    layers, table = Layers(responses, axis, labels), as_table(features)
-    names, extra = _candidates(table, candidates)
-    known = learn_columns(table)[0].names
-    pairs = list(combinations(range(len(known)), 2))
-    rows: dict[Hashable, list[int]] = {name: [] for name in names}
-    rows |= {f"{known[f]} × {known[g]}": [f, g] for f, g in pairs}
-    if not rows or len({*known, *rows}) < len(known) + len(names) + len(pairs):
-        raise InputError(
-            "It takes two features or a candidate, and candidates must have other "
-            f"names than the features and their combinations; got {known} and {names}.",
-            parameter="candidates",
-        )
-    size, what = len(known) + len(rows), "features, candidates and combinations"
-    check_limit(size, MAX_FEATURES, what, len(table) * size**2, "Pass fewer features.")
-
-    own = items
-    if isinstance(items, Mapping | pd.DataFrame):
-        own = {name: items[name] for name in items if name not in rows}
-    plan = Plan(None, features, groups, cv, random_state, layers, Asked(own, True))
-    assert plan.shared is not None
-    given = plan.shared.stimuli.design.features
-    extra += [directions.combination(given[f], given[g]) for f, g in pairs]
-    plan.shared = _Terms(plan.shared, extra, _items(plan.shared.stimuli, rows, items))
-    result = _Gains(plan, Significance()).layers(layers, n_jobs, verbose)
-    profile = result.table(list(layers)).drop(columns="weight")
-    return profile.rename(columns={"feature": "term", "importance": "gain"})
-
-
-def _candidates(
-    table: pd.DataFrame, candidates: ArrayLike | None
-) -> tuple[list[str], list[Feature]]:
-    if isinstance(candidates, pd.Series):
-        candidates = candidates.to_frame()
-    if candidates is None or np.shape(candidates)[1:] == (0,):
-        return [], []
-    with naming("In candidates: "):
-        if len(other := as_table(candidates)) != len(table):
-            message = f"There are {len(other)} rows, for {len(table)} stimuli."
-            raise InputError(message, parameter="candidates")
-        if isinstance(candidates, pd.DataFrame):
-            check_order(table.index, other.index, other.index, "candidates")
-        if not isinstance(other.columns[0], str):
-            other = other.add_prefix("candidate")
-        columns, features = learn_columns(other)
-    return columns.names, features
-
-
-class _Terms(Questions):
-    """A question for each term, given the features of other questions and no term."""
-
-    def __init__(
-        self,
-        asked: Questions,
-        terms: list[Feature],
-        items: Mapping[Hashable, np.ndarray | None],
-    ) -> None:
-        vars(self).update(vars(asked))
-        old, n = asked.stimuli.design, asked.stimuli.design.n_features
-        features = [*old.features[:n], *terms, *old.features[n : old.n_fitted - 1]]
-        design = make_design(features, False, old.mask)
-        given = 1 + np.r_[:n, n + len(terms) : len(features)]
-        varying = [f for f in range(n) if _varies(features[f])]
-        for f, (name, codes) in enumerate(items.items(), n):
-            own = TermSet(np.array([1 + f]), given)
-            blank = not estimable(design.gram(design.stimuli), own)
-            finer = [g for g in varying if not blank and _is_finer(features, g, [f])]
-            pool = [g for g in varying if g not in finer]
-            pool += [f, *self._item_nuisance(design, features, [f], pool)]
-            levels = _joined_levels(features, finer, [f])
-            self.append(Question(name, (f,), own, blank, tuple(pool), levels, codes))
-        self.stimuli = replace(
-            asked.stimuli, design=design, balanced=balanced_groups(design)
-        )
-
-
-class _Gains(Evaluator):
-    """Measures each question by what its term adds to the model without any of them."""
-
-    def cross_validate(
-        self, design: Design, questions: Questions, effects: bool, folds: Iterable[Fold]
-    ) -> np.ndarray:
-        def fit(train: Moments, own: Sequence[int] | np.ndarray) -> np.ndarray:
-            kept = np.array([0, *questions[0].terms.given, *own])
-            part = Moments(train.gram[np.ix_(kept, kept)], train.cross[..., kept])
-            beta = np.zeros(train.cross.shape)
-            beta[..., kept] = solve(part, design.terms[: len(kept) - 1], "auto")
-            return beta
-
-        def gains(fold: Fold, k: int) -> np.ndarray:
-            scores = [fold.test.r2(fit(fold.train, q.terms.own)) for q in questions]
-            return np.array(scores) - fold.test.r2(fold.beta)
-
-        plain = (replace(fold, beta=fit(fold.train, [])) for fold in folds)
-        found = cross_validate(self.plan.splits, plain, gains)
-        found[1:][[question.blank for question in questions]] = np.nan
-        return found

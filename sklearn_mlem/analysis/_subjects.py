@@ -16,9 +16,9 @@ from .._engine.evaluator import Evaluator
 from .._engine.folds import CV, RandomState, draw_seed
 from .._engine.layers import naming, report_empty
 from .._engine.plan import Models, Plan
-from .._engine.questions import Asked, FeatureGroups, Question
+from .._engine.questions import Asked, FeatureGroups
 from .._engine.result import Result, item_columns, long_table, verdict_columns
-from .._engine.significance import Significance, _as_nuisance, _Judge
+from .._engine.significance import Judge, Significance
 from .._inputs.layers import Adjacency, as_edges
 from .._inputs.responses import ConstantResponsesError, Responses, is_matrix
 from .._inputs.subjects import (
@@ -29,9 +29,8 @@ from .._inputs.subjects import (
     same_columns,
 )
 from .._inputs.tables import as_numpy, as_table
-from .._pairs.design import share_between
 from .._stats.corrections import Edges, Tests, across_subjects
-from .._stats.flip_design import MAX_CASES, FlipDesign, Hypothesis, Way
+from .._stats.flip_design import MAX_CASES
 from ..exceptions import InputError
 
 # Enough for a subject's z, which is no tail of them.
@@ -175,7 +174,7 @@ class Trials:
         some: Mapping[Hashable, Responses],
     ) -> None:
         self.names = names = subjects.names
-        stimuli, shared = _stimuli(subjects, features, groups, some)
+        stimuli, shared = subject_stimuli(subjects, features, groups, some)
         self.shared = (own := _own_items(subjects, items)) is None and shared
         self.tables = {name: table for name, (table, _) in stimuli.items()}
         self.groups = {name: runs for name, (_, runs) in stimuli.items()}
@@ -205,7 +204,7 @@ class Trials:
         return dict(zip(self.names, each, strict=True)) if found else {}
 
 
-def _stimuli(
+def subject_stimuli(
     layers: Subjects,
     features: BySubject,
     groups: BySubject | None,
@@ -380,39 +379,7 @@ class _SubjectTest(Significance):
                     self.numbers[j] for j in keys if j in self.numbers
                 )
                 counts[:, k] = len(np.unique(own[own >= 0]))
-        found = _ItemJudge(models, self.signs, seed)(cases)
+        found = Judge(Significance(only_z=True), models, seed, self.signs)(cases)
         flips = np.broadcast_to(found.statistics, (*counts.shape, len(self.signs)))
         added = {"item_flips": flips, "item_floors": found.floors, "n_items": counts}
         return tests, values | added
-
-
-class _ItemJudge(_Judge):
-    """The engine's test over items, but with the `signs` of a whole study."""
-
-    def __init__(self, models: Models, signs: np.ndarray, seed: int) -> None:
-        super().__init__(Significance(only_z=True), models, seed)
-        self._signs = signs
-
-    def _flips(self, questions: list[Question], items: np.ndarray | None) -> FlipDesign:
-        features, runs = list(self._design.features), self._design.mask.groups
-        hypotheses = [question.hypothesis for question in questions]
-        if runs is not None and (added := _as_nuisance(runs)):
-            for k, (members, pool) in enumerate(hypotheses):
-                if any(share_between(features[f], runs) < 1 - 1e-9 for f in members):
-                    hypotheses[k] = Hypothesis(members, (*pool, len(features)))
-            features += added
-        how = self._questions.conditional, 1, self._seed
-        design = _ItemFlips(features, hypotheses, items, *how)
-        # Being "exhaustive" spares the fitted tails, which nobody reads.
-        design.signs, design.exhaustive = self._signs, True
-        return design
-
-
-class _ItemFlips(FlipDesign):
-    """Flips whose cases follow from the items' numbers, alike in all subjects."""
-
-    def _ways(
-        self, members: Sequence[int], pool: Sequence[int]
-    ) -> Iterator[tuple[Hashable, Way]]:
-        for name, way in super()._ways(members, pool):
-            yield name, way._replace(cases=way.cells % MAX_CASES)

@@ -44,7 +44,8 @@ def group_contrast(
         In place of `b`, a number under the name of each subject of `a`, such as an age.
     paired : bool or "auto", default="auto"
         Whether `a` and `b` are two tasks of the same subjects. ``"auto"`` takes them so
-        if they have the same names, and ``attrs["choices"]`` says whether it did.
+        if they have the same names, and as two groups if they share none. It refuses
+        to guess from some shared names, or from the positions in two equal lists.
     adjacency, n_permutations, random_state
         As in :func:`group_profile`. A cluster has one sign.
 
@@ -79,10 +80,7 @@ def group_contrast(
         columns = {"slope": np.tensordot(x - x.mean(), y, 1) / (len(x) * x.var())}
     else:
         other, (names, *_) = _read(b, "b", "weight", axes)
-        odd = names.symmetric_difference(axes[0], sort=False)
-        if (paired := odd.empty if paired == "auto" else bool(paired)) and odd.size:
-            message = f"Only one of a and b has the subject {odd.tolist()[0]!r}."
-            raise InputError(f"{message} Paired tables need the same subjects.")
+        paired = _are_paired(axes[0], names, paired)
         columns = {"weight_a": y.mean(axis=0), "weight_b": other.mean(axis=0)}
         columns["difference"] = columns["weight_a"] - columns["weight_b"]
         x = np.repeat([1.0, 0.0], [len(y), len(other)])
@@ -105,6 +103,27 @@ def group_contrast(
     table = long_table({"layer": list(axes[1]), "feature": list(axes[2])}, columns)
     table.attrs["choices"] = {"paired": paired}
     return table
+
+
+def _are_paired(a: pd.Index, b: pd.Index, paired: bool | str) -> bool:
+    """Whether these are the same subjects, by the user's word or by their names."""
+    odd = a.symmetric_difference(b, sort=False).tolist()
+    numbered = all(set(names) == set(range(len(names))) for names in (a, b))
+    if paired == "auto":
+        if a.intersection(b).empty or (numbered and odd):
+            return False
+        if numbered or odd:
+            raise InputError(
+                f"a and b both have a subject {a.intersection(b).tolist()[0]!r}, but "
+                + ("lists number all subjects alike" if numbered else "others differ")
+                + ". Set paired=True for two tasks of the same subjects, or "
+                "paired=False for two groups.",
+                parameter="paired",
+            )
+    if paired and odd:
+        message = f"Only one of a and b has the subject {odd[0]!r}."
+        raise InputError(f"{message} Paired tables need the same subjects.")
+    return bool(paired)
 
 
 def _two_sided(

@@ -114,7 +114,7 @@ def test_contrasts_agree_with_scipy():
     two = group_contrast(as_each(a), as_each(b, 24))
     assert_allclose(two["difference"], (a - b).mean(axis=0).ravel())
     assert_allclose(two["pvalue"], stats.ttest_ind(a, b).pvalue.ravel(), atol=0.03)
-    paired = group_contrast(as_each(a), as_each(b)[::-1])
+    paired = group_contrast(as_each(a, 101), as_each(b, 101)[::-1])
     assert_allclose(paired["pvalue"], stats.ttest_rel(a, b).pvalue.ravel(), atol=0.03)
     assert [t.attrs["choices"]["paired"] for t in (two, paired)] == [False, True]
     assert_frame_equal(group_contrast(as_each(a), as_each(b), paired=False), two)
@@ -162,6 +162,8 @@ EACH = as_each(np.random.default_rng(0).normal(size=(4, 3, 1)))
         ({}, "either a second table b, or a covariate"),
         ({"covariate": {0: 1, 1: 2, 3: 5}}, "no number for the subjects 2. Its keys"),
         ({"covariate": dict.fromkeys(range(4), 1)}, "must vary"),
+        ({"b": EACH}, "lists number all subjects alike. Set paired=True"),
+        ({"b": EACH[3:]}, "subject 1, but others differ"),
         ({"b": EACH[:9], "paired": True}, "has the subject 3"),
         ({"b": EACH.query("layer > 0")}, "has the layer 0"),
         ({"b": pd.concat([EACH, EACH])}, "two rows for"),

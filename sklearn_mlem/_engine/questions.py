@@ -69,7 +69,7 @@ class Questions(list[Question]):
         named = group_features(stimuli.names, asked.feature_groups)
         columns, blanks = _join_twins(design, named)
         items = items_by_question(stimuli, columns, asked.items)
-        features += _item_terms(design, items)
+        features += _item_terms(design, items) if self.has_items else []
         varying = [f for f in range(design.n_features) if varies(features[f])]
 
         # The added terms follow the design's own, one for each added feature.
@@ -122,6 +122,8 @@ class Questions(list[Question]):
             if isinstance(items, Items)
             and all(share_between(features[f], items.codes) < 0.5 for f in members)
         ]
+        if not found:
+            return found
         wide = [
             f
             for f in (*pool, *found)
@@ -189,14 +191,14 @@ def is_finer(features: Sequence[Feature], g: int, members: Sequence[int]) -> boo
     if g in members or not isinstance(finer := features[g], Categorical):
         return False
     for feature in (features[f] for f in members):
-        values, codes = (
-            values_of(feature)[feature.present],
-            finer.codes[feature.present],
-        )
-        one = np.empty(finer.n_levels + 1, values.dtype)
-        one[codes] = values
-        if not np.array_equal(one[codes], values):
-            return False
+        every = values_of(feature)
+        one = np.empty(finer.n_levels + 1, every.dtype)
+        for rows in slice(100), slice(None):  # the first rows mostly settle it
+            present = feature.present[rows]
+            values, codes = every[rows][present], finer.codes[rows][present]
+            one[codes] = values
+            if not np.array_equal(one[codes], values):
+                return False
         # A number that scores three levels or more says less than they do.
         n_values, n_levels = len(np.unique(values)), len(np.unique(codes))
         if n_levels <= (n_values if isinstance(feature, Categorical) else 2):
@@ -292,12 +294,14 @@ def _item_terms(
 
     known = [f.codes for f in design.features if type(f) is Categorical]
     for feature in design.features:  # any feature of two values is a category too
+        if type(feature) is Categorical:
+            continue
         values, codes = np.unique_inverse(values_of(feature))
         if len(values) - (not feature.present.all()) == 2:
             known.append(np.where(feature.present, codes, -1))
     groups = design.stimuli if design.mask.groups is None else design.mask.groups
-    found, given = [], (codes for codes in items.values() if codes is not None)
-    for codes in sorted(given, key=lambda codes: np.count_nonzero(codes < 0)):
+    found, given = [], {digest(own): own for own in items.values() if own is not None}
+    for codes in sorted(given.values(), key=lambda codes: np.count_nonzero(codes < 0)):
         if not any(repeats(codes, other) for other in known):
             known.append(codes)
             term = Items(codes, int(codes.max()) + 1)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from mmap import mmap
 from typing import Any, Self
 
 import numpy as np
@@ -65,6 +66,15 @@ class Layers(Mapping[Hashable, Responses]):
             if len(known) == len(own):
                 check_order(known, own, own, f"layer {label!r}", f"layer {first!r}")
         return y
+
+    def keeps(self, label: Hashable, y: np.ndarray) -> bool:
+        """Whether this y of a layer is mapped from a file, or is the caller's array."""
+        root: Any = y
+        while isinstance(root, np.ndarray):
+            root = root.base
+        own = self._source[self._keys[label]] if type(self._source) is dict else None
+        given = isinstance(own, np.ndarray) and np.may_share_memory(own, y)
+        return given or isinstance(root, mmap)
 
     def relabelled(self, labels: Mapping[Hashable, Hashable]) -> Self:
         """These layers, under new labels that map to their present ones."""

@@ -7,6 +7,7 @@ other. A mask says which pairs count, and a design sums their terms.
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any, Self, TypeVar
 
@@ -25,7 +26,7 @@ class Categorical:
     codes: np.ndarray
     n_levels: int
 
-    @property
+    @cached_property
     def present(self) -> np.ndarray:
         return self.codes >= 0
 
@@ -60,7 +61,7 @@ class Continuous:
 
     values: np.ndarray
 
-    @property
+    @cached_property
     def present(self) -> np.ndarray:
         return ~np.isnan(self.values)
 

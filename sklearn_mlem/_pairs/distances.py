@@ -179,10 +179,12 @@ class Euclidean(Distances):
         a, b, c = self._read(rows[[0, len(rows) // 2, -1]]).astype(float)
         return np.clip(a, np.minimum(b, c), np.maximum(b, c))
 
-    def lift(self, rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    def lift(
+        self, rows: np.ndarray, origin: np.ndarray, dtype: type = float
+    ) -> np.ndarray:
         """The vectors u = (y, 1, |y|²), for which |y_i - y_j|² = dual(u_i) · u_j."""
-        lifted = np.empty((len(rows), self.width + 2))
-        y, origin = lifted[:, :-2], np.append(origin, [0, 0])
+        lifted = np.empty((len(rows), self.width + 2), dtype)
+        y, origin = lifted[:, :-2], np.append(origin, [0, 0]).astype(dtype)
         for block in blocks(len(rows), CACHED_SHARE * self.width):
             y[block] = self._read(rows[block])
             lifted[block, -2:] = 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from .blocks import blocks
 from .closed_form import ClosedFormPairs
-from .design import Design, Mask, digest, members, sum_by
+from .design import Design, Mask, members, sum_by
 from .factored import FactoredDesign
 from .moments import Moments
 from .pairs import Pairs, Split
@@ -62,15 +62,27 @@ class GroupedDesign(Design):
         self, rows: np.ndarray, weights: np.ndarray | None = None
     ) -> np.ndarray:
         margins = self.whole.margins(rows, weights)
+        if weights is None and self.holds_whole_groups(rows):
+            every = self.remember("inside", lambda: self._inside(self.stimuli, None))
+            return margins - every[rows]
+        return margins - self._inside(rows, weights)
+
+    def _inside(self, rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Σ_j z for each of the `rows`, with those of its group."""
+        margins = np.zeros((len(rows), self.n_terms))
         small, large = inside_pairs(self.groups[rows], self.n_terms)
         for a, b in small:
             z = self.whole.z(rows[a], rows[b])
-            z = (z if weights is None else z * weights[a] * weights[b]).T
-            seen, codes = np.unique_inverse(np.append(a, b))
-            margins[seen] -= sum_by(codes, np.vstack([z, z]))
+            z = (z if weights is None else z * weights[a] * weights[b]).T.copy()
+            margins += sum_by(a, z, len(rows)) + sum_by(b, z, len(rows))
         for part in large:
-            margins[part] -= self.whole.margins(rows[part], _take(weights, part))
+            margins[part] = self.whole.margins(rows[part], _take(weights, part))
         return margins
+
+    def holds_whole_groups(self, rows: np.ndarray) -> bool:
+        """Whether the `rows` have each stimulus of their groups, and only once."""
+        counts = np.bincount(rows, minlength=len(self.groups))
+        return np.array_equal(counts, np.isin(self.groups, self.groups[rows]))
 
     def group_grams(self, groups: Sequence[np.ndarray]) -> np.ndarray:
         grams, rows = self.whole.group_grams(groups), np.concatenate(groups)
@@ -132,20 +144,13 @@ class GroupedPairs(Pairs):
         self, rows: np.ndarray, weights: np.ndarray | None, squares: bool
     ) -> np.ndarray:
         """Σ zt, and Σ t² if asked, for each of the `rows` with those of its group."""
-        groups, stimuli = self.design.groups, self.design.stimuli
-
-        def whole_groups() -> bool:
-            complete = stimuli[np.isin(groups, groups[rows])]
-            return np.array_equal(complete, np.sort(rows))
-
-        if weights is not None or not self.design.remember(
-            (digest(rows),), whole_groups
-        ):
+        if weights is not None or not self.design.holds_whole_groups(rows):
             return self._compute_inside(rows, weights, squares)
         # In a large group, the squares cost more than all the rest.
         sums, width = self._all_inside, self.design.n_terms + squares
         if sums.shape[1] < width:
-            sums = self._all_inside = self._compute_inside(stimuli, None, squares)
+            sums = self._compute_inside(self.design.stimuli, None, squares)
+            self._all_inside = sums
         return sums[rows, :width]
 
     def _between(

@@ -95,10 +95,9 @@ class Pairs:
         """T_i = Σ_j zt for each stimulus i."""
         return self.by_stimulus(self.design.stimuli)
 
-    def case_sums(self, squares: bool = False) -> np.ndarray:
-        """The sums of `by_stimulus` for each case, which is a stimulus or a group."""
-        rows, groups = self.design.stimuli, self.design.mask.groups
-        sums = self.by_stimulus(rows, squares=True) if squares else self.stimulus_cross
+    def by_case(self, sums: np.ndarray) -> np.ndarray:
+        """The stimuli's `sums` for each case, which is a stimulus or a group."""
+        groups = self.design.mask.groups
         if groups is None:
             return sums
         return sum_by(np.unique_inverse(groups).inverse_indices, sums)

@@ -17,54 +17,77 @@ import numpy as np
 
 from .blocks import BLOCK_SIZE, blocks, thread_map
 from .design import Mask, members
-from .distances import Euclidean, dual
-from .effects import solve_effects
+from .distances import dual
 from .pairs import Pairs
-from .targets import Power
+from .routes import closed_form
+from .targets import factors
 
 # From this many stimuli, float32 responses are multiplied in float32. The rounding is
 # then as small as that of the responses themselves, and averages out over the pairs.
 MIN_SINGLE_STIMULI = 2048
-MAX_TILE_SIDE = 512
+MAX_TILE_SIDE = 1024
 # Small groups share a tile of about this many stimuli.
 PACKED_STIMULI = 64
 
 
 class Centred:
-    """The target of some pairs, less its stimulus effects and its mean, in `unit`s."""
+    """The target of some pairs, less stimulus `effects` and its mean, in `unit`s.
 
-    def __init__(self, pairs: Pairs, margins: np.ndarray) -> None:
-        design, distances = pairs.design, pairs.distances
-        rows, self._pairs = design.stimuli, pairs
-        n_entries = 2 * design.gram(rows)[0, 0]
-        effects = solve_effects(design.mask, rows, margins[:, None])[0][:, 0]
-        self._offsets = effects + margins.sum() / n_entries / 2
+    It holds no copy of the responses, so that many layers can be compared at once.
+    """
+
+    def __init__(
+        self, pairs: Pairs, margins: np.ndarray, effects: np.ndarray | None
+    ) -> None:
+        distances, self._rows = pairs.distances, pairs.design.stimuli
+        n_entries = 2 * pairs.design.gram(self._rows)[0, 0]
+        self._pairs, self.mean = pairs, margins.sum() / n_entries
+        self._offsets = np.full(len(self._rows), self.mean / 2)
+        self._offsets += 0 if effects is None else effects
         # In tesla, the products would be too small for float32.
         self.unit = abs(margins).sum() / n_entries or 1.0
-        self.lifted: np.ndarray | None = None
-        if isinstance(distances, Euclidean) and pairs.target == Power(
-            2 // distances.power
-        ):
-            self.lifted = self._lift(distances, rows)
+        self.width = 0  # of its factors, if it has any
+        self.dtype: type = np.float64
+        if factors(distances, pairs.target):
+            single = distances.y.dtype == np.float32 and 1e-28 < self.unit < 1e28
+            if single and len(self._rows) >= MIN_SINGLE_STIMULI:
+                self.dtype = np.float32
+            self._distances, self._origin = distances, distances.origin(self._rows)
+            self.width = distances.width + 2
 
-    def _lift(self, distances: Euclidean, rows: np.ndarray) -> np.ndarray:
-        single = distances.y.dtype == np.float32 and len(rows) >= MIN_SINGLE_STIMULI
-        shape, origin = (len(rows), distances.width + 2), distances.origin(rows)
-        lifted = np.empty(shape, np.float32 if single else float)
-        scale = np.append(np.full(distances.width, self.unit**-0.5), [1, 1 / self.unit])
-        for block in blocks(len(rows), 8 * shape[1]):
-            u = distances.lift(rows[block], origin)
-            u[:, -1] -= self._offsets[block]
-            np.multiply(u, scale, out=lifted[block])
-        return lifted
+    def lift(self, rows: np.ndarray) -> np.ndarray:
+        """The factors u of these stimuli."""
+        u = self._distances.lift(rows, self._origin, self.dtype)
+        last = (u[:, -1] - self._offsets[rows]) / self.unit
+        u *= self.dtype(self.unit**-0.5)
+        u[:, -2], u[:, -1] = 1, last
+        return u
 
-    def tile(self, i: slice | np.ndarray, j: slice | np.ndarray) -> np.ndarray:
+    def tile(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """The centred target from stimuli i to stimuli j, masked or not."""
-        if self.lifted is not None:
-            return dual(self.lifted[i]) @ self.lifted[j].T
-        rows, offsets = self._pairs.design.stimuli, self._offsets
-        t = self._pairs.tile(rows[i], rows[j])
-        return (t - offsets[i, None] - offsets[j]) / self.unit
+        if not self.width:
+            t = self._pairs.tile(i, j)
+            return (t - self._offsets[i, None] - self._offsets[j]) / self.unit
+        u = self.lift(i)
+        v = u if np.array_equal(i, j) else self.lift(j)
+        t = u[:, :-2] @ v[:, :-2].T
+        t *= -2
+        t += u[:, -1:] + v[:, -1]
+        return t
+
+
+def case_sums(pairs: Pairs) -> np.ndarray:
+    """Σ zt and then Σ t², over the pairs that each case is in."""
+    design, rows = pairs.design, pairs.design.stimuli
+    if closed_form(pairs) is None or len(rows) < MIN_SINGLE_STIMULI:
+        return pairs.by_case(pairs.by_stimulus(rows, squares=True))
+    margins = pairs.stimulus_cross[:, 0]
+    t = [Centred(pairs, margins, pairs.offsets)]
+    products = stimulus_products(t, t, design.mask, len(rows), pairs.n_jobs)
+    degrees = design.mask.times(rows, np.ones((len(rows), 1)))[:, 0]
+    mean, unit = t[0].mean, t[0].unit
+    squares = unit**2 * products.a[:, 0] + mean * (2 * margins - degrees * mean)
+    return pairs.by_case(np.column_stack([pairs.stimulus_cross, squares]))
 
 
 @dataclass
@@ -94,7 +117,7 @@ def stimulus_products(
     if mask.tables or not _factoring_pays(a, b, n_stimuli):
         return _by_tiles(a, b, rows, mask, n_jobs)
     # Factors count every pair, so those inside a group are taken away again.
-    products = _by_factors(a, b, slice(None), n_jobs)
+    products = _by_factors(a, b, rows, n_jobs)
     groups = rows if mask.groups is None else mask.groups
     sizes = np.bincount(groups)
     packs = sizes.cumsum() // PACKED_STIMULI
@@ -108,36 +131,40 @@ def stimulus_products(
 
 
 def _factoring_pays(a: Sequence[Centred], b: Sequence[Centred], n_rows: int) -> bool:
-    factors = [[t.lifted for t in side if t.lifted is not None] for side in (a, b)]
-    if sum(map(len, factors)) < len(a) + len(b):
+    left, right = (np.array([t.width for t in side], float) for side in (a, b))
+    if not (left.all() and right.all()):
         return False
-    left, right = (np.array([u.shape[1] for u in side], float) for side in factors)
     widths = left if b is a else np.append(left, right)
-    by_factors = 4 * left.sum() * right.sum() + 3 * widths @ widths
+    by_factors = 4 * left.sum() * right.sum() + 3 * widths @ widths * (b is not a)
     return bool(by_factors < n_rows * widths.sum())
 
 
 def _by_factors(
     a: Sequence[Centred],
     b: Sequence[Centred],
-    rows: slice | np.ndarray,
+    rows: np.ndarray,
     n_jobs: int | None,
 ) -> Products:
     def product(layers: tuple[Centred, Centred]) -> np.ndarray:
-        u, v = (t.lifted[rows] for t in layers if t.lifted is not None)
-        parts = blocks(len(u), max(u.shape[1], v.shape[1]))
-        sums = np.zeros((u.shape[1], v.shape[1]))
-        for part in parts:
-            sums += u[part].T @ v[part]
-        middle = dual(dual(sums).T).T.astype(np.result_type(u, v))
-        return np.concatenate([np.vecdot(u[part] @ middle, v[part]) for part in parts])
+        s, t = layers
+
+        def parts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for part in blocks(len(rows), max(s.width, t.width)):
+                yield (u := s.lift(rows[part])), u if t is s else t.lift(rows[part])
+
+        sums = np.zeros((s.width, t.width))
+        for u, v in parts():
+            sums += u.T @ v
+        middle = dual(dual(sums).T).T.astype(np.result_type(s.dtype, t.dtype))
+        return np.concatenate([np.vecdot(u @ middle, v) for u, v in parts()])
 
     def stack(layers: Iterator[tuple[Centred, Centred]]) -> np.ndarray:
         return np.array(list(thread_map(product, layers, n_jobs)), dtype=float).T
 
     between = stack((s, t) for s in a for t in b).reshape(-1, len(a), len(b))
-    own = stack((t, t) for t in a)
-    return Products(between, own, own.copy() if b is a else stack((t, t) for t in b))
+    if b is a:
+        return Products(between, *(between.diagonal(0, 1, 2).copy() for _ in "ab"))
+    return Products(between, *(stack((t, t) for t in side) for side in (a, b)))
 
 
 def _by_tiles(
@@ -150,10 +177,9 @@ def _by_tiles(
 ) -> Products:
     """The products within `rows`, over the mask's pairs or those `inside` its gaps."""
     layers, n_rows = (a if b is a else [*a, *b]), len(rows)
-    dtype = np.result_type(*(float if t.lifted is None else t.lifted for t in layers))
-    side = min(MAX_TILE_SIDE, int((8 * BLOCK_SIZE / len(layers)) ** 0.5))
+    dtype = np.result_type(*(t.dtype for t in layers))
+    side = min(MAX_TILE_SIDE, int((24 * BLOCK_SIZE / len(layers)) ** 0.5))
     edges = [slice(k, min(k + side, n_rows)) for k in range(0, n_rows, side)]
-    whole = rows[-1] == n_rows - 1 and (np.diff(rows) == 1).all()
 
     def sums(tiles: np.ndarray) -> Products:
         tiles = tiles.swapaxes(0, 1)
@@ -168,7 +194,7 @@ def _by_tiles(
         tiles = np.empty((len(layers), len(i), len(j)), dtype)
         turned = np.empty((len(layers) * mirrored, len(j), len(i)), dtype)
         for k, layer in enumerate(layers):
-            tile = layer.tile(first, second) if whole else layer.tile(i, j)
+            tile = layer.tile(i, j)
             tiles[k] = tile * kept if masked else tile
             if mirrored:
                 turned[k] = tiles[k].T

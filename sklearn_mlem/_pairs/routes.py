@@ -17,11 +17,11 @@ from .design import (
     Vector,
     digest,
 )
-from .distances import Distances, Euclidean
+from .distances import Distances
 from .factored import FactoredDesign
 from .grouped import GroupedDesign, GroupedPairs
 from .pairs import Pairs
-from .targets import Power, Target
+from .targets import Target, factors
 
 
 def make_mask(features: Sequence[Feature], groups: np.ndarray | None) -> Mask:
@@ -90,11 +90,7 @@ def _route(
     offsets: np.ndarray | None,
 ) -> Pairs:
     whole = design.whole if isinstance(design, GroupedDesign) else design
-    if not (
-        isinstance(whole, FactoredDesign)
-        and isinstance(distances, Euclidean)
-        and target == Power(2 // distances.power)
-    ):
+    if not (isinstance(whole, FactoredDesign) and factors(distances, target)):
         return Pairs(design, distances, target, n_jobs, offsets)
     kind = ClosedFormPairs if offsets is None else ShiftedPairs
     pairs = kind(whole, distances, target, n_jobs, offsets)

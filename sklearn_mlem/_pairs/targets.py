@@ -5,12 +5,13 @@ Ranks and extremes are no sums, so they are learned from pairs that are listed.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
 from .blocks import check_ranks, tiles
 from .design import Mask
-from .distances import Distances
+from .distances import Distances, Euclidean
 
 TARGETS = ("squared", "linear", "rank", "minmax")
 LEARNED_TARGETS = ("rank", "minmax")
@@ -111,3 +112,8 @@ def learn_target(
         kept = np.unique(np.searchsorted(edges, ranks, side="right") - 1)
     ranks = (edges[kept] + edges[kept + 1] - 1) / 2
     return Rank(ordered[edges[kept]], ranks / max(len(ordered) - 1, 1))
+
+
+def factors(distances: Distances, target: Target) -> TypeGuard[Euclidean]:
+    """Whether the target is a squared Euclidean distance, and so an inner product."""
+    return isinstance(distances, Euclidean) and target == Power(2 // distances.power)

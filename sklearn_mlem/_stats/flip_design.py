@@ -105,11 +105,12 @@ def make_regressors(
         values = values_of(feature)[rows[present]]
         own = {FLAG: np.ones((len(values), int(not present.all())))}
         if isinstance(feature, Categorical):
-            levels, codes = np.unique_inverse(values)
+            levels = np.flatnonzero(np.bincount(values))
             if f in sketched:
-                own[VALUE] = rng.normal(size=(len(levels), N_CONTRASTS))[codes]
+                contrasts = rng.normal(size=(len(levels), N_CONTRASTS))
+                own[VALUE] = contrasts[np.searchsorted(levels, values)]
             else:
-                own[VALUE] = codes[:, None] == np.arange(1, len(levels))
+                own[VALUE] = (values == levels[1:, None]).T
         elif isinstance(feature, Vector) and values.size:
             x = feature.values[rows[present]]
             x -= x.mean(axis=0)
@@ -126,10 +127,11 @@ def make_regressors(
     widths = [columns.shape[1] for *_, columns in parts]
     matrix = np.zeros((len(rows), sum(widths)), order="F")
     for (*_, present, columns), stop in zip(parts, np.cumsum(widths), strict=True):
-        matrix[present, stop - columns.shape[1] : stop] = columns
-    sizes = np.linalg.norm(matrix, axis=0)
+        held = slice(None) if present.all() else present
+        matrix[held, stop - columns.shape[1] : stop] = columns
+    sizes = np.sqrt(np.vecdot(matrix.T, matrix.T))
     matrix -= matrix.mean(axis=0)
-    lengths = np.linalg.norm(matrix, axis=0)
+    lengths = np.sqrt(np.vecdot(matrix.T, matrix.T))
     matrix /= np.where(lengths > 1e-10 * sizes, lengths, np.inf)
     labels = np.array([part[:2] for part in parts], dtype=int).reshape(-1, 2)
     owners, roles = labels.repeat(np.array(widths, dtype=int), axis=0).T
@@ -149,6 +151,7 @@ class Contrast(NamedTuple):
     key: int  # the set of features that it is about
     nuisance: np.ndarray
     tested: np.ndarray
+    rest: np.ndarray  # all that is orthogonal to the nuisance
 
 
 class Bases(NamedTuple):
@@ -235,7 +238,7 @@ class Block:
             basis, bases = _with_extras(basis, bases, extras, room)
         constant = np.ones((len(basis), int(not self._nested))) / len(basis) ** 0.5
         self.basis, first = np.hstack([constant, basis]), np.eye(constant.shape[1])
-        self.contrasts = []
+        self.leverages, self.contrasts = np.vecdot(self.basis, self.basis), []
         self.tables: list = []  # which the test of many spheres makes once
         for key, (nuisance, values, curves) in bases.items():
             # A line is tested apart from its curve, whose columns would drown it.
@@ -245,9 +248,9 @@ class Block:
                 if not 0 < own.shape[1] < room - nuisance.shape[1]:
                     break
                 padded = np.pad(own, ((len(first), 0), (0, 0)))
-                self.contrasts.append(
-                    Contrast(key, block_diag(first, nuisance), padded)
-                )
+                whole = block_diag(first, nuisance)
+                rest = np.linalg.qr(whole, "complete").Q[:, whole.shape[1] :]
+                self.contrasts.append(Contrast(key, whole, padded, rest))
                 nuisance = np.hstack([nuisance, own])
 
     def _tracked(
@@ -270,10 +273,8 @@ class Block:
         }
         makers = _candidates(features, columns, self.rows)
         for owners, parts in _in_blocks(makers):
-            matrix, edges = (
-                np.hstack(parts),
-                np.cumsum([0, *(p.shape[1] for p in parts)]),
-            )
+            matrix = np.vstack([part.T for part in parts]).T  # columns stay whole
+            edges = np.cumsum([0, *(part.shape[1] for part in parts)])
             matrix = self.centre(
                 group_means(self._groups, matrix) if self.between else matrix
             )
@@ -318,13 +319,12 @@ class Block:
         """Subtract each cell's mean from the observations."""
         if not self._nested:
             return values - values.mean(axis=0)
-        return values - group_means(self.cells, values)[self.cells]
+        means = group_means(self.cells, values)[self.cells]
+        return np.subtract(values, means, out=means)
 
-    def noise(
-        self, variances: np.ndarray, nuisance: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The diagonal of K, and K times the `nuisance`, for independent noise."""
-        times = variances[:, None] * nuisance
+    def noise(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The diagonal of K, and K times the basis, for independent noise."""
+        times = variances[:, None] * self.basis
         if not self._nested:
             return variances, times
         totals = np.bincount(self.cells, variances)[self.cells]
@@ -406,16 +406,16 @@ def _in_blocks(
     makers: Mapping[tuple[int, ...], Callable[[], np.ndarray]],
 ) -> Iterator[tuple[list[tuple[int, ...]], list[np.ndarray]]]:
     """The candidates' owners and columns, as many at a time as fill a block."""
-    made = {}
+    made, size = {}, 0
     for k, (owners, make) in enumerate(makers.items(), start=1):
         made[owners] = make()
-        if k == len(makers) or sum(part.size for part in made.values()) > BLOCK_SIZE:
+        if (size := size + made[owners].size) > BLOCK_SIZE or k == len(makers):
             yield list(made), list(made.values())
-            made = {}
+            made, size = {}, 0
 
 
 def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a[:, :, None] * b[:, None]).reshape(len(a), -1)
+    return (a.T[:, None] * b.T).reshape(-1, len(a)).T
 
 
 def _with_extras(
@@ -527,10 +527,7 @@ class FlipDesign:
         if groups is None:
             others = [f for f in wide if f not in members and self._conditional]
             if not others:
-                yield (
-                    name,
-                    Way(rows, np.zeros_like(self._cases), self._cases, False),
-                )
+                yield name, Way(rows, np.zeros_like(self._cases), self._cases, False)
                 return
             # Centring projects out the widest feature, whose levels become the cases.
             if (f := others[-1]) not in self._absorbing:

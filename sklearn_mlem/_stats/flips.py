@@ -8,6 +8,7 @@ small ones share tables of what each unit and each variance adds to every flip.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -83,11 +84,17 @@ class Regression:
     def __init__(self, design: FlipDesign, block: Block, contrast: Contrast) -> None:
         self.key, self.block = contrast.key, block
         self.signs, self.seed = design.signs[:, block.cases], design.seed
-        self.nuisance = block.basis @ contrast.nuisance
-        self.tested = block.basis @ contrast.tested
-        self.shares = np.vecdot(self.tested, self.tested)
+        self.contrast, self.tested = contrast, block.basis @ contrast.tested
+        self.shares = _dots(self.tested, self.tested)
         counted = np.add.reduceat(self.shares, block.starts) > 1e-12
         self.floor = lowest_pvalue(np.count_nonzero(counted))
+        # The nuisance is most of the block's basis, so what it leaves is cheaper.
+        self.rest = block.basis @ contrast.rest
+        self.leverages = block.leverages - _dots(self.rest, self.rest)
+
+    @cached_property
+    def nuisance(self) -> np.ndarray:
+        return self.block.basis @ self.contrast.nuisance
 
 
 class Evidence(Protocol):
@@ -184,10 +191,8 @@ def _unit_moments(block: Block, y: np.ndarray, inside: np.ndarray) -> np.ndarray
 
 def _permuted(evidence: Evidence, layers: np.ndarray) -> np.ndarray:
     """T when the feature is permuted within the cells, for as many draws as flips."""
-    regression, rng = (
-        evidence.regression,
-        np.random.default_rng(evidence.regression.seed),
-    )
+    regression = evidence.regression
+    rng = np.random.default_rng(regression.seed)
     cells, (n_rows, width) = regression.block.cells, regression.tested.shape
     ratios = np.empty((len(layers), len(regression.signs)))
     for draws in blocks(len(regression.signs), n_rows * width):
@@ -211,7 +216,7 @@ def _variances(evidence: Evidence) -> np.ndarray:
     units that small bias is significant. Each step multiplies it by the leverage.
     """
     regression, rounding = evidence.regression, evidence.rounding[:, None]
-    leverages = np.vecdot(regression.nuisance, regression.nuisance)
+    leverages = regression.leverages
     slack = 1 - regression.block.centring - leverages
     free = slack > 1e-9
     residuals = np.maximum(evidence.residuals, rounding) * free
@@ -344,35 +349,73 @@ def _pieces(n_columns: int, height: int, most: int = BLOCK_SIZE) -> list[slice]:
 def _summed(design: FlipDesign, pairs: Pairs) -> Iterator[Evidence]:
     distances = pairs.distances.raw or pairs.distances
     for sums in _sum(design.blocks, distances, pairs.target):
-        for k, contrast in enumerate(sums.block.contrasts):
-            yield _Summed(Regression(design, sums.block, contrast), sums, k, distances)
+        noise = _Residuals(sums.block.basis, sums.diagonal, sums.times)
+        for contrast, raw in zip(sums.block.contrasts, sums.raw, strict=True):
+            regression = Regression(design, sums.block, contrast)
+            yield _Summed(regression, sums, noise, raw, distances)
+
+
+class _Residuals:
+    """The diagonal of R K R for any nuisance within a basis, from K times the basis."""
+
+    def __init__(
+        self, basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray
+    ) -> None:
+        self.inside = basis.T @ times
+        # What the whole basis leaves of K B and of the diagonal serves all contrasts.
+        mixed = basis @ -self.inside
+        mixed += times
+        self._mixed = mixed
+        self._least = diagonal - _dots(mixed, basis) - _dots(times, basis)
+
+    def diagonal(self, regression: Regression) -> np.ndarray:
+        """R adds the regression's `rest` back to what the whole basis leaves."""
+        axes, rest = regression.contrast.rest, regression.rest
+        added = 2 * (self._mixed @ axes) + rest @ (axes.T @ self.inside @ axes)
+        return self._least + _dots(rest, added)
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The inner product of each row. On short rows, this beats `np.vecdot`."""
+    return np.einsum("ij,ij->i", a, b)
 
 
 class _Summed:
-    """The evidence of one layer, from the `sums` of its block's contrast `k`."""
+    """The evidence of one layer, from its block's `sums` and its own H ∘ K, `raw`."""
 
     def __init__(
-        self, regression: Regression, sums: Sums, k: int, distances: Distances
+        self,
+        regression: Regression,
+        sums: Sums,
+        noise: _Residuals,
+        raw: np.ndarray,
+        distances: Distances,
     ) -> None:
-        self.regression, self._distances = regression, distances
-        times = sums.times @ sums.block.contrasts[k].nuisance
-        self.residuals = _diagonal(regression.nuisance, sums.diagonal, times)[None]
+        self.regression, self._distances, block = regression, distances, sums.block
+        self.residuals = noise.diagonal(regression)[None]
         self.rounding = np.array([ROUNDING * abs(sums.size)])
         self.skewness = _skewness(*sums.moments[:, None])
-        self._outer = sums.block.by_case(regression.tested, regression.nuisance)
-        self._a = self._residual_form(sums.raw[k], times)
+        nuisance = regression.contrast.nuisance
+        outer = block.by_case(regression.tested, block.basis)
+        self._outer = outer @ (nuisance @ nuisance.T)
+        inner = block.by_case(regression.tested, sums.times)
+        self._a = self._residual_form(raw, inner, noise.inside)
 
-    def _residual_form(self, raw: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """H ∘ (R K R) by cases. With R = I − NNᵀ, it needs only H ∘ K and K N."""
-        regression, outer = self.regression, self._outer
-        inner = regression.block.by_case(regression.tested, times)
-        inner -= outer @ (regression.nuisance.T @ times / 2)
-        half = inner.reshape(len(raw), -1) @ outer.reshape(len(raw), -1).T
+    def _residual_form(
+        self, raw: np.ndarray, inner: np.ndarray, inside: np.ndarray
+    ) -> np.ndarray:
+        """H ∘ (R K R) by cases, from H ∘ K and from K B, where B is the block's basis.
+
+        `inner` holds the scores of K B, and `inside` is Bᵀ K B.
+        """
+        inner = (inner - self._outer @ inside / 2).reshape(len(raw), -1)
+        half = inner @ self._outer.reshape(len(raw), -1).T
         return (raw + raw.T) / 2 - half - half.T
 
     def implied(self, variances: np.ndarray) -> np.ndarray:
-        block, nuisance = self.regression.block, self.regression.nuisance
-        return _diagonal(nuisance, *block.noise(variances[0], nuisance))[None]
+        block = self.regression.block
+        noise = _Residuals(block.basis, *block.noise(variances[0]))
+        return noise.diagonal(self.regression)[None]
 
     def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
         (a, b), signs = self.forms(0, variances[0]), self.regression.signs
@@ -386,17 +429,11 @@ class _Summed:
         return np.sum([((weights @ y) ** 2).sum(axis=1) for y in pieces], axis=0)[None]
 
     def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        regression = self.regression
-        own = np.add.reduceat(variances * regression.shares, regression.block.starts)
-        times = variances[:, None] * regression.nuisance
-        return self._a, self._residual_form(np.diag(own), times)
-
-
-def _diagonal(basis: np.ndarray, diagonal: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The diagonal of R K R, from K's and K `basis`, where R projects that out."""
-    halves = basis @ (basis.T @ times / 2)
-    halves -= times
-    return diagonal + 2 * np.einsum("ij,ij->i", halves, basis)
+        regression, block = self.regression, self.regression.block
+        own = np.add.reduceat(variances * regression.shares, block.starts)
+        inner = block.by_case(variances[:, None] * regression.tested, block.basis)
+        scaled = np.sqrt(variances)[:, None] * block.basis
+        return self._a, self._residual_form(np.diag(own), inner, scaled.T @ scaled)
 
 
 # The route of many small layers. With G the map from the observations to the cases'

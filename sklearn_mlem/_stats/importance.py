@@ -60,14 +60,10 @@ class Predictions:
     def _columns(self, rows: np.ndarray) -> tuple[Regressors, np.ndarray]:
         if (key := digest(rows)) not in self._regressors:
             # A feature of many levels would learn any other by heart.
-            few = {
-                f: feature
-                for f, feature in self._features.items()
-                if not isinstance(feature, Categorical)
-                or len(np.setdiff1d(feature.codes[rows], -1)) <= FEW_LEVELS
-            }
+            few = {f: own for f, own in self._features.items() if _is_few(own, rows)}
             rng = np.random.default_rng(0)  # for sketches, of which there are none
             columns = make_regressors(few, rows, set(), len(rows) - 1, rng)
+            columns = columns._replace(matrix=np.ascontiguousarray(columns.matrix))
             self._regressors[key] = columns, columns.matrix.T @ columns.matrix
         return self._regressors[key]
 
@@ -81,23 +77,30 @@ class Predictions:
         # feature is missing anywhere. Too many predict the feature by chance.
         if not int(feature.present.all()) < (rank := whiten.shape[1]) <= len(rows) / 3:
             return None
-        basis = columns.matrix[:, used] @ whiten
-        explained, total = _explained(feature, rows, basis)
-        squares, axes = np.linalg.eigh(explained)
+        whiten = np.eye(len(used))[:, used] @ whiten
+        explained, total = _explained(feature, rows, columns.matrix)
+        squares, axes = np.linalg.eigh(whiten.T @ explained @ whiten)
         chance = 2 * rank / len(rows) * (len(self._features) > MANY_FEATURES)
         least = max(MIN_PREDICTED, chance)
         if not least * total < squares.sum() < (1 - 1e-9) * total:
             return None
         kept = np.flatnonzero(squares > 1e-12 * squares[-1])[-FEW_LEVELS:]
         values = np.zeros((len(feature.present), len(kept)))
-        values[rows] = basis @ (axes[:, kept] * np.sqrt(squares[kept] / total))
+        weights = whiten @ axes[:, kept] * np.sqrt(squares[kept] / total)
+        values[rows] = columns.matrix @ weights
         return Predicted(values * np.sqrt(len(rows)), feature.present)
+
+
+def _is_few(feature: Feature, rows: np.ndarray) -> bool:
+    if not isinstance(feature, Categorical):
+        return True
+    return np.count_nonzero(np.bincount(feature.codes[rows] + 1)[1:]) <= FEW_LEVELS
 
 
 def _explained(
     feature: Feature, rows: np.ndarray, basis: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Qᵀxxᵀ Q for a centred `basis` Q, and the sum of squares of x.
+    """Qᵀxxᵀ Q for centred columns Q, the `basis`, and the sum of squares of x.
 
     The columns x are the feature's one-hot levels, its values, or any points that have
     the distances of its table.

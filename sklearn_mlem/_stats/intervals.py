@@ -8,6 +8,7 @@ from scipy import special
 
 from .._pairs.design import Design, sum_by
 from .._pairs.pairs import Pairs
+from .._pairs.products import case_sums
 from .importance import TermSet, shared_maps
 from .jackknife import Jackknife, apply
 
@@ -57,7 +58,7 @@ def _factors(pairs: Pairs, term_sets: Sequence[TermSet]) -> np.ndarray:
     """
     design = pairs.design
     jackknife, gram = Jackknife.of(design), design.gram(design.stimuli)
-    maps, sums = shared_maps(design, gram, term_sets), pairs.case_sums(squares=True)
+    maps, sums = shared_maps(design, gram, term_sets), case_sums(pairs)
     beta, shifts, _ = jackknife.least_squares(sums)
     betas = np.pad(beta + shifts, ((0, 0), (0, design.n_terms - design.n_fitted)))
     rest, done = sums.sum(axis=0) / 2 - sums, slice(0, 0)

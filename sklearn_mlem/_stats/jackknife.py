@@ -193,7 +193,8 @@ def pvalues(pairs: Pairs, term_sets: Sequence[TermSet]) -> np.ndarray:
 
     @cache
     def replicate(jackknife: Jackknife) -> tuple[Replicates, np.ndarray]:
-        beta, shifts, _ = replicates = jackknife.least_squares(pairs.case_sums())
+        sums = pairs.by_case(pairs.stimulus_cross)
+        beta, shifts, _ = replicates = jackknife.least_squares(sums)
         # The floor keeps rounding error from being significant in noise-free data.
         floor = 1e-12 * abs(beta * jackknife.scale).max() / jackknife.scale
         return replicates, covariance(shifts) + np.diag(floor**2)

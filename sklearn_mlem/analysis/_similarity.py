@@ -32,7 +32,8 @@ from .._inputs.responses import ConstantResponsesError, Responses
 from .._inputs.subjects import Axes, check_sides, two_axes
 from .._inputs.tables import as_table, check_enough
 from .._pairs.design import Categorical, Design, Mask, sum_by
-from .._pairs.effects import remove_effects, term_effects
+from .._pairs.distances import Euclidean
+from .._pairs.effects import remove_effects, solve_effects, term_effects
 from .._pairs.moments import NEGLIGIBLE, term_covariance
 from .._pairs.pairs import Pairs
 from .._pairs.products import Centred, stimulus_products
@@ -42,8 +43,9 @@ from .._stats.intervals import used_cases
 from .._stats.jackknife import TOLERANCE
 from ..exceptions import InputError
 
-# The layers of one side that are held at once: their count, and their numbers.
-_MAX_LAYERS = 32
+# The layers of one side that are held at once: their count, and the numbers of
+# those that take memory only while they are held.
+_MAX_LAYERS = 64
 _MAX_NUMBERS = 2**27
 _WHAT = "The comparison of a with b"
 
@@ -203,17 +205,20 @@ class _Task:
     def batches(self, layers: Layers, side: str) -> Iterator[Held]:
         """The layers that vary, in runs that fit in memory and mask the same pairs."""
         batch: Held = {}
-        empty = {}
+        empty, size = {}, 0
         for label in layers:
             place = f"{side}'s layer {label!r}" if len(layers) > 1 else side
             encoded = attempt(self._encode, f"In {place}: ", layers[label])
             if isinstance(encoded, ConstantResponsesError):
                 empty[label] = encoded
                 continue
-            if batch and not self._fits(batch, encoded):
+            source = encoded.distances
+            is_free = isinstance(source, Euclidean) and layers.keeps(label, source.y)
+            own = len(self.table) * source.width * (not is_free)
+            if batch and (size + own > _MAX_NUMBERS or not _fits(batch, encoded)):
                 yield batch
-                batch = {}
-            batch[label] = encoded
+                batch, size = {}, 0
+            batch[label], size = encoded, size + own
         name = f"{side}'s layer" if batch else f"layer of {side}"
         report_empty(empty, len(layers), name)
         yield batch
@@ -224,13 +229,6 @@ class _Task:
         if self.settings.response_transformer is None:
             y.check_varies()
         return learn_encoding(self.settings, y, mask=self.design.mask)
-
-    def _fits(self, batch: Held, new: Encoded) -> bool:
-        sources = [encoded.distances for encoded in (*batch.values(), new)]
-        n_numbers = len(self.table) * sum(source.width for source in sources)
-        ours, theirs = sources[0].usable, new.distances.usable
-        alike = ours is theirs or np.array_equal(np.asarray(ours), np.asarray(theirs))
-        return alike and len(sources) <= _MAX_LAYERS and n_numbers <= _MAX_NUMBERS
 
     def compare(
         self, a: Held, b: Held, confidence: float, n_jobs: int | None
@@ -266,6 +264,13 @@ class _Task:
         return np.concatenate([values, falls], axis=-1)
 
 
+def _fits(batch: Held, new: Encoded) -> bool:
+    """Whether the batch has room for one more layer, and masks the same pairs."""
+    ours, theirs = next(iter(batch.values())).distances.usable, new.distances.usable
+    alike = ours is theirs or np.array_equal(np.asarray(ours), np.asarray(theirs))
+    return alike and len(batch) < _MAX_LAYERS
+
+
 def _centre(
     design: Design, batch: Held, n_jobs: int | None
 ) -> tuple[list[Centred], np.ndarray]:
@@ -276,7 +281,8 @@ def _centre(
         pairs = on_design(given, design)
         sums = pairs.stimulus_cross  # whose first column holds the margins
         moments = remove_effects(design, rows, pairs.fitting_moments(rows), sums[:, 0])
-        targets.append(Centred(pairs, sums[:, 0]))
+        effects = solve_effects(design.mask, rows, sums[:, :1])[0][:, 0]
+        targets.append(Centred(pairs, sums[:, 0], effects))
         cross.append(moments.cross_covariance / targets[-1].unit)
     return targets, np.array(cross)
 

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from .._distance_matrix import DistanceMatrix
 from .._engine.wrappers import scored_pairs, unwrap
 from .._inputs.responses import is_matrix
+from .._pairs.targets import Power
 from ..exceptions import InputError
 from ._canvas import Canvas, Display, Panels, count_lines, set_labels, text_width
 from ._looks import CENTRED, PALE, Entry
@@ -31,7 +32,8 @@ class DistanceDisplay(Display):
     observed, predicted : DistanceMatrix, or array-like that one can be made from
         The distances. If both have labels, `predicted` is put in the order of
         `observed`. If one is marked as ``squared``, as crossnobis distances are, the
-        other is squared too.
+        other is squared too, with its signs. Beside distances that are not squared, a
+        plain array of predictions holds distances, even if some are negative.
 
     Attributes
     ----------
@@ -104,13 +106,18 @@ class DistanceDisplay(Display):
         """
         mlem, X = unwrap(estimator, X)
         predicted = mlem.predict_distances(X)  # first, as it refuses too many stimuli
-        _, pairs = scored_pairs(mlem, X, y)
+        fit, pairs = scored_pairs(mlem, X, y)
         rows = np.arange(len(predicted))
         seen = pairs.distances.tile(rows, rows)
         observed = DistanceMatrix(y if is_matrix(y) else seen)
         # A model that fitted squares as they are, not their roots, predicts squares.
-        if observed.squared and np.array_equal(seen, observed, equal_nan=True):
-            predicted = DistanceMatrix(predicted, squared=True)
+        squared = observed.squared and np.array_equal(seen, observed, equal_nan=True)
+        if observed.squared and fit.responses.target == Power(2):
+            # `predict_distances` raises a negative square to 0, unlike `observed`.
+            predicted = pairs.design.predict(fit.beta, rows[:, None], rows)
+            np.fill_diagonal(predicted, 0)
+            squared = True
+        predicted = DistanceMatrix(predicted, squared=squared)
         title = f"R² = {mlem.score(X, y):.2f}" if title is None else title
         return cls(observed, predicted).plot(ax, sort_by=sort_by, title=title)
 
@@ -140,12 +147,15 @@ class DistanceDisplay(Display):
             The display, with its artists.
         """
         observed = DistanceMatrix(self.observed)
-        predicted = _aligned(DistanceMatrix(self.predicted), observed)
+        # A linear model can predict a negative distance, which is no sign of squares.
+        stated = None if observed.squared or is_matrix(self.predicted) else False
+        predicted = _aligned(DistanceMatrix(self.predicted, squared=stated), observed)
         labels = predicted.labels if observed.labels is None else observed.labels
         self.order_, at, names = _arrange(len(observed), labels, sort_by)
         values = np.array([m[self.order_].to_numpy() for m in (observed, predicted)])
         if observed.squared != predicted.squared:
-            values[int(observed.squared)] **= 2
+            roots = values[int(observed.squared)]
+            roots *= abs(roots)  # a negative one keeps its sign
         missing = np.isnan(values)
         values[:, np.eye(len(observed), dtype=bool)] = np.nan
         if np.isnan(values[0]).all():

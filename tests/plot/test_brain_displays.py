@@ -185,6 +185,34 @@ def test_squared_distances_are_drawn_beside_squared_predictions(target):
     assert display.colorbar_.ax.get_ylabel() == "Squared distance"
 
 
+def test_a_negative_prediction_does_not_turn_distances_into_squares():
+    X = pd.DataFrame({"size": [0.0, 0.1, 4, 8, 9]})
+    y = DistanceMatrix(cdist(X, X) ** 3)
+    mlem = MLEMRegressor(alpha=0, target="linear").fit(X, y)
+    predicted = mlem.predict_distances(X)
+    assert predicted.min() < -1
+    by_hand = DistanceDisplay(y, predicted).plot()
+    for display in DistanceDisplay.from_estimator(mlem, X, y), by_hand:
+        assert_allclose(cells(display.images_[0]), without_diagonal(y.to_numpy()))
+        assert_allclose(cells(display.images_[1]), without_diagonal(predicted))
+        assert display.colorbar_.ax.get_ylabel() == "Distance"
+
+
+@pytest.mark.parametrize("effects", [False, True])
+def test_a_negative_predicted_square_is_drawn_as_it_is(effects):
+    X = pd.DataFrame({"size": np.arange(12.0) ** 1.5})
+    y = DistanceMatrix((cdist(X, X) ** 2 - 5) * (1 - np.eye(12)), squared=True)
+    mlem = MLEMRegressor(alpha=0, stimulus_effects=effects).fit(X, y)
+    for image in DistanceDisplay.from_estimator(mlem, X, y).images_:
+        assert_allclose(cells(image), without_diagonal(y.to_numpy()), atol=1e-6)
+
+
+def test_a_negative_distance_keeps_its_sign_beside_squares():
+    observed = DistanceMatrix([-1, 4, 9], squared=True)
+    display = DistanceDisplay(observed, DistanceMatrix([-1, 2, 3], squared=False))
+    assert_allclose(*map(cells, display.plot().images_))
+
+
 def test_labelled_distances_are_aligned_and_sorted_together():
     observed = DistanceMatrix([1, 2, np.nan], labels=["cat", "dog", "car"])
     display = DistanceDisplay(observed, observed[[2, 0, 1]])

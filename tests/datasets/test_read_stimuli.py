@@ -424,6 +424,11 @@ def test_one_value_and_blanks_mark_members(read, mark):
     assert data.features["animal"].isna().tolist() == [False, True]
 
 
+def test_a_mark_that_is_text_keeps_its_spelling(read):
+    data = read("sentence,list\na,v2.0\nb,")
+    assert data.features["list"].tolist() == ["v2.0", "(blank)"]
+
+
 @pytest.mark.parametrize(
     "last", ["Total,3,21", ",3,21", "Mean,0.5,3.5", "all,3,21", ",Total,21"]
 )

@@ -323,7 +323,8 @@ def _mark_members(values: pd.Categorical | np.ndarray) -> pd.Categorical | np.nd
     missing = pd.isna(values)
     if not missing.any() or len(levels := set(values[~missing])) != 1:
         return values
-    level = str(levels.pop()).removesuffix(".0")
+    value = levels.pop()
+    level = value if isinstance(value, str) else str(value).removesuffix(".0")
     return pd.Categorical(np.where(missing, _BLANK, level), categories=[level, _BLANK])
 
 

@@ -117,19 +117,14 @@ def make_short_sentences() -> Bunch:
         *lexicon.pronouns("subject", lexicon.PRONOUNS + lexicon.OTHER_PRONOUNS),
     ]
     bands = lexicon.FREQUENT_VERBS, lexicon.RARE_VERBS
-    cells = list(product(("declarative", "question"), ("present", "past")))
+    design = product(("declarative", "question"), ("present", "past"))
+    cells = [{"clause_type": clause, "tense": tense} for clause, tense in design]
     items: list[Phrase] = []
     for index, (_, subject) in enumerate(subjects):
-        for step, (clause, tense) in enumerate(cells):
-            for band in bands:
-                # A rotation: a subject meets 8 verbs, and a verb is 5 times in a cell.
-                verb = band[(index + 3 * step) % len(band)]
-                labels = {
-                    "clause_type": clause,
-                    "tense": tense,
-                    "verb_lemma": verb.lemma,
-                }
-                items.append(("", {**subject, **labels}))
+        for (step, cell), band in product(enumerate(cells), bands):
+            # A rotation: a subject meets 8 verbs, and a verb is 5 times in a cell.
+            verb = band[(index + 3 * step) % len(band)]
+            items.append(("", {**subject, **cell, "verb_lemma": verb.lemma}))
     verbs = [*bands[0], *bands[1]]
     grammar: Grammar = {
         "sentence": ["{item}{clause}"],

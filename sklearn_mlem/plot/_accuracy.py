@@ -1,20 +1,21 @@
 """How often a model prefers the grammatical sentence."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from matplotlib.lines import Line2D
 
 from ..analysis._tables import check_table
 from ..exceptions import InputError
 from ._canvas import Canvas, Display, Panels, count_lines, set_labels, text_width
-from ._looks import GREY, OTHER_COLORS, Entry, Look, styles, symbol
+from ._looks import GREY, OTHER_COLORS, Entry, Look, line_entry, styles, symbol
 
 _COLUMNS = ["accuracy", "ci_low", "ci_high", "n_pairs", "n_ties", "n_left_out"]
 _MAX_ROWS = 500
 
 
+@dataclass(eq=False, repr=False)
 class PairAccuracyDisplay(Display):
     """Forced-choice accuracy on minimal pairs, with its interval.
 
@@ -50,8 +51,7 @@ class PairAccuracyDisplay(Display):
     array([1. , 0.5])
     """
 
-    def __init__(self, accuracy: pd.DataFrame) -> None:
-        self.accuracy = accuracy
+    accuracy: pd.DataFrame
 
     def plot(self, ax: Panels = None, *, title: str | None = None) -> Self:
         """Draw a row for each condition, in the table's order.
@@ -97,8 +97,8 @@ class PairAccuracyDisplay(Display):
             (symbol(looks[model]["marker"], looks[model]["color"]), model)
             for model in (models if "model" in table else [])
         ]
-        entries.append((Line2D([], [], color=GREY), "confidence interval"))
-        entries.append((Line2D([], [], color=GREY, linestyle=":"), "chance"))
+        entries.append(line_entry("confidence interval", {"color": GREY}))
+        entries.append(line_entry("chance", {"color": GREY, "linestyle": ":"}))
         pitch = 0.09 + 0.15 * max(len(models), count_lines(conditions))
         width = 4.2 + text_width(conditions, 40) + text_width(counts, 60)
         canvas = Canvas(ax, (width, 1.1 + pitch * len(conditions)), legend=entries)

@@ -167,7 +167,10 @@ class Canvas:
 
 
 class Display:
-    """What every Display holds once it is drawn."""
+    """What every Display holds once it is drawn.
+
+    Each is a dataclass, whose defaults also serve a stored pickle that lacks a field.
+    """
 
     def _finish(self, canvas: Canvas, title: object) -> Self:
         canvas.title(title)
@@ -221,6 +224,11 @@ class LayerAxis:
     def series(self, rows: pd.DataFrame, feature: Hashable) -> pd.DataFrame:
         """One feature's row for each layer."""
         return self.align(rows[rows["feature"].isin([feature])], "profile")
+
+    def lanes(self, n_series: int) -> list[np.ndarray]:
+        """The positions of each of several series that stand side by side."""
+        shifts = (np.arange(n_series) + 0.5) / n_series - 0.5
+        return [self.x + 0.6 * self.step * shift for shift in shifts]
 
     def runs(self, chosen: np.ndarray) -> np.ndarray:
         """The left and right end of each run of chosen layers, of shape (n_runs, 2)."""

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import NullLocator
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
@@ -18,6 +18,7 @@ from ._looks import BAND, BLANK, Entry, Look, Looks, line_entry, symbol
 from ._reading import NOT_SIGNIFICANT, SIGNIFICANT, THESE_ITEMS, UNTESTED, Reading
 
 MAX_MARKED = 50  # past this many layers, markers would merge
+SCORE_STRIP = 1.1  # inches
 _MAX_DECADES = 7
 _DOT: Look = {"marker": "o", "ls": "", "ms": 5}
 # Three ways to show a verdict: on each point, over a thin line, or under the curves.
@@ -162,12 +163,12 @@ def draw_band(
         ax.vlines(x[lone], low[lone], high[lone], color=color, alpha=0.3, lw=width)
 
 
-def add_score_strip(canvas: Canvas, ax: Axes, label: str, height: float) -> Axes:
+def add_score_strip(
+    canvas: Canvas, ax: Axes, label: str = "R²", height: float = SCORE_STRIP
+) -> Axes:
     """An empty strip for R², on top of `ax`."""
     strip = canvas.add_strip(ax, label, height)
-    strip.yaxis.set_major_locator(
-        MaxNLocator(round(4 * height), steps=[1, 2, 4, 5, 10])
-    )
+    strip.locator_params("y", nbins=round(4 * height), steps=[1, 2, 4, 5, 10])
     add_grid(strip)
     return strip
 

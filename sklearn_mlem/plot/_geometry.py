@@ -1,6 +1,7 @@
 """Maps of the stimuli, and how their clusters nest."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any, Self
 
@@ -42,6 +43,7 @@ _SHAPES = [
 Orders = dict[Hashable, tuple[Hashable, ...]]  # each layer's features, outermost first
 
 
+@dataclass(eq=False, repr=False)
 class MDSDisplay(Display):
     """The stimuli in a plane, marked by their features.
 
@@ -89,18 +91,10 @@ class MDSDisplay(Display):
     [100, 100]
     """
 
-    profile: pd.DataFrame | None = None  # a stored pickle may have none
-
-    def __init__(
-        self,
-        embedding: pd.DataFrame,
-        features: ArrayLike,
-        *,
-        profile: pd.DataFrame | None = None,
-    ) -> None:
-        self.embedding = embedding
-        self.features = features
-        self.profile = profile
+    embedding: pd.DataFrame
+    features: ArrayLike
+    _: KW_ONLY
+    profile: pd.DataFrame | None = None
 
     def plot(
         self,
@@ -181,6 +175,7 @@ class MDSDisplay(Display):
         return self._finish(canvas, title)
 
 
+@dataclass(eq=False, repr=False)
 class NestingDisplay(Display):
     """How well each feature's clusters nest inside those of the features before it.
 
@@ -212,18 +207,16 @@ class NestingDisplay(Display):
     --------
     >>> from sklearn_mlem.datasets import make_mlem
     >>> from sklearn_mlem.plot import NestingDisplay
-    >>> data = make_mlem(n_features=2, weights=[20, 200], random_state=0)
+    >>> data = make_mlem(n_features=2, weights=[1, 4], random_state=0)
     >>> X, y, order = data.features, data.responses, ["feature_1", "feature_0"]
     >>> display = NestingDisplay.from_responses(X, y, order=order, random_state=0)
     >>> display.reverse["feature"].tolist()
     ['feature_0', 'feature_1']
     """
 
-    def __init__(
-        self, nesting: pd.DataFrame, *, reverse: pd.DataFrame | None = None
-    ) -> None:
-        self.nesting = nesting
-        self.reverse = reverse
+    nesting: pd.DataFrame
+    _: KW_ONLY
+    reverse: pd.DataFrame | None = None
 
     @classmethod
     def from_responses(

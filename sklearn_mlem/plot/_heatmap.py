@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -37,9 +38,9 @@ from ._looks import (
     Entry,
     Look,
     count_entries,
+    line_entry,
     sections,
     styles,
-    symbol,
 )
 from ._reading import (
     NOT_SIGNIFICANT,
@@ -58,9 +59,10 @@ _MAX_FRAMED = 5
 # A (layer, head) or (layer, word) pair as text, in which NumPy's scalars show a type.
 _PAIR = re.compile(r"""\((?:np\.\w+\()?(\d+)\)?, *(?:np\.\w+\()?(\d+|'.*'|".*")\)?\)""")
 _FRAME: Look = {"facecolor": "none", "edgecolor": "black", "linewidth": 1.6}
+_ON_TOP: Look = {"clip_on": False, "zorder": 3}
 # Each mark is both black and white, to show on any colour.
 _DOT: Look = {"color": "black", "marker": "o", "ls": ""}
-_MARKS: dict[int, Look] = {
+MARKS: dict[int, Look] = {
     SIGNIFICANT: _DOT | {"ms": 5, "mec": "white", "mew": 0.7},
     THESE_ITEMS: _DOT | {"ms": 5.5, "fillstyle": "left", "mfcalt": "white"},
     UNTESTED: _DOT | {"marker": "X", "ms": 6, "mec": "white", "mew": 0.6},
@@ -78,9 +80,56 @@ _LINES: dict[str, Look] = {
     "similarity": {"color": "black", "marker": "o"},
     "explained": {"color": GREY, "marker": "o", "mfc": "white", "linestyle": "--"},
 }
-_DOUBT: Look = {"marker": "X", "color": "black", "ms": 5, "mec": "white", "mew": 0.5}
+_DOUBT: Look = MARKS[UNTESTED] | {"ms": 5, "mew": 0.5}
 
 
+class Grid:
+    """Cells for the `layer` of each of a table's rows, across, and its `row`, down."""
+
+    def __init__(self, layers: pd.Series, rows: pd.Series) -> None:
+        self.x, self.y = LayerAxis(layers, cells=True), LayerAxis(rows, cells=True)
+        self.n_x, self.n_y = len(self.x.x), len(self.y.x)
+        self.marks = _STROKES if self.n_x > MAX_MARKED else MARKS
+
+    def array(self, rows: pd.DataFrame, column: str = "value") -> np.ndarray:
+        """A column as an array of shape (n_y, n_x), NaN where there is no row."""
+        values = np.full((self.n_y, self.n_x), np.nan)
+        i = self.y.layers.get_indexer(rows["row"])
+        j = self.x.layers.get_indexer(rows["layer"])
+        values[i, j] = rows[column].to_numpy(float)
+        return values
+
+    def draw(self, ax: Axes, values: np.ndarray, norm: Normalize) -> AxesImage:
+        """Draw an array with its first row on top, and hatch the cells that are NaN."""
+        if np.isnan(values).any():
+            ax.add_artist(
+                Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=-1, **BLANK)
+            )
+        ax.spines[:].set_visible(False)
+        colormap = "RdBu_r" if isinstance(norm, CenteredNorm) else _SEQUENTIAL
+        place: Look = {"extent": (*self.x.ends, *self.y.ends[::-1]), "origin": "upper"}
+        return ax.imshow(
+            values, colormap, norm, aspect="auto", interpolation="nearest", **place
+        )
+
+    def mark(self, ax: Axes, rows: pd.DataFrame, marks: dict[int, Look]) -> None:
+        """Mark each `verdict`, with a marker in its cell or a line over its run."""
+        verdicts = self.array(rows.dropna(subset="value"), "verdict")
+        for verdict, mark in marks.items():
+            if not (own := verdicts == verdict).any():
+                continue
+            if "marker" in mark:
+                i, j = np.nonzero(own)
+                ax.plot(self.x.x[j], self.y.x[i], **mark)
+            else:
+                lines = zip(self.y.x, own, strict=True)
+                runs = [(y, *run) for y, cells in lines for run in self.x.runs(cells)]
+                y, left, right = np.transpose(runs)
+                ax.hlines(y, left, right, color="white", linewidth=3)
+                ax.hlines(y, left, right, **mark)
+
+
+@dataclass(eq=False, repr=False)
 class HeatmapDisplay(Display):
     """A heat map of features by layers, or of each feature's layers by heads or words.
 
@@ -130,8 +179,7 @@ class HeatmapDisplay(Display):
     (5, 2)
     """
 
-    def __init__(self, profile: pd.DataFrame) -> None:
-        self.profile = profile
+    profile: pd.DataFrame
 
     def plot(
         self,
@@ -192,28 +240,26 @@ class HeatmapDisplay(Display):
         if log and norm.vmin:
             rows = rows.assign(value=rows["value"].clip(lower=norm.vmin / 2))
 
-        panels = []  # the title, rows, x axis and y axis of each
+        panels = []  # the title, rows and grid of each
         for model, own in rows.groupby("model", sort=False, observed=True):
-            x = LayerAxis(own["layer"], cells=True)
             if part:
-                y = LayerAxis(own["row"], cells=True)
+                grid = Grid(own["layer"], own["row"])
                 for name, label in zip(names, labels, strict=True):
                     words = f"{model}\n{label}" if reading.models[1:] else label
-                    panels.append((words, own[own["feature"].isin([name])], x, y))
+                    panels.append((words, own[own["feature"].isin([name])], grid))
             else:
                 own = own.assign(row=pd.Index(names).get_indexer(own["feature"]))
-                panels.append((model, own, x, LayerAxis(pd.Series(range(len(names))))))
-        n_x = max(len(x.x) for _, _, x, _ in panels)
-        n_y = max(len(y.x) for _, _, _, y in panels)
-        dense = n_x > MAX_MARKED
-        marks = _STROKES if dense else _MARKS
-        framed = [_strongest(own, reading) for _, own, _, _ in panels if part == "Head"]
-        if framed and not dense:
+                grid = Grid(own["layer"], pd.Series(range(len(names))))
+                panels.append((model, own, grid))
+        n_x, n_y = np.max([(grid.n_x, grid.n_y) for *_, grid in panels], axis=0)
+        marks = _STROKES if n_x > MAX_MARKED else MARKS
+        framed = [_strongest(own, reading) for _, own, _ in panels if part == "Head"]
+        if framed and marks is MARKS:
             marks = {k: mark | {"ms": 0.6 * mark["ms"]} for k, mark in marks.items()}
         key = reading.key(rows, marks)
         if any(map(len, framed)):
             key.insert(0, (Patch(**_FRAME), "strongest heads"))
-        if any(own["value"].count() < len(x.x) * len(y.x) for _, own, x, y in panels):
+        if any(np.isnan(grid.array(own)).any() for _, own, grid in panels):
             key.append((Patch(**BLANK), "no result"))
         entries = sections(reading.count(names), key)
         if part:
@@ -224,21 +270,22 @@ class HeatmapDisplay(Display):
                 size[1] = max(1.4, (0.12 + 0.15 * count_lines(ticks)) * n_y) + 0.9
         else:
             pitch = 0.12 + 0.15 * count_lines(labels)
-            height = max(2.2, pitch * n_y) + 0.8 + panels[0][2].margin
+            height = max(2.2, pitch * n_y) + 0.8 + panels[0][2].x.margin
             size = np.array([np.clip(0.36 * n_x, 1.5, 7), height])
         n_columns = min(3, len(panels))
         size[0] += (1.3 + (not part) * text_width(labels, 40)) / n_columns
         canvas = Canvas(ax, (size[0], size[1]), len(panels), legend=entries)
 
         self.images_ = []
-        for k, (words, own, x, y) in enumerate(panels):
-            panel = canvas.axes[k]
-            values = _to_grid(own["value"], x, own["layer"], y, own["row"])
-            self.images_.append(_draw_cells(panel, values, x, y, norm))
+        for k, (words, own, grid) in enumerate(panels):
+            panel, x, y = canvas.axes[k], grid.x, grid.y
+            self.images_.append(grid.draw(panel, grid.array(own), norm))
             if reading.tested:
-                _draw_marks(panel, own, x, y, marks, dense)
+                grid.mark(panel, own, marks)
             if framed:
-                _draw_frames(panel, framed[k], x, y)
+                low = y.locate(framed[k]["row"], "profile") - y.step / 2
+                at = x.locate(framed[k]["layer"], "profile")
+                draw_boxes(panel, at, low, low + y.step, x.step, _FRAME | _ON_TOP)
             x.tick(panel.xaxis, xlabel, most=10 if part else 16)
             if part:
                 y.tick(panel.yaxis, part, most=10 if part == "Head" else _MAX_ROWS)
@@ -253,6 +300,7 @@ class HeatmapDisplay(Display):
         return self._finish(canvas, title)
 
 
+@dataclass(eq=False, repr=False)
 class SimilarityDisplay(Display):
     """The similarity of each two layers of two systems, and the features' shares of it.
 
@@ -295,11 +343,9 @@ class SimilarityDisplay(Display):
     [[0.9, 0.5], [0.4, 0.8]]
     """
 
-    def __init__(
-        self, similarity: pd.DataFrame, *, confidence: float | None = None
-    ) -> None:
-        self.similarity = similarity
-        self.confidence = confidence
+    similarity: pd.DataFrame
+    _: KW_ONLY
+    confidence: float | None = None
 
     def plot(
         self,
@@ -361,29 +407,23 @@ class SimilarityDisplay(Display):
             canvas = self._plot_matrices(ax, names, count)
         return self._finish(canvas, title)
 
-    def _grids(
-        self, a: LayerAxis, b: LayerAxis
-    ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-        """The columns that all features share, and each one's share, as matrices."""
-
-        def grid(rows: pd.DataFrame, column: str) -> np.ndarray:
-            return _to_grid(rows[column], b, rows["layer_b"], a, rows["layer_a"])
-
+    def _arrays(self) -> tuple[Grid, dict[str, np.ndarray], list[np.ndarray]]:
+        """The columns that all features share, and each one's share, on their grid."""
         table = self.similarity
-        whole = {
-            k: grid(table, k) for k in (*_WHOLE, "ci_low", "ci_high") if k in table
-        }
+        table = table.assign(row=table["layer_a"], layer=table["layer_b"])
+        grid = Grid(table["layer"], table["row"])
+        columns = table.filter([*_WHOLE, "ci_low", "ci_high"])
+        whole = {column: grid.array(table, column) for column in columns}
         rows = (table[table["feature"].isin([name])] for name in self.features_)
-        return whole, [grid(own, "share") for own in rows]
+        return grid, whole, [grid.array(own, "share") for own in rows]
 
     def _plot_matrices(
         self, ax: Panels, names: tuple[str, str], count: list[Entry]
     ) -> Canvas:
-        a, b = (LayerAxis(self.similarity[key], cells=True) for key in _KEYS)
-        whole, shares = self._grids(a, b)
-        norm = Normalize(
-            0, np.nanmax([whole[k] for k in _WHOLE if k in whole]).clip(0.01)
-        )
+        grid, whole, shares = self._arrays()
+        a, b = grid.y, grid.x
+        highest = np.nanmax([whole[k] for k in _WHOLE if k in whole])
+        norm = Normalize(0, highest.clip(0.01))
         panels = [(_WHOLE[k], whole[k], norm) for k in _WHOLE if k in whole]
         centred = CenteredNorm(0, np.fmax.reduce(np.abs(shares), None, initial=1e-3))
         for name, share in zip(self.features_, shares, strict=True):
@@ -398,14 +438,14 @@ class SimilarityDisplay(Display):
             doubtful = (whole["ci_low"] <= 0) & (whole["ci_high"] >= 0)
         words = interval_words(self.similarity, self.confidence)
         if doubtful.any():
-            key.append((symbol(**_DOUBT), f"{words}\nincludes 0"))
+            key.append(line_entry(f"{words}\nincludes 0", _DOUBT))
         if np.isnan(whole["similarity"]).any():
             key.append((Patch(**BLANK), "no result"))
         side = 4.2 if len(panels) == 1 else 3.0
         size = side + 0.8 + (not a.numeric) * text_width(a.layers, 40), side + b.margin
         canvas = Canvas(ax, size, len(panels), legend=key)
         for panel, (words, values, scale) in zip(canvas.axes, panels, strict=True):
-            image = _draw_cells(panel, values, b, a, scale)
+            image = grid.draw(panel, values, scale)
             under = scale is norm and (values < 0).any()
             extend = "min" if under else "neither"
             canvas.figure.colorbar(image, ax=panel, pad=0.03, extend=extend)
@@ -415,21 +455,21 @@ class SimilarityDisplay(Display):
             self.images_.append(image)
         i, j = np.nonzero(doubtful)
         look = _DOUBT | {"ms": np.clip(110 / max(doubtful.shape), 1, 5)}
-        canvas.axes[0].plot(b.x[j], a.x[i], linestyle="", **look)
+        canvas.axes[0].plot(b.x[j], a.x[i], **look)
         return canvas
 
     def _plot_lines(
         self, ax: Panels, names: tuple[str, str], colors: Colors, count: list[Entry]
     ) -> Canvas:
         a, b = (LayerAxis(self.similarity[key]) for key in _KEYS)
-        whole, shares = self._grids(a, b)
+        _, whole, shares = self._arrays()
         layers, (name, other) = (a, names) if len(b.x) == 1 else (b, names[::-1])
         lines = [(_WHOLE[k].lower(), whole[k], _LINES[k]) for k in _WHOLE if k in whole]
         looks = styles(self.features_, colors)
         for (feature, look), share in zip(looks.items(), shares, strict=True):
             lines.append((f"share of {feature}", share, look))
         size = 4 * (len(layers.x) <= MAX_MARKED)
-        entries = count + [(Line2D([], [], ms=size, **k), n) for n, _, k in lines]
+        entries = count + [line_entry(n, k | {"ms": size}) for n, _, k in lines]
         if banded := {"ci_low", "ci_high"} <= set(whole):
             words = interval_words(self.similarity, self.confidence)
             entries.append((Patch(**BAND), words))
@@ -470,12 +510,6 @@ def _strongest(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     return rows.loc[size[size > size.max() / 2].nlargest(_MAX_FRAMED).index]
 
 
-def _draw_frames(ax: Axes, rows: pd.DataFrame, x: LayerAxis, y: LayerAxis) -> None:
-    low = y.locate(rows["row"], "profile") - y.step / 2
-    look: Look = _FRAME | {"clip_on": False, "zorder": 3}
-    draw_boxes(ax, x.locate(rows["layer"], "profile"), low, low + y.step, x.step, look)
-
-
 def _scale(reading: Reading, values: pd.Series, log: bool) -> Normalize:
     highest = values.max() if values.max() > 0 else 1.0
     if log:
@@ -490,54 +524,3 @@ def _scale(reading: Reading, values: pd.Series, log: bool) -> Normalize:
     if chance:  # an AUC or a nesting, which ends at 1
         return Normalize(chance, 1)
     return CenteredNorm(0, np.fmax(values.abs().max(), 0) or 1)
-
-
-def _to_grid(
-    values: pd.Series, x: LayerAxis, at_x: pd.Series, y: LayerAxis, at_y: pd.Series
-) -> np.ndarray:
-    """The values as an array of shape (len(y), len(x)), NaN where there is none."""
-    grid = np.full((len(y.x), len(x.x)), np.nan)
-    rows, columns = y.layers.get_indexer(at_y), x.layers.get_indexer(at_x)
-    grid[rows, columns] = values.to_numpy(float)
-    return grid
-
-
-def _draw_cells(
-    ax: Axes, values: np.ndarray, x: LayerAxis, y: LayerAxis, norm: Normalize
-) -> AxesImage:
-    """Draw a grid with its first row on top, and hatch the cells that are NaN."""
-    if np.isnan(values).any():
-        ax.add_artist(
-            Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=-1, **BLANK)
-        )
-    ax.spines[:].set_visible(False)
-    colormap = "RdBu_r" if isinstance(norm, CenteredNorm) else _SEQUENTIAL
-    place: Look = {"extent": (*x.ends, *y.ends[::-1]), "origin": "upper"}
-    return ax.imshow(
-        values, colormap, norm, aspect="auto", interpolation="nearest", **place
-    )
-
-
-def _draw_marks(
-    ax: Axes,
-    rows: pd.DataFrame,
-    x: LayerAxis,
-    y: LayerAxis,
-    marks: dict[int, Look],
-    dense: bool,
-) -> None:
-    rows = rows.dropna(subset="value")
-    verdicts = _to_grid(rows["verdict"], x, rows["layer"], y, rows["row"])
-    for verdict, mark in marks.items():
-        if not (own := verdicts == verdict).any():
-            continue
-        if dense:
-            runs = [
-                (at, *run) for at, k in zip(y.x, own, strict=True) for run in x.runs(k)
-            ]
-            at, left, right = np.transpose(runs)
-            ax.hlines(at, left, right, color="white", linewidth=3)
-            ax.hlines(at, left, right, **mark)
-        else:
-            i, j = np.nonzero(own)
-            ax.plot(x.x[j], y.x[i], **mark)

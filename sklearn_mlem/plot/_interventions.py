@@ -1,5 +1,6 @@
 """Where a feature is represented, beside where it is used."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,9 +11,8 @@ from matplotlib.patches import Patch
 
 from ..analysis._tables import check_table, check_unique
 from ..exceptions import InputError
-from ._canvas import Canvas, Display, LayerAxis, Panels, count_lines, text_width
-from ._curves import MAX_MARKED
-from ._heatmap import _MARKS, _STROKES, _draw_cells, _draw_marks, _to_grid
+from ._canvas import Canvas, Display, Panels, count_lines, text_width
+from ._heatmap import Grid
 from ._looks import BLANK, PLAIN
 from ._reading import Kind, Reading
 
@@ -27,6 +27,7 @@ _BLUES = ListedColormap(colormaps["Blues"](np.linspace(0, 0.9, 256)))
 _REDS = ListedColormap(colormaps["Reds"](np.linspace(0, 0.9, 256)))
 
 
+@dataclass(eq=False, repr=False)
 class InterventionDisplay(Display):
     """Where a feature is represented, beside where it is used, by layer and word.
 
@@ -62,8 +63,7 @@ class InterventionDisplay(Display):
     [[4.0, 0.5]]
     """
 
-    def __init__(self, profile: pd.DataFrame) -> None:
-        self.profile = profile
+    profile: pd.DataFrame
 
     def plot(self, ax: Panels = None, *, title: str | None = None) -> Self:
         """Draw the two maps.
@@ -81,24 +81,20 @@ class InterventionDisplay(Display):
         display : InterventionDisplay
             The display, with its artists.
         """
-        table, needed = (
-            self.profile,
-            ["layer", "word", "feature", "importance", "effect"],
-        )
+        table = self.profile
+        needed = ["layer", "word", "feature", "importance", "effect"]
         check_table(table, "profile", needed, "intervention_profile")
         if len(features := table["feature"].unique().tolist()) > 1:
             message = f"profile holds the features {features}. Draw one at a time."
             raise InputError(message, parameter="profile")
         part = "head" if "head" in table else "word"
         check_unique(table, "profile", list(dict.fromkeys(["layer", part, "word"])))
-        table = table.reset_index(drop=True)
-        x, y = (LayerAxis(table[key], cells=True) for key in ("layer", part))
-        marks = _STROKES if (dense := len(x.x) > MAX_MARKED) else _MARKS
+        table = table.assign(row=table[part])
+        grid = Grid(table["layer"], table["row"])
+        x, y = grid.x, grid.y
         readings = [_read(table, value, verdict) for _, value, verdict, _ in _MAPS]
-        maps = [
-            own.rows.assign(layer=table["layer"], row=table[part]) for own in readings
-        ]
-        key = readings[1].key(pd.concat(maps), marks)
+        maps = [reading.rows for reading in readings]
+        key = readings[1].key(pd.concat(maps), grid.marks)
         if any(rows["value"].isna().any() for rows in maps):
             key.append((Patch(**BLANK), "no result"))
 
@@ -113,13 +109,13 @@ class InterventionDisplay(Display):
         self.images_ = []
         for k, panel in enumerate(canvas.axes):
             word, side = words[k // 2], k % 2
-            rows = maps[side] if word is None else maps[side][table["word"] == word]
-            values = _to_grid(rows["value"], x, rows["layer"], y, rows["row"])
-            self.images_.append(image := _draw_cells(panel, values, x, y, norms[side]))
-            if not isinstance(norms[side], CenteredNorm):
+            rows, norm = maps[side], norms[side]
+            rows = rows if word is None else rows[rows["word"] == word]
+            self.images_.append(image := grid.draw(panel, grid.array(rows), norm))
+            if not isinstance(norm, CenteredNorm):
                 image.set_cmap((_BLUES, _REDS)[side])
             if readings[side].tested:
-                _draw_marks(panel, rows, x, y, marks, dense)
+                grid.mark(panel, rows, grid.marks)
             x.tick(panel.xaxis, "Layer")
             y.tick(panel.yaxis, "Head" * (part == "head"), most=16 if words[0] else 200)
             if canvas.owned and side:
@@ -129,12 +125,8 @@ class InterventionDisplay(Display):
         edit = _EDITS.get(self.profile.attrs.get("choices", {}).get("kind"), "the edit")
         self.colorbars_ = []
         for side, (*_, label) in enumerate(_MAPS):
-            bar = canvas.figure.colorbar(
-                self.images_[side],
-                ax=canvas.axes[side::2],
-                location="bottom",
-                aspect=35,
-            )
+            image, axes = self.images_[side], canvas.axes[side::2]
+            bar = canvas.figure.colorbar(image, ax=axes, location="bottom", aspect=35)
             bar.set_label(label.format(edit), fontsize="small", **PLAIN)
             bar.ax.tick_params(labelsize="small")
             self.colorbars_.append(bar)
@@ -142,8 +134,7 @@ class InterventionDisplay(Display):
 
 
 def _read(table: pd.DataFrame, value: str, verdict: str) -> Reading:
-    """One map's values and verdicts, with each row as a layer of its own."""
-    own = table[["feature", value]].assign(layer=table.index)
-    if verdict in table:
-        own["significant"] = table[verdict]
-    return Reading(own, kind=Kind(value))
+    """One map's values and verdicts."""
+    own = table.filter(["layer", "row", "word", "feature", value, verdict])
+    own = own.rename(columns={verdict: "significant"})
+    return Reading(own, kind=Kind(value), keys=["row", "word"])

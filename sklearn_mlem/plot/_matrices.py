@@ -1,5 +1,6 @@
 """Square matrices: the distances of stimuli, and the correlations of features."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import matplotlib
@@ -21,6 +22,7 @@ from ._looks import CENTRED, PALE, Entry
 _MAX_TICKS = 40
 
 
+@dataclass(eq=False, repr=False)
 class DistanceDisplay(Display):
     """The observed distances between stimuli, beside the predicted ones.
 
@@ -64,13 +66,8 @@ class DistanceDisplay(Display):
     (50, 50)
     """
 
-    def __init__(
-        self,
-        observed: DistanceMatrix | ArrayLike,
-        predicted: DistanceMatrix | ArrayLike,
-    ) -> None:
-        self.observed = observed
-        self.predicted = predicted
+    observed: DistanceMatrix | ArrayLike
+    predicted: DistanceMatrix | ArrayLike
 
     @classmethod
     def from_estimator(
@@ -187,6 +184,7 @@ class DistanceDisplay(Display):
         return self._finish(canvas, title)
 
 
+@dataclass(eq=False, repr=False)
 class FeatureCorrelationDisplay(Display):
     """The correlations of the features' pair differences.
 
@@ -219,8 +217,7 @@ class FeatureCorrelationDisplay(Display):
     []
     """
 
-    def __init__(self, correlations: pd.DataFrame) -> None:
-        self.correlations = correlations
+    correlations: pd.DataFrame
 
     def plot(
         self, ax: Panels = None, *, threshold: float = 0.5, title: str | None = None

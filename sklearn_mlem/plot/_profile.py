@@ -1,6 +1,7 @@
 """How much each feature matters, layer by layer, in one model or in several."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ from ._reading import DECODING, NESTING, Reading
 _STRIP = 0.9  # inches
 
 
+@dataclass(eq=False, repr=False)
 class ProfileDisplay(Display):
     """Features across layers, as in Figures 3A and 3C of Jalouzot et al. (2024).
 
@@ -83,18 +85,10 @@ class ProfileDisplay(Display):
     ['feature_2', 'feature_1']
     """
 
-    confidence: float | None = None  # a stored pickle may have none
-
-    def __init__(
-        self,
-        profile: pd.DataFrame,
-        *,
-        decoding: pd.DataFrame | None = None,
-        confidence: float | None = None,
-    ) -> None:
-        self.profile = profile
-        self.decoding = decoding
-        self.confidence = confidence
+    profile: pd.DataFrame
+    _: KW_ONLY
+    decoding: pd.DataFrame | None = None
+    confidence: float | None = None
 
     @classmethod
     def from_responses(
@@ -215,10 +209,7 @@ class ProfileDisplay(Display):
             layers = LayerAxis(table.loc[table["model"] == model, "layer"])
             rows = curves.rows[curves.rows["model"] == model]
             if len(layers.x) > 1:
-                lanes = (np.arange(len(names)) + 0.5) / len(names) - 0.5
-                places = [
-                    layers.x + 0.6 * layers.step * k * (not joined) for k in lanes
-                ]
+                places = [layers.x] * len(names) if joined else layers.lanes(len(names))
                 layers.draw(panel, xlabel)
                 layers.hatch_blanks(panel, rows)
             else:  # the features stand side by side
@@ -250,6 +241,7 @@ class ProfileDisplay(Display):
         return self._finish(canvas, title)
 
 
+@dataclass(eq=False, repr=False)
 class DepthDisplay(Display):
     """A feature in several models, against the relative depth of their layers.
 
@@ -293,16 +285,10 @@ class DepthDisplay(Display):
     [array([0.5, 1. ]), array([0.25, 0.5 , 0.75, 1.  ])]
     """
 
-    def __init__(
-        self,
-        profile: pd.DataFrame,
-        *,
-        depths: Mapping[Hashable, int] | None = None,
-        confidence: float | None = None,
-    ) -> None:
-        self.profile = profile
-        self.depths = depths
-        self.confidence = confidence
+    profile: pd.DataFrame
+    _: KW_ONLY
+    depths: Mapping[Hashable, int] | None = None
+    confidence: float | None = None
 
     def plot(
         self,
@@ -423,12 +409,11 @@ def _draw_score(
 def _draw_decoding(
     strip: Axes, rows: pd.DataFrame, looks: Looks, layers: LayerAxis
 ) -> None:
+    places = layers.lanes(len(looks))  # or features at ceiling would hide each other
     for k, (name, look) in enumerate(looks.items()):
         auc = layers.align(rows[rows["feature"] == name], "decoding")["value"]
-        # Side by side, or features at ceiling would hide each other.
-        x = layers.x + 0.6 * layers.step * ((k + 0.5) / len(looks) - 0.5)
-        size = 3.5 * (len(x) <= MAX_MARKED)
-        strip.plot(x if len(x) > 1 else [k], auc, lw=0.8, markersize=size, **look)
+        x = places[k] if len(layers.x) > 1 else [k]
+        strip.plot(x, auc, lw=0.8, markersize=3.5 * (len(x) <= MAX_MARKED), **look)
     add_baseline(strip, 0.5)
     lowest = np.fmin(0.5, rows.loc[rows["feature"].isin(looks), "value"].min())
     strip.set(ylim=(lowest - 0.06, 1.08), yticks=[0.5, 0.75, 1])

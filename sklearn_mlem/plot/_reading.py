@@ -1,6 +1,6 @@
 """What a table measures, which of its rows are drawn, and which are significant."""
 
-from collections.abc import Hashable, Iterable, Sized
+from collections.abc import Hashable, Iterable, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,8 @@ def kind_of(table: pd.DataFrame) -> Kind:
 class Reading:
     """A table's `rows`, and the words for its band and for its test.
 
-    The rows have a model, layer, feature, value, low, high, verdict and n_items.
+    The rows have a model, layer, feature, value, low, high, verdict and n_items, and
+    any `keys`: the columns that tell apart several rows of a feature at one layer.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class Reading:
         name: str = "profile",
         *,
         kind: Kind | None = None,
+        keys: Sequence[str] = (),
         significance: float = 0.05,
         pvalue: str | None = None,
         confidence: float | None = None,
@@ -88,14 +90,14 @@ class Reading:
         self.name = name
         self.table = table = table.reset_index(drop=True)
         check_values(table, name, kind.measure)
-        rows = table[["layer"]].assign(feature=table[kind.series].astype(object))
+        rows = table[["layer", *keys]].assign(feature=table[kind.series].astype(object))
         rows["model"] = table.get("model", "")
         rows["value"] = table[kind.measure].astype(float)
         rows["low"], rows["high"], self.band = self._band(confidence, standard_error)
         rows["verdict"], self._words = _judge(table, name, pvalue, significance)
         rows["n_items"], self.tested = table.get("n_items", np.nan), bool(self._words)
         self.rows = rows = rows.dropna(subset="feature")
-        if (repeated := rows.duplicated(["model", "layer", "feature"])).any():
+        if (repeated := rows.duplicated(["model", "layer", "feature", *keys])).any():
             row = rows[repeated].iloc[0]
             raise InputError(
                 f"{name} has two rows for {row['feature']!r} at layer {row['layer']}. "

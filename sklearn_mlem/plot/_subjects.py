@@ -1,6 +1,7 @@
 """A group of subjects, over time or region by region."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.patches import Patch
 
 from ..analysis._tables import check_table, check_unique
 from ._canvas import Canvas, Display, LayerAxis, Panels, add_baseline, draw_boxes, wrap
-from ._curves import Curves, add_score_strip, draw_bars
+from ._curves import SCORE_STRIP, Curves, add_score_strip, draw_bars
 from ._looks import (
     GREY,
     PLAIN,
@@ -32,7 +33,7 @@ from ._reading import (
     kind_of,
 )
 
-_STRIP = 1.1  # inches
+_ROOM = SCORE_STRIP + 0.2  # inches, for the strip and the gap under it
 _CEILING: Look = {"facecolor": "0.82", "edgecolor": "0.6", "linewidth": 0.5}
 _SIGN: Look = {"color": "black", "ls": "", "mew": 0.8}
 _SIGNS: dict[int, Look] = {
@@ -41,6 +42,7 @@ _SIGNS: dict[int, Look] = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class TimeCourseDisplay(Display):
     """A group's profile over time, on a linear axis.
 
@@ -94,18 +96,10 @@ class TimeCourseDisplay(Display):
     array([ 5., 25.])
     """
 
-    confidence: float | None = None  # a stored pickle may have none
-
-    def __init__(
-        self,
-        profile: pd.DataFrame,
-        *,
-        ceiling: pd.DataFrame | None = None,
-        confidence: float | None = None,
-    ) -> None:
-        self.profile = profile
-        self.ceiling = ceiling
-        self.confidence = confidence
+    profile: pd.DataFrame
+    _: KW_ONLY
+    ceiling: pd.DataFrame | None = None
+    confidence: float | None = None
 
     def plot(
         self,
@@ -164,7 +158,7 @@ class TimeCourseDisplay(Display):
         if scored := _has_scores(self.profile):
             above.insert(0, line_entry("R² of the MLEM", {"c": "black", "lw": 1.2}))
         series = reading.count(names) + curves.names(looks, map(reading.label, names))
-        height = 3.7 + 0.08 * len(names) + times.margin + (_STRIP + 0.2) * bool(above)
+        height = 3.7 + 0.08 * len(names) + times.margin + _ROOM * bool(above)
         canvas = Canvas(ax, (6.4, height), legend=sections(above, series, curves.key()))
         (ax,) = canvas.axes
 
@@ -177,7 +171,7 @@ class TimeCourseDisplay(Display):
 
         self.score_ax_ = None
         if above:
-            self.score_ax_ = strip = add_score_strip(canvas, ax, "R²", _STRIP)
+            self.score_ax_ = strip = add_score_strip(canvas, ax)
             if ceiling is not None:
                 strip.fill_between(times.x, ceiling[0], ceiling[1], **_CEILING)
             if scored:
@@ -190,6 +184,7 @@ class TimeCourseDisplay(Display):
         return self._finish(canvas, title)
 
 
+@dataclass(eq=False, repr=False)
 class RegionDisplay(Display):
     """Each subject's result in each region, as a dot.
 
@@ -238,16 +233,10 @@ class RegionDisplay(Display):
     [0.5, 5.0]
     """
 
-    def __init__(
-        self,
-        subjects: pd.DataFrame,
-        *,
-        profile: pd.DataFrame | None = None,
-        ceiling: pd.DataFrame | None = None,
-    ) -> None:
-        self.subjects = subjects
-        self.profile = profile
-        self.ceiling = ceiling
+    subjects: pd.DataFrame
+    _: KW_ONLY
+    profile: pd.DataFrame | None = None
+    ceiling: pd.DataFrame | None = None
 
     def plot(
         self,
@@ -326,9 +315,7 @@ class RegionDisplay(Display):
             key += reading.key(reading.of(names), _SIGNS)
         n_panels, n_lanes = (len(names), 1) if apart else (1, len(names))
         width = np.clip(1 + len(regions.x) * (0.3 + 0.3 * n_lanes), 4, 24)
-        height = (
-            max(3.7, 1.7 * n_panels) + regions.margin + (_STRIP + 0.2) * bool(above)
-        )
+        height = max(3.7, 1.7 * n_panels) + regions.margin + _ROOM * bool(above)
         size, entries = (width, height / n_panels), sections(above, series, key)
         canvas = Canvas(ax, size, n_panels, n_columns=1, legend=entries)
 
@@ -357,9 +344,7 @@ class RegionDisplay(Display):
 
         self.score_ax_ = None
         if above:
-            self.score_ax_ = strip = add_score_strip(
-                canvas, canvas.axes[0], "R²", _STRIP
-            )
+            self.score_ax_ = strip = add_score_strip(canvas, canvas.axes[0])
             if ceiling is not None:
                 width = 0.8 * regions.step
                 draw_boxes(strip, regions.x, ceiling[0], ceiling[1], width, _CEILING)

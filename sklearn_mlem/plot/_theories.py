@@ -1,13 +1,13 @@
 """How well each theory does, beside the noise ceiling and the others."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ..analysis._tables import check_table, check_unique
@@ -21,13 +21,14 @@ from ._canvas import (
     text_width,
     write_centred,
 )
-from ._looks import BAND, GREY, OTHER_COLORS, Entry, Look
+from ._looks import BAND, GREY, OTHER_COLORS, Look, line_entry
 from ._reading import choose
 
 _COLUMNS = ["score", "ci_low", "ci_high"]
 _BEATS: Look = {"color": "black", "linewidth": 0.9, "markersize": 4}
 
 
+@dataclass(eq=False, repr=False)
 class TheoryDisplay(Display):
     """A bar and an interval for each theory, under the noise ceiling.
 
@@ -61,8 +62,7 @@ class TheoryDisplay(Display):
     2
     """
 
-    def __init__(self, result: Mapping[str, pd.DataFrame]) -> None:
-        self.result = result
+    result: Mapping[str, pd.DataFrame]
 
     def plot(
         self,
@@ -93,16 +93,16 @@ class TheoryDisplay(Display):
         check_table(scores, "scores", ["theory", *_COLUMNS], "compare_theories")
         check_unique(scores, "scores", ["layer", "theory"])
         known = scores["layer"].drop_duplicates().tolist()
-        shown = known if layers is None else choose("layers", layers, known)
+        shown = choose("layers", layers, known)
         held = differences[differences["significant"].fillna(False).astype(bool)]
         level = scores.attrs.get("confidence")
         words = f"{100 * level:g}% interval" if level else "confidence interval"
-        entries: list[Entry] = [(Line2D([], [], color=GREY), words)]
+        entries = [line_entry(words, {"color": GREY})]
         if "upper" in scores:
             entries.append((Patch(**BAND), "noise ceiling"))
         if held["layer"].isin(shown).any():
-            entries.append((Line2D([], [], marker="o", **_BEATS), "this theory"))
-            entries.append((Line2D([], [], marker="v", **_BEATS), "beats this one"))
+            entries.append(line_entry("this theory", _BEATS | {"marker": "o"}))
+            entries.append(line_entry("beats this one", _BEATS | {"marker": "v"}))
         names = scores["theory"].unique()
         size = 1.3 + 0.5 * len(names), 3.1 + 0.6 * text_width(names, 40)
         canvas = Canvas(ax, size, len(shown), legend=entries, sharey=True)

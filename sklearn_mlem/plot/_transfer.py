@@ -1,6 +1,7 @@
 """The alignment of each feature's code between every two layers or levels."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,12 +10,15 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Patch
 
 from ..analysis._tables import check_table, check_unique
-from ._canvas import Canvas, Display, LayerAxis, Panels, layer_name, text_width
-from ._heatmap import _MARKS, _draw_cells, _draw_marks, _to_grid
+from ._canvas import Canvas, Display, Panels, layer_name, text_width
+from ._heatmap import MARKS, Grid
 from ._looks import BLANK
-from ._reading import Kind, Reading, choose
+from ._reading import Kind, Reading, choose, choose_features
+
+_ALIGNMENT = Kind("alignment")
 
 
+@dataclass(eq=False, repr=False)
 class TransferDisplay(Display):
     """A matrix for each feature, of its alignment between every two layers or levels.
 
@@ -52,8 +56,7 @@ class TransferDisplay(Display):
     (2, 2)
     """
 
-    def __init__(self, transfer: pd.DataFrame) -> None:
-        self.transfer = transfer
+    transfer: pd.DataFrame
 
     def plot(
         self,
@@ -95,22 +98,19 @@ class TransferDisplay(Display):
         check_unique(table, "transfer", [*keys, "feature"])
         layers = choose("layers", layers, table[keys[0]].unique().tolist())
         table = table[table[keys[: 2 - across]].isin(layers).all(axis=1)]
-        a, b = (table[key].reset_index(drop=True) for key in keys[-2:])
-        cells = table.assign(layer=np.arange(len(table)))
-        reading = Reading(cells, "transfer", kind=Kind("alignment"))
-        rows = reading.rows.assign(row=a, layer=b, panel=table[keys[0]].to_numpy())
+        a, b = (table[key] for key in keys[-2:])
+        cells = table.assign(row=a, layer=b, panel=table["layer"] if across else 0)
+        reading = Reading(cells, "transfer", kind=_ALIGNMENT, keys=["row", "panel"])
+        n_cells = reading.rows.groupby("feature", sort=False)["value"].count()
+        self.features_ = choose_features(n_cells, features, top)
+        rows = reading.of(self.features_)
         # A side is aligned with itself, which needs no mark.
-        rows["verdict"] = rows["verdict"].where(a != b, -1)
-        reading.rows = rows.assign(
-            value=rows.groupby("feature")["value"].transform("count")
-        )
-        self.features_ = reading.choose(features, top)
-        rows = rows[rows["feature"].isin(self.features_)]
+        rows = rows.assign(verdict=rows["verdict"].mask(rows["row"] == rows["layer"]))
 
-        x, y = LayerAxis(b, cells=True), LayerAxis(a, cells=True)
-        size = np.clip(80 / len(x.x), 0.8, 5)
-        marks = {k: mark | {"ms": size, "mew": size / 8} for k, mark in _MARKS.items()}
-        key = reading.count(self.features_) + reading.key(rows, _MARKS)
+        grid = Grid(b, a)
+        x, y, size = grid.x, grid.y, np.clip(80 / grid.n_x, 0.8, 5)
+        marks = {k: mark | {"ms": size, "mew": size / 8} for k, mark in MARKS.items()}
+        key = reading.count(self.features_) + reading.key(rows, MARKS)
         if rows["value"].isna().any():
             key.append((Patch(**BLANK), "not shown to be\nencoded on both sides"))
         panels = [(f, k) for f in self.features_ for k in (layers if across else [0])]
@@ -119,12 +119,10 @@ class TransferDisplay(Display):
         canvas = Canvas(ax, room, len(panels), legend=key)
         self.images_ = []
         for panel, (name, layer) in zip(canvas.axes, panels, strict=True):
-            own = rows[rows["feature"].isin([name])]
-            own = own[own["panel"].isin([layer])] if across else own
-            values = _to_grid(own["value"], x, own["layer"], y, own["row"])
-            self.images_.append(_draw_cells(panel, values, x, y, CenteredNorm(0, 1)))
+            own = rows[rows["feature"].isin([name]) & rows["panel"].isin([layer])]
+            self.images_.append(grid.draw(panel, grid.array(own), CenteredNorm(0, 1)))
             if reading.tested:
-                _draw_marks(panel, own, x, y, marks, False)
+                grid.mark(panel, own, marks)
             x.tick(panel.xaxis, "" if across else xlabel, most=30 if across else 12)
             y.tick(panel.yaxis, "" if across else xlabel, most=30 if across else 12)
             place = f"\n{layer_name(layer, xlabel)}" * (across and len(layers) > 1)

@@ -1,13 +1,13 @@
 """Single units, the best few, and clusters of them."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Self
 
 import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, StepPatch
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
@@ -31,7 +31,9 @@ from ._looks import (
     Entry,
     Look,
     heading,
+    line_entry,
     note,
+    sections,
     styles,
     symbol,
 )
@@ -46,6 +48,7 @@ _MAX_LISTED = 13  # layers in a legend
 _HATCHES = {"-": "", "--": "///", ":": "...", "-.": "xxx"}
 
 
+@dataclass(eq=False, repr=False)
 class UnitScoreDisplay(Display):
     """The R² of single units beside that of the whole layer.
 
@@ -96,20 +99,11 @@ class UnitScoreDisplay(Display):
     1
     """
 
-    rotations: pd.DataFrame | None = None  # a stored pickle may have none
-
-    def __init__(
-        self,
-        units: pd.DataFrame,
-        *,
-        profile: pd.DataFrame | None = None,
-        curve: pd.DataFrame | None = None,
-        rotations: pd.DataFrame | None = None,
-    ) -> None:
-        self.units = units
-        self.profile = profile
-        self.curve = curve
-        self.rotations = rotations
+    units: pd.DataFrame
+    _: KW_ONLY
+    profile: pd.DataFrame | None = None
+    curve: pd.DataFrame | None = None
+    rotations: pd.DataFrame | None = None
 
     def plot(
         self, ax: Panels = None, *, xlabel: str = "Layer", title: str | None = None
@@ -147,7 +141,7 @@ class UnitScoreDisplay(Display):
             best = _best_rows(self.curve)
             series.append((layers.align(best, "curve"), _BEST, "best d* units"))
 
-        entries: list[Entry] = [(Line2D([], [], **k), name) for _, k, name in series]
+        entries = [line_entry(name, look) for _, look, name in series]
         entries.append((Patch(facecolor=_BOX, edgecolor=_UNIT), "single units"))
         entries.append((symbol("x", _UNIT, markersize=4), "outlier unit"))
         bands = {} if self.rotations is None else _bands(self.rotations, layers)
@@ -190,6 +184,7 @@ class UnitScoreDisplay(Display):
         return self._finish(canvas, title)
 
 
+@dataclass(eq=False, repr=False)
 class TopUnitsDisplay(Display):
     """R² against the number of best units, and its peak in each layer.
 
@@ -222,8 +217,7 @@ class TopUnitsDisplay(Display):
     20
     """
 
-    def __init__(self, curve: pd.DataFrame) -> None:
-        self.curve = curve
+    curve: pd.DataFrame
 
     def plot(
         self, ax: Panels = None, *, xlabel: str = "Layer", title: str | None = None
@@ -251,15 +245,10 @@ class TopUnitsDisplay(Display):
         curves = {layer: found[layer] for layer in layers.layers if layer in found}
         colors = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(curves)))
         listed = np.unique(np.linspace(0, len(curves) - 1, _MAX_LISTED).round())
-        entries: list[Entry] = [heading(xlabel)]
-        entries += [
-            (Line2D([], [], color=color), layer)
-            for k, (layer, color) in enumerate(zip(curves, colors, strict=True))
-            if k in listed
-        ]
-        entries.append(heading(""))
-        entries.append((Line2D([], [], **_BEST), "best d* units"))
-        entries.append((Line2D([], [], **_WHOLE), "whole layer"))
+        pairs = zip(curves, colors, strict=True)
+        named = [line_entry(layer, {"color": color}) for layer, color in pairs]
+        key = [line_entry("best d* units", _BEST), line_entry("whole layer", _WHOLE)]
+        entries = sections([heading(xlabel), *(named[int(k)] for k in listed)], key)
         canvas = Canvas(ax, (3.3, 3.4 + layers.margin), 3, legend=entries)
         left, middle, right = canvas.axes
 
@@ -285,6 +274,7 @@ class TopUnitsDisplay(Display):
         return self._finish(canvas, title)
 
 
+@dataclass(eq=False, repr=False)
 class UnitClusterDisplay(Display):
     """The importances of every unit in one layer's clusters.
 
@@ -325,8 +315,7 @@ class UnitClusterDisplay(Display):
     (2,)
     """
 
-    def __init__(self, clusters: pd.DataFrame) -> None:
-        self.clusters = clusters
+    clusters: pd.DataFrame
 
     def plot(
         self,
@@ -370,7 +359,7 @@ class UnitClusterDisplay(Display):
         groups = units[kept].groupby("cluster")
 
         looks, entries = _fills(names, colors, means.shape[1])
-        entries += [heading(""), (Line2D([], [], color="black"), "held-out R²")]
+        entries += [heading(""), line_entry("held-out R²", {"color": "black"})]
         if not kept.all():
             count = f"{(~kept).sum():,} of {len(units):,}"
             entries.append(note(f"{count} units are left out for a low R²"))
@@ -379,16 +368,16 @@ class UnitClusterDisplay(Display):
         canvas = Canvas(ax, (2.9, 2.5), len(groups), n_columns=4, legend=entries)
         self.lines_ = []
         for (cluster, rows), panel in zip(groups, canvas.axes, strict=True):
-            importances = importances_of(rows, "clusters").mul(rows["score"], axis=0)
+            normalised = importances_of(rows, "clusters")
             edges = np.arange(len(rows) + 1) + 0.5
-            stack = _stack(importances, names)
+            stack = _stack(normalised.mul(rows["score"], axis=0), names)
             for (low, high), look in zip(stack, looks, strict=False):
                 # `Axes.stairs` would walk each step of the outline to find its limits.
                 panel.add_artist(StepPatch(high, edges, baseline=low, **look))
             line = "k.-" if len(rows) < 20 else "k-"
             self.lines_ += panel.plot(edges[1:] - 0.5, rows["score"], line, lw=1.2)
             size = f"{len(rows):,} unit" + "s" * (len(rows) > 1)
-            leader = importances_of(rows, "clusters").mean().idxmax()
+            leader = normalised.mean().idxmax()
             canvas.name(panel, f"Cluster {cluster}: {size}\n{leader}")
             top = 1.05 * max(stack[-1][1].max(), rows["score"].max())
             panel.set(xlim=edges[[0, -1]], ylim=(0, top), xlabel="Units, by falling R²")
@@ -398,6 +387,7 @@ class UnitClusterDisplay(Display):
         return self._finish(canvas, layer_name(layer) if title is None else title)
 
 
+@dataclass(eq=False, repr=False)
 class LayerClusterDisplay(Display):
     """The mean profile of each cluster of units, layer by layer.
 
@@ -434,8 +424,7 @@ class LayerClusterDisplay(Display):
     (3,)
     """
 
-    def __init__(self, clusters: pd.DataFrame) -> None:
-        self.clusters = clusters
+    clusters: pd.DataFrame
 
     def plot(
         self,

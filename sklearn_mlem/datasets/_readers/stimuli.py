@@ -199,11 +199,10 @@ def read_stimuli(
     missing = {"", *map(str.strip, as_list(missing_values, "missing_values"))}
     levels = chosen if all_categorical else [*named, *table.categorical]
     numbers = [column for column in chosen if column not in levels] + parts.span
-    decimal_comma = uses_decimal_commas(table, numbers)
+    table = replace(table, decimal_comma=uses_decimal_commas(table, numbers))
 
     def read(column: str, categorical: bool) -> pd.Categorical | np.ndarray:
-        vouched = column in named
-        return read_feature(table, column, missing, categorical, vouched, decimal_comma)
+        return read_feature(table, column, missing, categorical, column in named)
 
     def labels(column: str) -> np.ndarray:
         if column in (parts.text, parts.image, parts.audio):
@@ -211,7 +210,7 @@ def read_stimuli(
         return np.asarray(read(column, categorical=True))
 
     sentences = table.texts(parts.text) if parts.text else None
-    stimuli = _extractor_rows(table, parts, decimal_comma)
+    stimuli = _extractor_rows(table, parts)
     columns = {column: read(column, column in levels) for column in chosen}
     for name, values in columns.items():
         # A mark of the user's own, such as "?", says that the value is unknown.
@@ -386,7 +385,7 @@ def _find_spans(
         return parts
     if parts.text and not parts.audio:
         with suppress(InputError):
-            if not _spans(table, parts.text, span, parts.word, False)[1]:
+            if not _spans(table, parts.text, span, parts.word)[1]:
                 return parts._replace(span=span)
     warn(
         f"{table.path}: {span[0]!r} and {span[1]!r} are read as features, and each "
@@ -434,9 +433,7 @@ def _find_stimulus_columns(
     return _StimulusColumns(text, word, span, image, audio)
 
 
-def _extractor_rows(
-    table: Table, parts: _StimulusColumns, decimal_comma: bool
-) -> Sequence[Hashable] | None:
+def _extractor_rows(table: Table, parts: _StimulusColumns) -> Sequence[Hashable] | None:
     """What an extractor takes, if the table has it."""
     text, word, span, image, audio = parts
     if image:
@@ -445,12 +442,12 @@ def _extractor_rows(
         paths = _paths(table, audio, "audio_column")
         if not span:
             return paths
-        starts, ends = _ends(table, span, decimal_comma)
+        starts, ends = _ends(table, span)
         return list(zip(paths, starts.tolist(), ends.tolist(), strict=True))
     if not text:
         return None
     if span:
-        rows, cut = _spans(table, text, span, word, decimal_comma)
+        rows, cut = _spans(table, text, span, word)
         if cut:  # that is how offsets from 1, in bytes or in tokens show
             warn(f"{cut[0]} ({len(cut)} such spans in all). {_SLICE}", "span_columns")
         return rows
@@ -475,10 +472,10 @@ def _paths(table: Table, column: str, parameter: str) -> list[str]:
 
 
 def _spans(
-    table: Table, text: str, span: list[str], word: str | None, decimal_comma: bool
+    table: Table, text: str, span: list[str], word: str | None
 ) -> tuple[list[tuple[str, int, int]], list[str]]:
     """Each text with a span, which must spell `word` if given, and the words cut."""
-    starts, ends = _ends(table, span, decimal_comma)
+    starts, ends = _ends(table, span)
     words = table.texts(word) if word else None
     rows, cut = [], []
     for index, (sentence, start, end) in enumerate(
@@ -506,10 +503,8 @@ def _cuts_a_word(text: str, start: int, end: int) -> bool:
     )
 
 
-def _ends(
-    table: Table, span: list[str], decimal_comma: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    starts, ends = (read_numbers(table, column, decimal_comma) for column in span)
+def _ends(table: Table, span: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    starts, ends = (read_numbers(table, column) for column in span)
     if (wrong := (starts < 0) | (ends <= starts)).any():
         index = int(wrong.argmax())
         raise InputError(
@@ -520,14 +515,13 @@ def _ends(
     return starts, ends
 
 
-def _warn_of_repeats(table: Table, parts: list[str], groups: np.ndarray | None) -> None:
+def _warn_of_repeats(table: Table, parts: list[str], groups: np.ndarray) -> None:
     keys = list(zip(*map(table.cells, parts), strict=True))
     first: dict[Hashable, int] = {}
     leaks = [
         index
         for index, key in enumerate(keys)
-        if (earlier := first.setdefault(key, index)) != index
-        and (groups is None or groups[earlier] != groups[index])
+        if groups[first.setdefault(key, index)] != groups[index]
     ]
     if leaks:
         key = keys[leaks[0]]

@@ -59,6 +59,8 @@ class Table:
     row: str = "row"
     # The unnamed first column that pandas and R write.
     index: list[str] | None = None
+    # Whether the file is known to write 4,5 for 4.5.
+    decimal_comma: bool = False
 
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name."""
@@ -346,17 +348,12 @@ def _is_index(cells: list[str]) -> bool:
 
 
 def read_feature(
-    table: Table,
-    column: str,
-    missing: Collection[str],
-    categorical: bool,
-    named: bool,
-    decimal_comma: bool,
+    table: Table, column: str, missing: Collection[str], categorical: bool, named: bool
 ) -> pd.Categorical | np.ndarray:
     """Return a column as floats or as categories.
 
     `named` says that the user asked for this very column to be categorical, and so
-    vouches for its levels. `decimal_comma` says that the file writes 4,5 for 4.5.
+    vouches for its levels.
     """
     cells = table.cells(column)
     first = _first_cells(cells, missing)
@@ -367,8 +364,8 @@ def read_feature(
     if numeric and holds_labels(column):
         categorical |= all(to_number(cell).is_integer() for cell in first)
     if numeric and not categorical:
-        return _numbers(table, column, first, decimal_comma)
-    if numeric and not _has_codes(first, table.delimiter, decimal_comma):
+        return _numbers(table, column, first)
+    if numeric and not _has_codes(table, first):
         numbers = {cell: to_number(cell) for cell in first}
         whole = all(number.is_integer() for number in numbers.values())
         levels = {cell: int(x) if whole else x for cell, x in numbers.items()}
@@ -393,14 +390,14 @@ def read_feature(
     )
 
 
-def read_numbers(table: Table, column: str, decimal_comma: bool) -> np.ndarray:
+def read_numbers(table: Table, column: str) -> np.ndarray:
     """Return a column in which every cell must be a number."""
     first = _first_cells(table.texts(column))
     for cell, index in first.items():
         if not NUMBER.fullmatch(cell):
             place = table.locate(column, index)
             raise InputError(f"{place}: {cell!r} is not a plain number. Correct it.")
-    return _numbers(table, column, first, decimal_comma)
+    return _numbers(table, column, first)
 
 
 def uses_decimal_commas(table: Table, columns: Iterable[str]) -> bool:
@@ -421,16 +418,14 @@ def _first_cells(cells: list[str], missing: Collection[str] = ()) -> dict[str, i
     return first
 
 
-def _has_codes(
-    cells: Collection[str], delimiter: str | None, decimal_comma: bool
-) -> bool:
+def _has_codes(table: Table, cells: Collection[str]) -> bool:
     """Whether a float would lose some label's identity: 007, 1.10 beside 1.1."""
-    zeros = r"^\+|[.,]0+$" if delimiter == ";" else r"^\+|\.0+$"
+    zeros = r"^\+|[.,]0+$" if table.delimiter == ";" else r"^\+|\.0+$"
     spellings = {re.sub(zeros, "", cell) for cell in cells}
     return (
         len(set(map(to_number, cells))) < len(spellings)
         or any(re.fullmatch(r"0\d.*|\d{16,}", cell) for cell in cells)
-        or doubt_about_marks(cells, delimiter, decimal_comma) is not None
+        or doubt_about_marks(cells, table.delimiter, table.decimal_comma) is not None
     )
 
 
@@ -465,11 +460,9 @@ def doubt_about_marks(
     return None
 
 
-def _numbers(
-    table: Table, column: str, first: dict[str, int], decimal_comma: bool
-) -> np.ndarray:
+def _numbers(table: Table, column: str, first: dict[str, int]) -> np.ndarray:
     """The column's values, with NaN for a cell that is not in `first`."""
-    if doubt := doubt_about_marks(first, table.delimiter, decimal_comma):
+    if doubt := doubt_about_marks(first, table.delimiter, table.decimal_comma):
         cell, reason = doubt
         raise InputError(
             f"{table.locate(column, first[cell])}: {cell!r} {reason}",

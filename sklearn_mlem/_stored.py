@@ -2,9 +2,15 @@
 
 Pickles of format 1 also name `Power`, `Rank`, `LevelSums` and `ResponsePredictor`, so
 those must stay where they are in `_pairs`.
+
+Cached activations that a release may have computed wrongly are left where they are,
+and new ones go under the same key with "corrected" added.
 """
 
+import re
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +19,17 @@ from ._stats.corrections import false_discovery
 
 FORMAT = 3
 State = dict[str, Any]
+Cache = Any  # an ActivationCache, whose package imports this one
+
+# The architectures whose activations the tests of version 0.1 showed to be right. The
+# list only spares their users a loading of weights, and need never grow.
+_TESTED = frozenset(
+    {"bert", "camembert", "distilbert", "electra", "mpnet", "roberta", "xlm-roberta"}
+    | {"bloom", "gemma", "gemma2", "gpt2", "gpt_neo", "gpt_neox", "llama", "mistral"}
+    | {"olmo2", "opt", "phi3", "qwen2", "qwen3", "bart", "mbart", "mt5", "t5"}
+)
+# The settings of the processors that can cut an image into tiles.
+_TILING = re.compile(r"max_patches|to_patches|pan_and_scan|splitting|tiles|pinpoints")
 
 
 class FeatureEncoder:
@@ -110,3 +127,55 @@ def _gather_fit(state: State) -> None:
         "unit_shape": predictor and unit_shape,
         "predictor": predictor,
     }
+
+
+def upgrade_extractor(state: State) -> State:
+    """The attributes of an extractor of texts, with the parameters that it lacked."""
+    # One that was fitted before "auto" followed a checkpoint's pooling must go on
+    # giving the responses that a stored MLEM was fitted to.
+    if "pooling_" in state and "prepend_bos_" not in state:
+        state["_follows_checkpoint"] = False
+    return {"site": "hidden", "head": None, "prepend_bos": False} | state
+
+
+def text_cache(
+    under: Callable[[dict], Cache], key: dict, model_type: str, fits: Callable[[], bool]
+) -> Cache:
+    """The cache under `key` if 0.1 computed this model rightly, or else a new one.
+
+    That version padded every batch and took a model's hidden states at their word.
+    `fits` runs the model, to tell whether both were right.
+    """
+    old, new = under(key), under(key | {"corrected": True})
+    if new.folder.exists():
+        return new
+    verdict = old.folder / "checked"
+    if model_type in _TESTED or verdict.exists():
+        return old
+    if not fits():
+        return new
+    with suppress(OSError):  # a cache that cannot be written can still be read
+        old.folder.mkdir(parents=True, exist_ok=True)
+        verdict.touch()
+    return old
+
+
+def media_cache(
+    under: Callable[[dict], Cache], key: dict, checkpoint: Any, device: str
+) -> Cache:
+    """The cache of images or sounds under `key`, unless its entries may be wrong."""
+    new = under(key | {"corrected": True})
+    # What a GPU stored under the plain key may have been rounded to TF32.
+    rounded = device == "cuda" and key["dtype"] == "float32"
+    if rounded or _was_misread(key, checkpoint) or new.folder.exists():
+        return new
+    return under(key)
+
+
+def _was_misread(key: dict, checkpoint: Any) -> bool:
+    if "sounds" in key:  # The last layer may have been read after the final norm.
+        return checkpoint.ends_in_norm
+    # An entry may hold one tile for a whole image, or a patch for the class token.
+    settings = key["images"]["settings"]
+    tiles = any(value and _TILING.search(name) for name, value in settings.items())
+    return tiles or (checkpoint.class_comes_last and key["pooling"] != "flatten")

@@ -40,12 +40,14 @@ def check_prefixes(model, texts):
     extractor = HFActivationExtractor(model, pooling="mean", prepend_bos=False)
     with tokens_run() as extracted:
         layers = extractor.transform_layers(texts)
+    # A scorer never reads the last token, so these differ before it.
+    turned = [text[:2] + text[4:] + text[1:3] for text in texts]
     with tokens_run() as scored:
-        scores = SentenceScorer(model).score_samples(texts)
+        scores = SentenceScorer(model).score_samples(turned)
     by_length = sorted(range(len(texts)), key=lambda i: len(texts[i]))
     for i in by_length[:: (len(texts) - 1) // 5]:
         assert_close(layers[i], extractor.transform_layers([texts[i]])[0])
-        ids = encode(model, texts[i])
+        ids = encode(model, turned[i])
         given = torch.cat([torch.tensor([[1]]), ids[:, :-1]], dim=1)
         logp = network(**alone(network, given)).logits[0].log_softmax(-1)
         np.testing.assert_allclose(scores[i], logp.gather(1, ids.T).sum(), rtol=1e-5)

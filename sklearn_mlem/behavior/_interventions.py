@@ -1,7 +1,7 @@
 """Whether a model uses a feature: edit it at a word, and score minimal pairs again."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import BaseEstimator
 
-from .._checks import check_flag, check_option, warn
+from .._checks import check_flag, check_option, held_warnings, warn
 from .._engine.evaluator import Evaluator
 from .._engine.folds import RandomState
 from .._engine.plan import Plan
@@ -24,12 +24,9 @@ from .._stats.corrections import across_subjects
 from .._stats.directions import fit_directions
 from ..exceptions import InputError
 from ..hf._estimator import Device, DType, Model, TextRuntime, open_runtime
-from ..hf._inputs import RowError, Tokens, n_shared, read_words
-from ._pairs import find_mask, finish, read_pairs, rows_of
+from ..hf._inputs import Query, RowError, Tokens, n_shared, read_words
+from ._pairs import finish, mask_pair, read_pairs, rows_of
 from ._summaries import TIE, check_table
-
-if TYPE_CHECKING:
-    from ..hf._language import Query
 
 # A step that is shorter than this share of the responses is their rounding.
 _ROUNDING = 1e-5
@@ -39,7 +36,7 @@ class _Sentence(NamedTuple):
     """What the model reads, what it is asked, and the tokens of each word."""
 
     tokens: Tokens
-    query: "Query"
+    query: Query
     words: list[list[int]]
 
 
@@ -97,7 +94,7 @@ def intervention_profile(
     groups : str or array-like of shape (n_pairs,), default=None
         The column, or the labels, of pairs that are not independent, such as those of
         one item. Folds and tests take whole groups. With None, pairs that give a word
-        the same response are a group.
+        the same response in the highest of the `layers` are a group.
     estimator : MLEMRegressor, default=None
         The model of the importances. The directions do not depend on it.
     n_flips : int, default=999
@@ -143,7 +140,7 @@ def intervention_profile(
     groups = as_groups(groups, pairs.index).names
     settings = revision, device, dtype, batch_size, trust_remote_code
     runtime = open_runtime(model, *settings)
-    from ..hf._edits import Edit, Editor
+    from ..hf._edits import Edit, edited_scores
     from ..hf._texts import read_tokens
 
     head = "masked" if runtime.checkpoint.family == "encoder" else "causal"
@@ -152,7 +149,6 @@ def intervention_profile(
     groups = None if groups is None else groups[list(kept)]
     asked = [(good.tokens, own) for good, _ in sentences for own in good.words]
     read = read_tokens(runtime, site, layers, asked)
-    editor = Editor(runtime, head, site)
     responses = {
         (*place, word): y[w :: len(words)]
         for place, y in read.items()
@@ -160,8 +156,15 @@ def intervention_profile(
     }
     if copies := groups is None:
         groups = coarsest_copies(responses)
-    plan = Plan(estimator, X, groups, None, random_state, None, Asked(conditional=True))
-    steps = _Steps(plan, kind)
+    conditional = Asked(conditional=True)
+    plan = Plan(estimator, X, groups, None, random_state, None, conditional)
+    if plan.shared is None:
+        message = "estimator must be an MLEMRegressor or an MLEMRegressorCV."
+        raise InputError(message, parameter="estimator")
+    # The steps go between the table's own values, whatever vectors or distances the
+    # estimator puts in their place. The folds and the warnings are those of its plan.
+    with held_warnings():
+        steps = _Steps(Plan(None, X, groups, None, plan.seed, None, conditional), kind)
     result, _ = Evaluator(plan, test).varying(Layers(responses))
     if result is None:
         message = f"No pair differs from another in the responses to {words}."
@@ -177,7 +180,7 @@ def intervention_profile(
         for pair, number in zip(sentences, steps.numbers, strict=True)
         for sentence in pair
     ]
-    scores = editor.scores(edits, places, verbose)
+    scores = edited_scores(runtime, head, site, edits, places, verbose)
     margins = -np.diff(scores.reshape(len(scores), len(words), 2, -1, 2))[..., 0]
 
     mlem = result.columns()
@@ -220,13 +223,7 @@ def _sentences(
     start_token: str | None,
 ) -> dict[int, list[_Sentence]]:
     """The good and the bad sentence of each row that can be scored."""
-    from ..hf._language import Query
-
-    checkpoint, tokenizer, n = (
-        runtime.checkpoint,
-        runtime.checkpoint.tokenizer,
-        len(pairs),
-    )
+    checkpoint, n = runtime.checkpoint, len(pairs)
     checkpoint.require_head(head, "An intervention")
     checkpoint.require_offsets("An intervention")
     if head == "masked" and start_token is not None:
@@ -256,31 +253,22 @@ def _sentences(
                 Query(fed, range(first - 1, len(fed.ids)), own.ids[first:])
                 for fed, own in zip(read, both, strict=True)
             ]
-        elif isinstance(
-            at := find_mask(texts[row::n], both, tokenizer.unk_token_id), int
-        ):
-            masked = [own.masked([at], tokenizer.mask_token_id) for own in both]
-            queries = [Query(masked[0], [at], [own.ids[at]]) for own in both]
-            both = masked
         else:
-            continue
+            query = mask_pair(texts[row::n], both, checkpoint.tokenizer)
+            if isinstance(query, str):
+                continue
+            mask, at = checkpoint.tokenizer.mask_token_id, query.positions[:1]
+            both = [own.masked(at, mask) for own in both]
+            queries = [Query(query.tokens, at, [form]) for form in query.targets]
         places = [
             [own.overlapping(span) for span in spans[row + side * n :: 2 * n]]
             for side, own in enumerate(both)
         ]
         for word, *own in zip(words, *places, strict=True):
-            good, bad = (
-                [t.ids[k] for k in ks] for t, ks in zip(both, own, strict=True)
-            )
-            # Before the first difference, both sentences must get the same edit.
-            early = own[0] != own[1] and min(own[0] + own[1]) < n_shared(
-                *(t.ids for t in both)
-            )
-            if not good or good != bad or early:
-                problem = (
-                    f"has a {word!r} that is not the same tokens in both sentences."
-                )
-                raise RowError(row, "pairs", f"{problem} Choose another word.", "at")
+            if not _same_tokens(both[0], both[1], *own):
+                problem = f"has a {word!r} that is not the same tokens in both"
+                remedy = "Choose another word."
+                raise RowError(row, "pairs", f"{problem} sentences. {remedy}", "at")
         kept[row] = list(map(_Sentence, both, queries, places))
     if len(kept) < n:
         message = (
@@ -291,6 +279,14 @@ def _sentences(
             raise InputError(f"{message}. Choose a causal model.", parameter="pairs")
         warn(f"{message}, and are left out. masked_agreement names them.", "pairs")
     return kept
+
+
+def _same_tokens(good: Tokens, bad: Tokens, ours: list[int], theirs: list[int]) -> bool:
+    """Whether these positions in the two sentences can take one edit."""
+    if not ours or [good.ids[k] for k in ours] != [bad.ids[k] for k in theirs]:
+        return False
+    # Before the first difference, both sentences must be edited at the same place.
+    return ours == theirs or min(ours + theirs) >= n_shared(good.ids, bad.ids)
 
 
 def coarsest_copies(responses: Mapping) -> np.ndarray | None:
@@ -309,24 +305,20 @@ class _Steps:
     """The steps for a place's responses. Pairs of one group and level share theirs."""
 
     def __init__(self, plan: Plan, kind: str) -> None:
-        if (questions := plan.shared) is None:
-            message = "estimator must be an MLEMRegressor or an MLEMRegressorCV."
-            raise InputError(message, parameter="estimator")
+        questions = plan.shared
+        assert questions is not None
         self.name, self.pool = questions[0].name, questions[0].pool
-        self.features, self.groups = (
-            questions.stimuli.design.features,
-            plan.groups.codes,
-        )
+        self.features = questions.stimuli.design.features
+        self.groups = plan.groups.codes
         feature = self.features[0]
         if not feature.present.all():
-            message = (
-                f"{self.name!r} is missing in some pairs. Keep those that have it."
-            )
-            raise InputError(message, parameter="feature")
+            message = f"{self.name!r} is missing in some pairs."
+            raise InputError(f"{message} Keep those that have it.", parameter="feature")
         values = values_of(feature)
         self.cases = np.arange(len(values)) if self.groups is None else self.groups
+        # The first pair that has each step, and the number of each pair's step.
         _, self.rows, self.numbers = np.unique(
-            np.c_[self.cases, values], True, True, axis=0
+            np.c_[self.cases, values], return_index=True, return_inverse=True, axis=0
         )
         self.folds, self.rng = plan.splits.rounds()[0], np.random.default_rng(plan.seed)
         # A step is its row of this matrix times the directions.
@@ -367,10 +359,9 @@ class _Steps:
             random *= np.copysign(lengths, own @ own[lengths.argmax(), :, None])
             steps[:, held_out] = np.where(lengths > rounding, [own, random], 0)
         # This is the jackknife over folds.
-        noise = (len(fitted) - 1) * np.var(fitted, axis=0).sum()
-        return np.concatenate(steps), np.sqrt(
-            noise / (np.vdot(steps[0], steps[0]) or 1)
-        )
+        variance = (len(fitted) - 1) * np.var(fitted, axis=0).sum()
+        noise = np.sqrt(variance / (np.vdot(steps[0], steps[0]) or 1))
+        return np.concatenate(steps), noise
 
 
 def _summarise(
@@ -387,15 +378,16 @@ def _summarise(
     # The noise in a direction has the same effect in all groups, so their spread misses
     # it. The controls show what such noise does. Scaled to its length, they join as
     # further cases, which add up to nothing and bring the variance that is missing.
-    shared = (
-        (random - np.outer(sizes, control)) * noise * n_cases / np.sqrt(n_cases - 1)
-    )
+    scale = noise * n_cases / np.sqrt(n_cases - 1)
+    shared = scale * (random - np.outer(sizes, control))
     spread = n_cases * (own - np.outer(sizes, effect)).var(axis=0, ddof=1)
     error = np.sqrt(spread + (shared**2).sum(axis=0)) / n_pairs
     half = stats.t.isf(0.025, n_cases - 1) * error
     values, rng = np.r_[own - random, shared], np.random.default_rng(seed)
     tests = across_subjects(values[..., None], n_flips, rng, False)
-    tests = tests._replace(floors=np.fmax(tests.floors, 0.5**n_cases))
+    # The further cases are no evidence, so the flips of the real ones bound a p-value.
+    floors = np.fmax(tests.floors, 0.5**n_cases)
+    tests = tests._replace(pvalues=np.maximum(tests.pvalues, floors), floors=floors)
     return {
         "effect": effect,
         "ci_low": effect - half,

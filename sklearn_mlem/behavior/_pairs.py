@@ -4,14 +4,14 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._checks import check_flag
 from ..hf._estimator import Device, DType, Model, open_runtime
-from ..hf._inputs import RowError, Span, Tokens, n_shared, read_texts
+from ..hf._inputs import Query, RowError, Span, Tokens, n_shared, read_texts
 from ._scorer import word_spans
 from ._summaries import TIE, check_table
 
@@ -113,37 +113,28 @@ def masked_agreement(
     runtime = open_runtime(
         model, revision, device, dtype, batch_size, trust_remote_code
     )
-    from ..hf._language import Query, answer
+    from ..hf._language import answer
 
-    checkpoint, tokenizer = runtime.checkpoint, runtime.checkpoint.tokenizer
+    checkpoint = runtime.checkpoint
     checkpoint.require_head("masked", "masked_agreement")
     checkpoint.require_offsets("masked_agreement")
     with rows_of(pairs):
         tokens = checkpoint.tokenize(texts)
 
-    n = len(pairs)
-    status = []
-    # Pairs that are the same but for the masked word share a forward pass.
-    frames: dict[tuple[tuple[int, ...], int], list[int]] = {}
+    n, status, queries = len(pairs), [], {}
     for row in range(n):
-        at = find_mask(texts[row::n], tokens[row::n], tokenizer.unk_token_id)
-        status.append(at if isinstance(at, str) else "kept")
-        if isinstance(at, int):
-            masked = tokens[row].masked([at], tokenizer.mask_token_id)
-            frames.setdefault((masked.ids, at), []).extend([row, n + row])
+        query = mask_pair(texts[row::n], tokens[row::n], checkpoint.tokenizer)
+        status.append(query if isinstance(query, str) else "kept")
+        if isinstance(query, Query):
+            queries[row] = query
 
-    logp = np.full(2 * n, np.nan)
-    queries = (
-        Query(
-            tokens[rows[0]]._replace(ids=ids),
-            [at] * len(rows),
-            [tokens[row].ids[at] for row in rows],
-        )
-        for (ids, at), rows in frames.items()
-    )
-    if kept := list(chain.from_iterable(frames.values())):
-        logp[kept] = answer(runtime, "masked", queries, len(kept), verbose)
-    return with_scores(pairs, logp[:n], logp[n:]).assign(status=status)
+    logp = np.full((n, 2), np.nan)
+    # Pairs that are the same but for the masked word come together, to share a pass.
+    if kept := sorted(queries, key=lambda row: queries[row].tokens.ids):
+        asked = (queries[row] for row in kept)
+        values = answer(runtime, "masked", asked, 2 * len(kept), verbose)
+        logp[kept] = values.reshape(-1, 2)
+    return with_scores(pairs, *logp.T).assign(status=status)
 
 
 def read_pairs(pairs: pd.DataFrame) -> list[str]:
@@ -170,12 +161,20 @@ def with_scores(pairs: pd.DataFrame, good: np.ndarray, bad: np.ndarray) -> pd.Da
     return pairs.assign(logp_good=good, logp_bad=bad, correct=correct)
 
 
-def find_mask(texts: list[str], tokens: list[Tokens], unknown: int | None) -> int | str:
-    """The position of the token on which a pair differs, or why it has none."""
+def mask_pair(texts: list[str], tokens: list[Tokens], tokenizer: Any) -> Query | str:
+    """The query for both forms at the token on which a pair differs, or why none."""
     if (spans := _differing_word(*texts)) is None:
         return "not_one_word"
-    at = _single_token(tokens[0], tokens[1], spans, unknown)
-    return "not_single_token" if at is None else at
+    good, bad = tokens
+    # The forms are taken in their sentences, where a token may start with a space.
+    at = good.overlapping(spans[0])
+    if len(at) != 1 or bad.overlapping(spans[1]) != at:
+        return "not_single_token"
+    masked, other = (own.masked(at, tokenizer.mask_token_id) for own in tokens)
+    forms = [own.ids[at[0]] for own in tokens]
+    if masked.ids != other.ids or tokenizer.unk_token_id in forms:
+        return "not_single_token"
+    return Query(masked, at * 2, forms)
 
 
 def finish(text: str) -> str:
@@ -209,16 +208,3 @@ def _differing_word(good: str, bad: str) -> tuple[Span, Span] | None:
     if _in_script("".join(form[head : len(form) - tail] for form in forms), _UNSPACED):
         return (a[0] + head, a[1] - tail), (b[0] + head, b[1] - tail)
     return a, b
-
-
-def _single_token(
-    good: Tokens, bad: Tokens, spans: tuple[Span, Span], unknown: int | None
-) -> int | None:
-    """The word's position, if each form is one known token in the same context."""
-    # The forms are taken in their sentences, where a token may start with a space.
-    positions = good.overlapping(spans[0])
-    if len(positions) != 1 or bad.overlapping(spans[1]) != positions:
-        return None
-    at = positions[0]
-    same = good.ids[:at] == bad.ids[:at] and good.ids[at + 1 :] == bad.ids[at + 1 :]
-    return at if same and unknown not in (good.ids[at], bad.ids[at]) else None

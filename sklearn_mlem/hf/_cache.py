@@ -117,9 +117,8 @@ def _key(value: object) -> str:
 
 def _checksum(name: str, layer: int, data: bytes) -> bytes:
     # With the name and the layer in it, sound bytes in the wrong place fail too.
-    return zlib.crc32(data, zlib.crc32(f"{name}:{layer}".encode())).to_bytes(
-        4, "little"
-    )
+    place = zlib.crc32(f"{name}:{layer}".encode())
+    return zlib.crc32(data, place).to_bytes(4, "little")
 
 
 class ActivationCache(Generic[Stimulus]):

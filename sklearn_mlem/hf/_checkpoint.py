@@ -185,9 +185,8 @@ def _read(
         raise model_error(name, problem)
     options: dict = {"revision": commit, "trust_remote_code": trust}
     with loading(name):
-        _refuse_timm(
-            name, transformers.PretrainedConfig.get_config_dict(name, **options)[0]
-        )
+        settings, _ = transformers.PretrainedConfig.get_config_dict(name, **options)
+        _refuse_timm(name, settings)
         config = transformers.AutoConfig.from_pretrained(name, **options)
         kind.check_kind(name, config)
         preprocessor = kind.read_preprocessor(name, config, options)
@@ -495,16 +494,10 @@ def _twin(
     widened = _widened_on_use(model, dtypes) if shares and device is None else {}
     shared: dict[int, object] = {}
     for name, tensor in chain(model.named_parameters(), model.named_buffers()):
-        dtype = (
-            tensor.dtype if id(tensor) in widened else dtypes.get(name, tensor.dtype)
-        )
+        widens = id(tensor) in widened
+        dtype = tensor.dtype if widens else dtypes.get(name, tensor.dtype)
         shared[id(tensor)] = tensor
-        if (
-            device is not None
-            or dtype != tensor.dtype
-            or id(tensor) in widened
-            or not shares
-        ):
+        if device is not None or dtype != tensor.dtype or widens or not shares:
             placed = tensor.detach().to(device=device, dtype=dtype, copy=not shares)
             if isinstance(tensor, torch.nn.Parameter):
                 placed = torch.nn.Parameter(placed, requires_grad=False)
@@ -542,21 +535,16 @@ def _widened_on_use(
         for name, weight in module.named_parameters(recurse=False):
             wanted = dtypes.get(f"{path}.{name}".lstrip("."))
             narrow = wanted == torch.float32 and weight.element_size() == 2
-            if (
-                narrow
-                and weight.ndim > 1
-                and weight is not first
-                and not weight.is_meta
-            ):
+            may_wait = weight is not first and not weight.is_meta
+            if narrow and may_wait and weight.ndim > 1:
                 places.setdefault(id(weight), []).append((path, name))
     return places
 
 
 def has_users_hooks(model: torch.nn.Module | None) -> bool:
     """Whether it has forward hooks beside those of transformers, which only record."""
-    return model is not None and any(
-        package(h) != "transformers" for h in _hooks(model)
-    )
+    hooks = () if model is None else _hooks(model)
+    return any(package(hook) != "transformers" for hook in hooks)
 
 
 def _hooks(model: torch.nn.Module) -> Iterator[object]:

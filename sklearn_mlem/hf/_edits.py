@@ -18,8 +18,8 @@ from tqdm import tqdm
 from ..exceptions import InputError
 from ._checkpoint import OutOfMemory, model_error, running
 from ._estimator import TextRuntime
-from ._inputs import Tokens
-from ._language import Query, check_head, read_targets, token_cost
+from ._inputs import Query, Tokens
+from ._language import check_head, read_targets
 from ._packs import passes
 from ._probe import Tap, Trial, find_taps, layout, probe, same
 from ._text_model import TextCheckpoint
@@ -33,78 +33,63 @@ class Edit(NamedTuple):
     step: int
 
 
-class Editor:
-    """Edits one site of a language model, or refuses the model."""
+def edited_scores(
+    runtime: TextRuntime,
+    head: str,
+    site: str,
+    edits: Sequence[Edit],
+    places: Sequence[tuple[int, np.ndarray]],
+    verbose: bool,
+) -> np.ndarray:
+    """Each query's summed log-probability: as it is, and then edited at each place.
 
-    def __init__(self, runtime: TextRuntime, head: str, site: str):
-        self.runtime, self.head, self.inner = runtime, head, site != "hidden"
-        self.blocks, stream = probe(_stream, runtime)
-        self.taps = find_taps(runtime, site, None) if self.inner else stream
-        if site == "heads":  # whose responses are read after the projection
-            self.taps = {k: t._replace(is_input=False) for k, t in self.taps.items()}
-        self.check = _Check(self.blocks, tuple(stream.values()))
+    A place is a layer of the site, and its steps of shape (n_steps, n_units).
+    """
+    checkpoint, inner = runtime.checkpoint, site != "hidden"
+    blocks, stream = probe(_stream, runtime)
+    taps = find_taps(runtime, site, None) if inner else stream
+    if site == "heads":  # whose responses are read after the projection
+        taps = {k: tap._replace(is_input=False) for k, tap in taps.items()}
+    check_head(runtime, head)
+    failed = probe(_Check(blocks, tuple(stream.values())), runtime, head)
+    if failed is not None:
+        why = f"its predictions depend on more than the states of layer {failed}"
+        raise _not_editable(checkpoint, why)
+    network, size = runtime.network(head), checkpoint.n_embeddings
+    trunk = checkpoint.trunk(network)
+    replay = _Replay(trunk.get_submodule(blocks))
 
-    def scores(
-        self,
-        edits: Sequence[Edit],
-        places: Sequence[tuple[int, np.ndarray]],
-        verbose: bool,
-    ) -> np.ndarray:
-        """Each query's summed log-probability: as it is, and then edited at each place.
+    # An edited token has the number of its step written above the vocabulary's ids.
+    texts = []
+    for query, positions, step in edits:
+        ids = enumerate(query.tokens.ids)
+        marked = tuple(own + size * (1 + step) * (k in positions) for k, own in ids)
+        texts.append(Tokens(marked, query.tokens.types))
 
-        A place is a layer, and its steps of shape (n_steps, n_units).
-        """
-        runtime, head, checkpoint = self.runtime, self.head, self.runtime.checkpoint
-        check_head(runtime, head)
-        if (failed := probe(self.check, runtime, head)) is not None:
-            why = f"its predictions depend on more than the states of layer {failed}"
-            raise _not_editable(checkpoint, why)
-        network, size = runtime.network(head), checkpoint.n_embeddings
-        trunk = checkpoint.trunk(network)
-        replay = _Replay(trunk.get_submodule(self.blocks))
-        # The two sentences of a pair are one input if they differ in a target alone.
-        inputs: dict[Tokens, list[int]] = {}
-        for i, (query, positions, step) in enumerate(edits):
-            ids = enumerate(query.tokens.ids)
-            marked = tuple(own + size * (1 + step) * (k in positions) for k, own in ids)
-            inputs.setdefault(Tokens(marked, query.tokens.types), []).append(i)
-        texts, asking = list(inputs), list(inputs.values())
-
-        found = np.zeros((1 + len(places), len(edits)))
-        total = len(texts) * len(found)
-        with tqdm(desc="Interventions", total=total, disable=not verbose) as bar:
-            for batch in passes(runtime, texts, head, cost=token_cost(runtime, head)):
-                numbers = batch.inputs["input_ids"].cpu().numpy() // size - 1
-                batch.inputs["input_ids"] %= size
-                own = [[edits[i].query for i in asking[k]] for k in batch.members]
-                queries = [_join(part) for part in own]
-                members = [i for k in batch.members for i in asking[k]]
-                starts = np.cumsum([0, *(len(q.targets) for p in own for q in p)])[:-1]
-                read = partial(read_targets, runtime, network, batch, queries)
-                values = [read()]
-                bar.update(len(own))
-                for layer, steps in places:
-                    added = torch.from_numpy(steps[numbers] * (numbers >= 0)[..., None])
-                    skipped = replay.below(layer - self.inner)
-                    with skipped, _adding(trunk, self.taps[layer], added):
-                        values.append(read())
-                    bar.update(len(own))
-                logp = torch.stack(values).double().numpy()
-                found[:, members] = np.add.reduceat(logp, starts, axis=1)
-        return found
-
-
-def _join(queries: Sequence[Query]) -> Query:
-    """One query for several that have the same input."""
-    positions = [at for query in queries for at in query.positions]
-    return Query(queries[0].tokens, positions, [t for q in queries for t in q.targets])
+    found = np.zeros((1 + len(places), len(edits)))
+    with tqdm(desc="Interventions", total=found.size, disable=not verbose) as bar:
+        for batch in passes(runtime, texts, head):
+            numbers = batch.inputs["input_ids"].cpu().numpy() // size - 1
+            batch.inputs["input_ids"] %= size
+            queries = [edits[i].query for i in batch.members]
+            values = [read_targets(runtime, network, batch, queries)]
+            bar.update(len(queries))
+            for layer, steps in places:
+                added = torch.from_numpy(steps[numbers] * (numbers >= 0)[..., None])
+                with replay.below(layer - inner), _adding(trunk, taps[layer], added):
+                    values.append(read_targets(runtime, network, batch, queries))
+                bar.update(len(queries))
+            logp = torch.stack(values).double().numpy()
+            starts = np.cumsum([0, *(len(query.targets) for query in queries[:-1])])
+            found[:, batch.members] = np.add.reduceat(logp, starts, axis=1)
+    return found
 
 
 class _Replay:
     """Makes blocks keep what they give in a plain pass, to give it again."""
 
     def __init__(self, blocks: Sequence[Any]):
-        self.outputs: dict[int, object] = {}
+        self.outputs: dict[int, Any] = {}
         self.first: int | None = None  # the lowest block that runs, if it is replaying
         for k, block in enumerate(blocks):
             block.forward = partial(self._forward, k, block.forward)
@@ -115,7 +100,9 @@ class _Replay:
         elif k >= self.first:
             return forward(*args, **kwargs)
         # The model may go on to change it in place.
-        return _with_states(self.outputs[k], torch.clone)
+        if isinstance(output := self.outputs[k], tuple | list):
+            return type(output)((output[0].clone(), *output[1:]))
+        return output.clone()
 
     @contextmanager
     def below(self, first: int) -> Iterator[None]:
@@ -123,13 +110,6 @@ class _Replay:
         self.first = first
         yield
         self.first = None
-
-
-def _with_states(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """A module's inputs or outputs, with the states that lead them changed."""
-    if isinstance(value, tuple | list):
-        return type(value)((change(value[0]), *value[1:]))
-    return change(value)
 
 
 def _adding(trunk: torch.nn.Module, tap: Tap, steps: torch.Tensor) -> Any:
@@ -141,22 +121,15 @@ def _adding(trunk: torch.nn.Module, tap: Tap, steps: torch.Tensor) -> Any:
         edited[:, : steps.shape[1]] += (steps / tap.scale).to(states)
         return edited.reshape(states.shape)
 
-    def before(module: object, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-        if args:
-            return _with_states(args, add), kwargs
-        return args, kwargs | {"hidden_states": add(kwargs["hidden_states"])}
-
-    module = trunk.get_submodule(tap.path)
-    if tap.is_input:
-        return module.register_forward_pre_hook(before, with_kwargs=True)
-    return module.register_forward_hook(lambda _, args, out: _with_states(out, add))
+    return tap.watch(trunk, add)
 
 
 def _stream(trial: Trial) -> tuple[str, dict[int, Tap]]:
     """The path of the blocks, and where each hidden layer can be changed."""
-    (blocks, last, _), n = layout(trial), trial.checkpoint.n_layers
+    checkpoint, n = trial.checkpoint, trial.checkpoint.n_layers
+    blocks, last, _ = layout(trial)
     if blocks is None:
-        raise _not_editable(trial.checkpoint, "it has no block for each layer")
+        raise _not_editable(checkpoint, "it has no block for each layer")
     paths = [f"{blocks}.{n - 1}"]
     if last == "model":  # Its last layer comes out of a final norm, if there is one.
         modules = dict(trial.network.named_modules())
@@ -166,9 +139,7 @@ def _stream(trial: Trial) -> tuple[str, dict[int, Tap]]:
         given = {p: call[1] for p, call in calls.items() if call[1] is not None}
         paths = [p for p in given if torch.equal(given[p][:, : final.shape[1]], final)]
     if not paths:
-        raise _not_editable(
-            trial.checkpoint, "none of its modules gives its last layer"
-        )
+        raise _not_editable(checkpoint, "none of its modules gives its last layer")
     taps = {k: Tap(f"{blocks}.{k}", True) for k in range(n)}
     return blocks, taps | {n: Tap(paths[-1], False)}
 

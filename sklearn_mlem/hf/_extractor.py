@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
 
+from .._stored import upgrade_extractor
 from ..exceptions import InputError
 from ._estimator import Device, DType, Extractor, Model
 from ._inputs import RowError, read_stimuli, read_words
@@ -111,11 +112,7 @@ class HFActivationExtractor(Extractor):
 
     __metadata_request__fit: ClassVar = {"texts": UNUSED}
     __metadata_request__transform: ClassVar = {"texts": UNUSED}
-    # For an extractor that was pickled before these parameters existed.
-    site = "hidden"
-    head: int | None = None
-    prepend_bos: bool | str = False
-    _follows_checkpoint = True
+    _follows_checkpoint = True  # False in some pickles
 
     def __init__(
         self,
@@ -247,21 +244,12 @@ class HFActivationExtractor(Extractor):
         seed, runtime = self._seed(), self._runtime()
         from ._texts import TextReader
 
-        settings = (
-            self.pooling,
-            self.prepend_bos,
-            self.truncate,
-            self._follows_checkpoint,
-        )
-        return TextReader(runtime, seed, self.site, self.head, *settings)
+        tokens = self.pooling, self.prepend_bos, self.truncate, self._follows_checkpoint
+        return TextReader(runtime, seed, self.site, self.head, *tokens)
 
     def _prepare(self, stimuli: Any) -> "TextReader":
         rows = read_stimuli(stimuli)  # before any download
         return self._reader().admit(rows)
 
     def __setstate__(self, state: dict) -> None:
-        super().__setstate__(state)
-        # An extractor that was fitted before "auto" followed a checkpoint's pooling
-        # must go on giving the responses that a stored MLEM was fitted to.
-        if "pooling_" in state and "prepend_bos_" not in state:
-            self._follows_checkpoint = False
+        super().__setstate__(upgrade_extractor(state))

@@ -32,8 +32,6 @@ from ._media import (
 _FORMS = "a path, a PIL image or an array of pixels"
 _PIXELS_IN_A_TOKEN = 16 * 16
 _LIKE_VIT = ("vit", "vit_mae", "vit_msn", "deit", "ijepa", "dinov3_vit")
-# The settings of the processors that can cut an image into tiles.
-_TILING = re.compile(r"max_patches|to_patches|pan_and_scan|splitting|tiles|pinpoints")
 # The learned tokens that are not patches.
 _CLASS_TOKEN = re.compile(r"(cls_token|class_embedding)$")
 _OTHER_TOKENS = re.compile(r"(distillation_token|register_tokens)$")
@@ -189,15 +187,10 @@ class ImageReader(MediaReader[ImageCheckpoint]):
         self.layers = range(len(self.widths))
         return self
 
-    def key(self, preprocessing: dict) -> dict[str, object]:
-        """The preprocessing and the pooling."""
+    def key(self) -> dict[str, object]:
+        """The pooling."""
         shape = {"shape": self.shape} if self.pooling == "flatten" else {}
-        return {"images": preprocessing, "pooling": self.pooling, **shape}
-
-    def was_misread(self, settings: dict) -> bool:
-        """They may hold one tile for a whole image, or a patch for the class token."""
-        tiles = any(value and _TILING.search(name) for name, value in settings.items())
-        return tiles or (self.checkpoint.class_comes_last and self.pooling != "flatten")
+        return {"pooling": self.pooling, **shape}
 
     def length(self, stimulus: Clip) -> int:
         """One image."""

@@ -79,6 +79,14 @@ class Tokens(NamedTuple):
         ]
 
 
+class Query(NamedTuple):
+    """A model's input, and which token's probability to read at which position."""
+
+    tokens: Tokens
+    positions: Sequence[int]
+    targets: Sequence[int]
+
+
 @cache
 def letter() -> str:
     """A pattern for one character of a word."""
@@ -142,14 +150,10 @@ def read_words(texts: object, words: Any) -> tuple[list[str], list[Span]]:
             message = f"{label} has {len(column)} rows, for {len(texts)} texts."
             raise InputError(f"{message} Give one for each.", parameter="words")
         for row, word in enumerate(column):
-            choice = (
-                tuple(word) if isinstance(word, list | tuple | np.ndarray) else (word,)
-            )
+            if len(choice := _fields(word)) not in (1, 2):
+                problem = f"must be {_CHOICES}; got {brief(word)}."
+                raise RowError(row, label, problem, "words")
             try:
-                if len(choice) not in (1, 2):
-                    raise RowError(
-                        row, label, f"must be {_CHOICES}; got {brief(word)}."
-                    )
                 spans.append(_span(texts[row], choice, row))
             except RowError as error:
                 raise RowError(row, label, error.args[2], "words") from None
@@ -192,15 +196,16 @@ def _kind_of_stimuli(value: Any, depth: int = 0) -> str | None:
 def _rows(table: object, name: str) -> list[tuple]:
     check_list(table, name)
     items = table if isinstance(table, list | tuple) else np.asarray(table, object)
-    rows = [
-        tuple(item) if isinstance(item, list | tuple | np.ndarray) else (item,)
-        for item in items
-    ]
+    rows = list(map(_fields, items))
     for i, row in enumerate(rows):
         if len(row) != len(rows[0]):
             problem = f"has {len(row)} fields, and row 0 has {len(rows[0])}."
             raise RowError(i, name, f"{problem} Give every row the same form.")
     return rows
+
+
+def _fields(row: object) -> tuple:
+    return tuple(row) if isinstance(row, list | tuple | np.ndarray) else (row,)
 
 
 def _text(text: object, row: int, name: str) -> str:

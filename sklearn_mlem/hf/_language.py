@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,20 +10,12 @@ from tqdm import tqdm
 
 from ._checkpoint import check_finite, model_error, running
 from ._estimator import TextRuntime
-from ._inputs import Tokens
+from ._inputs import Query, Tokens
 from ._packs import ForwardPass, passes
 from ._probe import conduct, probe
 
 # Queries are sorted by length this many at a time, which bounds their memory.
 _QUERIES_AT_ONCE = 20_000
-
-
-class Query(NamedTuple):
-    """A model's input, and which token's probability to read at which position."""
-
-    tokens: Tokens
-    positions: Sequence[int]
-    targets: Sequence[int]
 
 
 def token_log_probabilities(
@@ -80,25 +72,18 @@ def check_head(runtime: TextRuntime, head: str) -> None:
         raise model_error(runtime.checkpoint.name, f"{problem} language model.")
 
 
-def token_cost(runtime: TextRuntime, head: str) -> int:
-    """The memory that a token takes, in multiples of the usual."""
-    # A causal model's logits, a vocabulary for every token, outweigh its states.
-    return 1 + runtime.checkpoint.n_embeddings // 2**15 if head == "causal" else 1
-
-
 def answer(
     runtime: TextRuntime, head: str, queries: Iterable[Query], total: int, verbose: bool
 ) -> np.ndarray:
     """Return the log-probabilities of the queries' `total` targets, end to end."""
     check_head(runtime, head)
-    network, cost = runtime.network(head), token_cost(runtime, head)
+    network = runtime.network(head)
     answers: list[np.ndarray] = []
     queries = iter(queries)
     with tqdm(desc="Scoring", total=total, unit="token", disable=not verbose) as bar:
         while chunk := list(islice(queries, _QUERIES_AT_ONCE)):
             done: dict[int, torch.Tensor] = {}
-            texts = [query.tokens for query in chunk]
-            for batch in passes(runtime, texts, head, cost=cost):
+            for batch in passes(runtime, [query.tokens for query in chunk], head):
                 asked = [chunk[i] for i in batch.members]
                 values = read_targets(runtime, network, batch, asked)
                 sizes = [len(query.targets) for query in asked]

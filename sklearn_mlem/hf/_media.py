@@ -21,6 +21,7 @@ import transformers
 
 from .._inputs.media import kind_of_file
 from .._inputs.tables import as_numpy
+from .._stored import media_cache
 from ._cache import ActivationCache, Entry, fingerprint
 from ._checkpoint import (
     Checkpoint,
@@ -243,14 +244,6 @@ class MediaReader(Reader[Medium]):
         self.checksum = cache(_checksum)  # A file is read once for all of its rows.
 
     @abstractmethod
-    def key(self, preprocessing: dict) -> dict[str, object]:
-        """What decides a clip's activations, besides the weights."""
-
-    @abstractmethod
-    def was_misread(self, settings: dict) -> bool:
-        """Whether entries without "corrected" in their key may be wrong."""
-
-    @abstractmethod
     def preprocess(self, digest: str) -> np.ndarray:
         """The model's input for one item, without an axis for the batch."""
 
@@ -258,20 +251,21 @@ class MediaReader(Reader[Medium]):
     def pool(self, states: torch.Tensor, picks: list[Pick]) -> torch.Tensor:
         """One layer's responses in float32, (n_picks, n_units)."""
 
+    def key(self) -> dict[str, object]:
+        """What decides a clip's activations, besides weights and preprocessing."""
+        return {}
+
     def open_cache(self, folder: Path) -> ActivationCache:
         """The entries of these weights, with this preprocessing."""
-        preprocessor = self.checkpoint.preprocessor
+        checkpoint, preprocessor = self.checkpoint, self.checkpoint.preprocessor
         settings = json.loads(preprocessor.to_json_string())
         settings.pop("processor_class", None)
-        own = self.key({"class": type(preprocessor).__name__, "settings": settings})
-        key = fingerprint(*self.runtime[:3], self.seed) | own
-        under = partial(ActivationCache, folder, self.checkpoint.name, self.widths)
-        corrected: ActivationCache = under(key | {"corrected": True})
-        # What a GPU stored under the plain key may have been rounded to TF32.
-        rounded = self.runtime.device.type == "cuda" and key["dtype"] == "float32"
-        if rounded or self.was_misread(settings) or corrected.folder.exists():
-            return corrected
-        return under(key)
+        own = {"class": type(preprocessor).__name__, "settings": settings}
+        key = fingerprint(*self.runtime[:3], self.seed) | {checkpoint.KIND: own}
+        under = partial(ActivationCache, folder, checkpoint.name, self.widths)
+        return media_cache(
+            under, key | self.key(), checkpoint, self.runtime.device.type
+        )
 
     def read(self, stimuli: list[Clip], rows: Sequence[int]) -> Iterator[Entry[Clip]]:
         """Yield each clip with these layers. The clips of an item share its pass."""

@@ -8,6 +8,7 @@ its ancestors alone.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,17 +49,27 @@ def passes(
     runtime: TextRuntime,
     texts: Sequence[Tokens],
     head: str = "none",
-    *,
     seed: int | None = None,
-    cost: int = 1,
     kept: int = 0,
 ) -> Iterator[ForwardPass]:
-    """Yield batches that hold each text once.
+    """Yield batches that hold each text once. Equal texts share their place.
 
-    `cost` is the memory that a token takes, in multiples of the usual. The caller keeps
-    `kept` states in all, which count as tokens where they outnumber them.
+    The caller keeps `kept` states in all, which count as tokens where they outnumber
+    them.
     """
     checkpoint, device, _, batch_size = runtime
+    copies = copies_of(texts)
+    texts = list(copies)
+    # A causal model's logits, a vocabulary for every token, outweigh its states.
+    cost = 1 + checkpoint.n_embeddings // 2**15 if head == "causal" else 1
+
+    def with_copies(
+        chosen: list[int], inputs: dict, rows: torch.Tensor, columns: torch.Tensor
+    ) -> ForwardPass:
+        indices = [copies[texts[i]] for i in chosen]
+        places = [place for place, own in enumerate(indices) for _ in own]
+        return ForwardPass(list(chain(*indices)), inputs, rows[places], columns[places])
+
     classes = shared_packs(runtime, texts, head, seed)
     packed = {i for packs in classes for pack in packs for i in pack.members}
     if rest := [i for i in range(len(texts)) if i not in packed]:
@@ -70,7 +81,7 @@ def passes(
             inputs = checkpoint.pad([texts[i] for i in members], device)
             n, width = inputs["input_ids"].shape
             columns = torch.arange(width).expand(n, width)
-            yield ForwardPass(members, inputs, torch.arange(n), columns)
+            yield with_copies(members, inputs, torch.arange(n), columns)
     for packs in classes:
         sizes = [pack.size for pack in packs]
         most = max(len(pack.members) for pack in packs)
@@ -79,8 +90,15 @@ def passes(
         for batch in runtime._replace(batch_size=n_packs).batches(sizes, each):
             chosen = [packs[i].members for i in batch]
             rows = [[texts[i].ids for i in members] for members in chosen]
-            members = [i for members in chosen for i in members]
-            yield ForwardPass(members, *pack_inputs(rows, device))
+            yield with_copies(list(chain(*chosen)), *pack_inputs(rows, device))
+
+
+def copies_of(texts: Sequence[Tokens]) -> dict[Tokens, list[int]]:
+    """Each distinct input to a model, with the indices of the texts that give it."""
+    copies: dict[Tokens, list[int]] = {}
+    for i, text in enumerate(texts):
+        copies.setdefault(Tokens(text.ids, text.types), []).append(i)
+    return copies
 
 
 def shared_packs(

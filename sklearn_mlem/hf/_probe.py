@@ -77,15 +77,25 @@ class Tap(NamedTuple):
     scale: float = 1  # by which the model multiplies them on their way to the stream
 
     def watch(
-        self, network: torch.nn.Module, see: Callable[[Any], None]
+        self, network: torch.nn.Module, see: Callable[[Any], torch.Tensor | None]
     ) -> RemovableHandle:
-        """Show `see` the states whenever they go by, without what comes with them."""
+        """Show `see` the states whenever they go by, without what comes with them.
 
-        def before(module: object, args: tuple, kwargs: dict) -> None:
-            see(args[0] if args else kwargs.get("hidden_states"))
+        Any states that it returns take their place.
+        """
 
-        def after(module: object, args: tuple, output: object) -> None:
-            see(output[0] if isinstance(output, tuple | list) and output else output)
+        def before(module: object, args: tuple, kwargs: dict) -> tuple | None:
+            if (new := see(args[0] if args else kwargs.get("hidden_states"))) is None:
+                return None
+            if args:
+                return (new, *args[1:]), kwargs
+            return args, kwargs | {"hidden_states": new}
+
+        def after(module: object, args: tuple, output: object) -> object:
+            if not (isinstance(output, tuple | list) and output):
+                return see(output)
+            new = see(output[0])
+            return None if new is None else type(output)((new, *output[1:]))
 
         module = network.get_submodule(self.path)
         if self.is_input:
@@ -325,9 +335,8 @@ def find_taps(runtime: TextRuntime, site: str, seed: int | None) -> dict[int, Ta
         elif projection is None:
             raise _no_site(checkpoint, _NO_NEURONS, "neurons")
         else:
-            taps[k] = Tap(
-                projection, True, checkpoint.branch_scale if site == "heads" else 1
-            )
+            scale = checkpoint.branch_scale if site == "heads" else 1
+            taps[k] = Tap(projection, True, scale)
     return taps
 
 

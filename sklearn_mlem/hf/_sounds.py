@@ -226,14 +226,6 @@ class AudioReader(MediaReader[AudioCheckpoint]):
             stop = start + 1
         return start, stop
 
-    def key(self, preprocessing: dict) -> dict[str, object]:
-        """The preprocessing. The pooling is in each clip's frames."""
-        return {"sounds": preprocessing}
-
-    def was_misread(self, settings: dict) -> bool:
-        """Their last layer may have been read after the final norm."""
-        return self.checkpoint.ends_in_norm
-
     def length(self, stimulus: Clip) -> int:
         """The samples that the model reads."""
         return self.checkpoint.window or self.lengths[stimulus.digest]

@@ -386,12 +386,8 @@ class TextCheckpoint(Checkpoint):
         n_words, rows = 0, []
         for row, tokens in enumerate(tokenized):
             own = compress(range(len(tokens.ids)), tokens.in_text)
-            words = [
-                list(g)
-                for _, g in groupby(
-                    own, tokens.words.__getitem__ if tokens.words else None
-                )
-            ]
+            word_of = tokens.words.__getitem__ if tokens.words else None
+            words = [list(word) for _, word in groupby(own, word_of)]
             for word in words if spans is None else [tokens.overlapping(spans[row])]:
                 ids = set(filter(tells, (tokens.ids[i] for i in word)))
                 n_words += bool(ids) or spans is not None
@@ -408,9 +404,8 @@ class TextCheckpoint(Checkpoint):
         if len(rows) > _MAX_UNKNOWN * n_words:
             remedy = f"Choose a model of their language, or {_MULTILINGUAL}."
             raise InputError(f"{message} {remedy}", parameter="model")
-        warn(
-            f"{message} If they matter, respell them or choose another model.", "model"
-        )
+        remedy = "If they matter, respell them or choose another model."
+        warn(f"{message} {remedy}", "model")
 
     def _encode(
         self, texts: Sequence[str], special: bool = True, limit: int | None = None

@@ -7,7 +7,7 @@ pooled as the pass goes by.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,14 +15,14 @@ import numpy as np
 import torch
 
 from .._checks import check_flag, check_option, is_integer, warn
+from .._stored import text_cache
 from ..exceptions import InputError
 from ._cache import ActivationCache, fingerprint
 from ._checkpoint import check_finite, running
 from ._estimator import Reader, TextRuntime
 from ._inputs import RowError, Span, Tokens
-from ._old_entries import trusted_cache
-from ._packs import ForwardPass, passes, shared_packs
-from ._probe import Tap, conduct, find_taps, probe, site_shape, split_heads
+from ._packs import ForwardPass, copies_of, passes, shared_packs
+from ._probe import Tap, conduct, find_taps, layout, probe, site_shape, split_heads
 from ._text_model import TextCheckpoint
 
 # Packs that one worker takes at a time when it fills a cache.
@@ -39,6 +39,11 @@ class Excerpt(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def tokens(self) -> Tokens:
+        """The model's input."""
+        return Tokens(self.ids, self.types)
+
 
 class _DeepEnough(Exception):
     """Ends a forward pass once the last layer that is wanted has been seen."""
@@ -46,6 +51,8 @@ class _DeepEnough(Exception):
 
 class TextReader(Reader[TextCheckpoint]):
     """Reads texts, or words in them, at one site of a model."""
+
+    lowest = "0 (the embeddings)"
 
     def __init__(
         self,
@@ -69,11 +76,8 @@ class TextReader(Reader[TextCheckpoint]):
         checkpoint = self.checkpoint
         self.site, self.pooling, self.truncate = site, pooling, bool(truncate)
         self.layers = range(site != "hidden", checkpoint.n_layers + 1)
-        self.lowest = (
-            "0 (the embeddings)"
-            if site == "hidden"
-            else f"1 (site={site!r} has no layer 0)"
-        )
+        if site != "hidden":
+            self.lowest = f"1 (site={site!r} has no layer 0)"
         n_units, self.n_heads = site_shape(checkpoint, site)
         self.widths = [n_units] * len(self.layers) * (self.n_heads or 1)
         if head is not None:
@@ -186,20 +190,25 @@ class TextReader(Reader[TextCheckpoint]):
         """The entries of the site. The pooling is in each excerpt's range."""
         under = partial(ActivationCache, folder, self.checkpoint.name, self.widths)
         key = fingerprint(*self.runtime[:3], self.seed)
-        if self.site == "hidden":
-            return trusted_cache(under, key, self.runtime, self.seed)
-        return under(key | {"site": self.site})
+        if self.site != "hidden":
+            return under(key | {"site": self.site})
+
+        def fits() -> bool:
+            ask = partial(probe, runtime=self.runtime, seed=self.seed)
+            return ask(conduct).batching == "padded" and not ask(layout).shifted
+
+        return text_cache(under, key, self.checkpoint.config.model_type, fits)
 
     def bundles(self, stimuli: list[Excerpt]) -> dict[Excerpt, int]:
         """The same number for the excerpts of neighbouring packs."""
-        texts, tokens = _by_text(stimuli)
-        classes = shared_packs(self.runtime, tokens, "none", self.seed)
-        packs = (pack for packs in classes for pack in packs)
+        copies = copies_of([stimulus.tokens for stimulus in stimuli])
+        texts = list(copies)
+        packs = chain(*shared_packs(self.runtime, texts, "none", self.seed))
         return {
-            stimulus: k // _PACKS_IN_A_BUNDLE
+            stimuli[i]: k // _PACKS_IN_A_BUNDLE
             for k, pack in enumerate(packs)
-            for i in pack.members
-            for stimulus in texts[i]
+            for text in pack.members
+            for i in copies[texts[text]]
         }
 
     @cached_property
@@ -212,7 +221,6 @@ class TextReader(Reader[TextCheckpoint]):
     ) -> Iterator[tuple[Excerpt, np.ndarray]]:
         """Yield each excerpt with these rows of the site, (n_rows, n_units)."""
         checkpoint, n_heads = self.checkpoint, self.n_heads or 1
-        texts, tokens = _by_text(stimuli)
         causal = probe(conduct, self.runtime, seed=self.seed).causal
         unforeseen = causal and checkpoint.family != "decoder"
         if unforeseen and all(stimulus.stop == 1 for stimulus in stimuli):
@@ -222,16 +230,14 @@ class TextReader(Reader[TextCheckpoint]):
                 "pooling",
             )
         places = [(self.layers[row // n_heads], row % n_heads) for row in rows]
-        kept = n_heads * len(stimuli)
-        for batch in passes(self.runtime, tokens, seed=self.seed, kept=kept):
-            chosen = [
-                (i, s) for i, text in enumerate(batch.members) for s in texts[text]
-            ]
-            ranges = torch.tensor([(i, s.start, s.stop) for i, s in chosen])
+        texts, kept = [s.tokens for s in stimuli], n_heads * len(stimuli)
+        for batch in passes(self.runtime, texts, seed=self.seed, kept=kept):
+            chosen = [stimuli[i] for i in batch.members]
+            ranges = torch.tensor([(i, s.start, s.stop) for i, s in enumerate(chosen)])
             pooled = self._run(batch, ranges, {k for k, _ in places})
             values = torch.stack([pooled[k][:, head] for k, head in places], dim=1)
             check_finite(values, checkpoint)
-            yield from zip((s for _, s in chosen), values.numpy(), strict=True)
+            yield from zip(chosen, values.numpy(), strict=True)
 
     @running()
     def _run(
@@ -292,14 +298,6 @@ def _word_range(tokens: Tokens, span: Span, row: int) -> tuple[int, int]:
         problem = f"chooses characters {span}, which the tokenizer drops."
         raise RowError(row, "texts", f"{problem} Choose others.")
     return positions[0], positions[-1] + 1
-
-
-def _by_text(stimuli: Sequence[Excerpt]) -> tuple[list[list[Excerpt]], list[Tokens]]:
-    """The stimuli of each distinct text, and its tokens."""
-    texts: dict[tuple, list[Excerpt]] = {}
-    for stimulus in stimuli:
-        texts.setdefault((stimulus.ids, stimulus.types), []).append(stimulus)
-    return list(texts.values()), [Tokens(ids, types) for ids, types in texts]
 
 
 def _mean_over(

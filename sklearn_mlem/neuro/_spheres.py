@@ -68,12 +68,9 @@ class Surface:
     """The vertices of a mesh, with a disc around each."""
 
     def __init__(self, mesh: Any, mask: Image | None, radius: float) -> None:
-        self._mesh = (
-            mesh if isinstance(mesh, require("nilearn.surface").PolyMesh) else None
-        )
-        parts = (
-            [mesh] if self._mesh is None else dict(sorted(mesh.parts.items())).values()
-        )
+        self._mesh, parts = None, [mesh]
+        if isinstance(mesh, require("nilearn.surface").PolyMesh):
+            self._mesh, parts = mesh, [part for _, part in sorted(mesh.parts.items())]
         points, graphs = zip(*map(_read_mesh, parts), strict=True)
         self._points = np.concatenate(points)
         self._graph = sparse.csr_array(sparse.block_diag(graphs))
@@ -145,10 +142,8 @@ def _read_mesh(source: Any) -> tuple[np.ndarray, sparse.csr_array]:
     except ValueError as error:
         message = f"mesh must hold the vertices and faces of a surface: {error}"
         raise InputError(message, parameter="mesh") from None
-    points, faces = (
-        np.asarray(mesh.coordinates, float),
-        np.asarray(mesh.faces, np.int32),
-    )
+    points = np.asarray(mesh.coordinates, float)
+    faces = np.asarray(mesh.faces, np.int32)
     ends = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
     linked = sparse.csr_array((np.ones(faces.size), ends), (len(points),) * 2)
     i, j = (linked + linked.T).nonzero()

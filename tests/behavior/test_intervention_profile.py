@@ -13,7 +13,7 @@ from plain_hooks import Hooked, plain_steps
 from planted_use import planted
 from transformers import BertTokenizer
 
-from sklearn_mlem import HFActivationExtractor
+from sklearn_mlem import HFActivationExtractor, MLEMRegressor
 from sklearn_mlem.analysis import layer_profile
 from sklearn_mlem.behavior import (
     SentenceScorer,
@@ -155,6 +155,20 @@ def test_the_importance_is_that_of_layer_profile(models):
     assert table["represented"].tolist() == expected["significant"].tolist()
 
 
+@pytest.mark.parametrize("vectors", [[[0], [1]], [[0, 1], [1, 0]]])
+def test_the_steps_do_not_depend_on_the_estimator(models, vectors):
+    vectors = pd.DataFrame(vectors, index=["singular", "plural"])
+    estimator = MLEMRegressor(feature_vectors={NUMBERS[0]: vectors})
+    table = profile(models["llama"], estimator=estimator, layers=[1])
+    assert_as_hooks(table, models["llama"], PAIRS, NUMBERS[:1])
+
+
+def test_a_category_that_no_pair_has_is_no_level(models):
+    number = pd.Categorical(PAIRS[NUMBERS[0]], ["dual", "plural", "singular"])
+    table = profile(models["llama"], PAIRS.assign(subject_number=number), layers=[1])
+    assert_as_hooks(table, models["llama"], PAIRS, NUMBERS[:1])
+
+
 def test_pairs_that_begin_alike_are_a_group(models):
     table, expected = (
         profile(models["llama"], features=NUMBERS, groups=groups, layers=[2])
@@ -184,6 +198,13 @@ def test_a_planted_use_is_found_and_measured():
     assert (table["ci_low"] < 2).all()
     assert (table["ci_high"] > 2).all()
     assert (table["ci_high"] - table["ci_low"] < 2).all()
+
+
+def test_four_groups_cannot_give_a_pvalue_under_a_sixteenth():
+    with pytest.warns(InputWarning, match="With 4 groups"):
+        table = planted(0, represented=20, used=0.5, n_groups=4)
+    assert table["pvalue"].tolist() == [1 / 16]
+    assert table["significant"].isna().all()
 
 
 def test_gpt2_has_its_known_effects(reference):

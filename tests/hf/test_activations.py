@@ -27,7 +27,7 @@ from language_models import (
 )
 
 from sklearn_mlem import HFActivationExtractor
-from sklearn_mlem.hf._old_entries import _TESTED
+from sklearn_mlem._stored import _TESTED
 
 # Further models to check, such as those that are too large to download in every run.
 MODELS = [BERT, ROBERTA, GPT2, T5, *os.environ.get("SKLEARN_MLEM_MODELS", "").split()]

@@ -71,7 +71,7 @@ def test_what_the_release_cached_wrongly_is_not_read(model_type, tmp_path, monke
     model = small_model(model_type)
     with monkeypatch.context() as patch:
         # Entries under the release's key, which hold other numbers.
-        patch.setattr("sklearn_mlem.hf._old_entries._TESTED", {model_type})
+        patch.setattr("sklearn_mlem._stored._TESTED", {model_type})
         patch.setattr("sklearn_mlem.hf._texts._mean_over", zeros)
         assert not mean_layers(model, cache=tmp_path).any()
     for _ in range(2):
@@ -81,7 +81,7 @@ def test_what_the_release_cached_wrongly_is_not_read(model_type, tmp_path, monke
 def test_what_the_release_cached_rightly_is_kept(tmp_path, monkeypatch):
     model = small_model("falcon")
     with monkeypatch.context() as patch:
-        patch.setattr("sklearn_mlem.hf._old_entries._TESTED", {"falcon"})
+        patch.setattr("sklearn_mlem._stored._TESTED", {"falcon"})
         patch.setattr("sklearn_mlem.hf._texts._mean_over", zeros)
         mean_layers(model, cache=tmp_path)
     assert not mean_layers(model, cache=tmp_path).any()

@@ -267,7 +267,7 @@ def test_entries_that_may_hold_a_normalised_last_layer_are_not_served(
     model = tiny_speech(do_stable_layer_norm=True)
     extractor = HFAudioExtractor(model, cache=tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(AudioReader, "was_misread", lambda *_: False)
+        patch.setattr("sklearn_mlem._stored._was_misread", lambda *_: False)
         patch.setattr(AudioReader, "pool", lambda _, states, picks: states[:, 0] * 0)
         assert not extractor.transform([(SOUND, RATE)]).any()
     expected = sound_states(*model, SOUND)[-1].mean(axis=0)

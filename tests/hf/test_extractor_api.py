@@ -133,11 +133,14 @@ def test_only_the_progress_bar_is_printed(capsys, verbose):
     assert "2/2" in err if verbose else not err
 
 
-def test_repeats_get_one_warning_where_folds_are_made():
+def test_repeats_are_groups_and_get_one_warning_if_the_users_groups_part_them():
     texts = [*TEXTS, TEXTS[0], *(f"Take {k}." for k in range(9))]
-    model = MLEMRegressorCV(response_transformer=HFActivationExtractor(tiny()))
+    X, extractor = [["a"], ["b"]] * 6, HFActivationExtractor(tiny())
+    model = MLEMRegressorCV(response_transformer=extractor, random_state=0)
+    grouped = clone(model).fit(X, texts, groups=[0, 1, 0, *range(2, 11)])
+    np.testing.assert_array_equal(model.fit(X, texts).cv_scores_, grouped.cv_scores_)
     message = r"row 2, 'Mary sings.', repeats row 0.*as groups"
     with pytest.warns(UserWarning, match=message) as caught:
-        model.fit([["a"], ["b"]] * 6, texts)
+        model.fit(X, texts, groups=range(12))
     assert len(caught) == 1
     assert caught[0].filename == __file__

@@ -301,7 +301,7 @@ def test_an_image_of_several_tiles_is_refused(tmp_path, monkeypatch):
     )
     extractor = HFImageExtractor(model, cache=tmp_path)
     with monkeypatch.context() as patch:  # Store the first tile, under the plain key.
-        patch.setattr(ImageReader, "was_misread", lambda *_: False)
+        patch.setattr("sklearn_mlem._stored._was_misread", lambda *_: False)
         patch.setattr(ImageReader, "preprocess", lambda *_: np.zeros((3, 32, 32), "f4"))
         extractor.transform([small, wide])
     with pytest.raises(InputError, match=r"Row 1 .* is cut into 3 tiles"):

@@ -1,6 +1,7 @@
 """What the extractors of images and of sounds share with that of texts."""
 
 import pickle
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -184,11 +185,13 @@ def test_from_stimuli_to_a_profile(kind):
 def test_repeated_files(kind, form, tmp_path):
     paths = [form(kind.save(kind.make(i), tmp_path / str(i))) for i in range(23)]
     paths.append(paths[4])
-    with pytest.warns(
-        InputWarning, match=r"Repeated files: row 23, .*4\.\w+', repeats"
-    ):
-        model_profile(FEATURES, paths, [kind.extractor], layers=[1])
-    model_profile(FEATURES, paths, [kind.extractor], layers=[1], groups=paths)
+    profile = partial(
+        model_profile, FEATURES, paths, [kind.extractor], layers=[1], random_state=0
+    )
+    pd.testing.assert_frame_equal(profile(), profile(groups=[*range(23), 4]))
+    message = r"Repeated files: row 23, .*4\.\w+', repeats"
+    with pytest.warns(InputWarning, match=message):
+        profile(groups=range(24))
 
 
 def test_the_wrong_extractor_names_the_right_one(kind, tmp_path):

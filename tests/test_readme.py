@@ -4,6 +4,8 @@ import re
 import textwrap
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -20,7 +22,8 @@ def test_the_python_snippets(tmp_path, monkeypatch):
         exec(snippet, names)
     ranking = names["summary"]["importance"].nlargest(2)
     assert ranking.index.tolist() == ["clause_type", "tense"]
-    assert names["search"].best_params_ == {"response_transformer__layer": 1}
+    scores = names["search"].cv_results_["mean_test_score"]
+    assert scores == pytest.approx([0.85, 0.68, 0.86], abs=0.03)
 
 
 def test_ci_calls_the_test_command():

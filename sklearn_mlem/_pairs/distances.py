@@ -183,7 +183,7 @@ class Euclidean(Distances):
         self, rows: np.ndarray, origin: np.ndarray, dtype: type = float
     ) -> np.ndarray:
         """The vectors u = (y, 1, |y|²), for which |y_i - y_j|² = dual(u_i) · u_j."""
-        lifted = np.empty((len(rows), self.width + 2), dtype)
+        lifted: np.ndarray = np.empty((len(rows), self.width + 2), dtype)
         y, origin = lifted[:, :-2], np.append(origin, [0, 0]).astype(dtype)
         for block in blocks(len(rows), CACHED_SHARE * self.width):
             y[block] = self._read(rows[block])

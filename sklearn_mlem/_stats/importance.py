@@ -94,7 +94,8 @@ class Predictions:
 def _is_few(feature: Feature, rows: np.ndarray) -> bool:
     if not isinstance(feature, Categorical):
         return True
-    return np.count_nonzero(np.bincount(feature.codes[rows] + 1)[1:]) <= FEW_LEVELS
+    counts = np.bincount(feature.codes[rows] + 1)[1:]
+    return bool(np.count_nonzero(counts) <= FEW_LEVELS)
 
 
 def _explained(

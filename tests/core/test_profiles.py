@@ -23,6 +23,7 @@ from sklearn_mlem import (
     MLEMRegressor,
     analysis,
 )
+from sklearn_mlem._pairs import products
 from sklearn_mlem._pairs.factored import FactoredDesign
 
 X, Y = oracle.make_data(kinds=["binary", "levels", "continuous"], n_units=72)
@@ -140,6 +141,28 @@ def test_intervals_match_refitting_without_each_stimulus(conditional):
     assert_allclose(table["ci_low"], low)
 
 
+@pytest.mark.parametrize("n_units", [3, 200], ids=["factors", "tiles"])
+@pytest.mark.parametrize("groups", [None, np.arange(120) % 11])
+@pytest.mark.parametrize("effects", [True, False])
+@pytest.mark.parametrize(("dtype", "atol"), [(float, 1e-9), (np.float32, 1e-5)])
+def test_intervals_of_large_sets_equal_those_of_small_ones(
+    monkeypatch, n_units, groups, effects, dtype, atol
+):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(120, 2))
+    y = 100 + rng.normal(size=(120, n_units)) + features @ rng.random((2, n_units))
+    model = MLEMRegressor(stimulus_effects=effects)
+
+    def bounds():
+        return analysis.importance_intervals(
+            features, y.astype(dtype), estimator=model, groups=groups, random_state=0
+        )[["ci_low", "ci_high"]]
+
+    expected = bounds()
+    monkeypatch.setattr(products, "MIN_SINGLE_STIMULI", 100)
+    assert_allclose(bounds(), expected, rtol=0, atol=atol)
+
+
 @pytest.mark.parametrize("groups", [None, np.arange(40) % 9], ids=["plain", "grouped"])
 def test_unit_profile_is_one_mlem_per_unit(groups):
     y = Y[:, :8].copy()
@@ -226,10 +249,11 @@ def test_group_profile_takes_distance_matrices():
         f"sub-{k}": [DistanceMatrix(pdist(y[:, time])) for time in (0, 1)]
         for k, y in enumerate(SUBJECTS)
     }
-    assert_frame_equal(
-        analysis.group_profile(X, matrices, cv=FOLDS),
-        analysis.group_profile(X, SUBJECTS, cv=FOLDS),
-    )
+    found = analysis.group_profile(X, matrices, cv=FOLDS)
+    expected = analysis.group_profile(X, SUBJECTS, cv=FOLDS)
+    assert_frame_equal(found[expected.columns], expected)
+    # The rows of a matrix are conditions, and so items.
+    assert found["n_items"].eq(len(X)).all()
 
 
 @pytest.mark.parametrize(

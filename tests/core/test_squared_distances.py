@@ -30,7 +30,7 @@ ROOTS = np.sign(SQUARES) * np.sqrt(abs(SQUARES))
 
 
 def fit(y, target="squared"):
-    return MLEMRegressor(target=target).fit(X, y)
+    return MLEMRegressor(alpha=1, target=target).fit(X, y)
 
 
 def rdms(measure, values=SQUARES):

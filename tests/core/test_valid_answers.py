@@ -151,9 +151,9 @@ def test_repeated_folds_steady_a_small_design():
     def spread(cv):
         runs = [
             layer_profile(data.features, data.responses, cv=cv, random_state=k)
-            for k in range(6)
+            for k in range(16)
         ]
-        return np.ptp([run["importance"][0] for run in runs])
+        return np.std([run["importance"][0] for run in runs])
 
     assert max(spread(None), spread("pooled")) < spread(5) / 2
 

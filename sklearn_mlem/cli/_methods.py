@@ -48,7 +48,6 @@ def methods(job: Job, table: pd.DataFrame, places: str = "") -> str:
         metric = "Euclidean or precomputed"
     systems = job.systems[:1] if job.subjects else job.systems
     penalty = "penalty chosen by nested cross-validation"
-    items = listing(data.words or (), 20)
     return sentences(
         "We fitted Metric-Learning Encoding Models (Jalouzot et al., 2024) with "
         f"sklearn-mlem {__version__}"
@@ -66,9 +65,9 @@ def methods(job: Job, table: pd.DataFrame, places: str = "") -> str:
         data.groups is not None
         and f"Stimuli were in groups ({_groups(job)}), and pairs inside a group were "
         "left out.",
-        items
-        and f"The items of {items} had a term of their own, unless they split the "
-        "stimuli as a feature does.",
+        bool(data.words)
+        and "Each set of items had a term of its own, unless it split the stimuli as a "
+        "feature does.",
         *_fit(job, table),
         _across_subjects(table) if job.subjects else _test(job, table),
         "sign_flips" in table

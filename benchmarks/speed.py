@@ -164,6 +164,15 @@ def million_cases() -> Iterator[Case]:
         yield "1,000,000 stimuli, memory-mapped", analyse(X, y), "analysis"
 
 
+def busy_cases() -> Iterator[Case]:
+    X, y = make()
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            yield "analysis, beside a busy process", analyse(X, y), "analysis"
+        finally:
+            other.kill()
+
+
 def import_cases() -> Iterator[Case]:
     yield "import the dependencies", python("import sklearn.linear_model, pandas"), None
     estimator = python("from sklearn_mlem import MLEMRegressor")
@@ -213,6 +222,7 @@ def main() -> None:
         "peers": peer_cases,
         "growth": growth_cases,
         "million": million_cases,
+        "busy": busy_cases,
         "import": import_cases,
     }
     parser = argparse.ArgumentParser(description=__doc__)

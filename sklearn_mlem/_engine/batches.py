@@ -98,6 +98,8 @@ class Batch:
     all stimuli, and then the two sides of each fold.
     """
 
+    is_light = True
+
     def __init__(
         self,
         plan: Plan,

@@ -5,6 +5,7 @@ on the first axis of a `Result`, and a single y is a batch of one.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +16,7 @@ from tqdm.auto import tqdm
 
 from .._checks import check_count, check_fraction, warn
 from .._inputs.responses import ConstantResponsesError, Responses, as_responses
-from .._pairs.blocks import BLOCK_SIZE
+from .._pairs.blocks import BLOCK_SIZE, blas_threads
 from .._pairs.design import Design
 from .._pairs.effects import centred_pairs, term_effects
 from .._pairs.moments import term_covariance
@@ -70,6 +71,10 @@ class Evaluator:
 
     def __call__(self, models: Models, verbose: int = 0) -> Result:
         """The result of one y's models, or of a batch's."""
+        with blas_threads(1) if models.is_light else nullcontext():
+            return self._evaluate(models, verbose)
+
+    def _evaluate(self, models: Models, verbose: int) -> Result:
         questions, splits, folds = models.questions, self.plan.splits, models.folds()
         if verbose:
             folds = tqdm(folds, desc="Folds", total=len(splits))
@@ -228,7 +233,8 @@ class Evaluator:
                     yield run.start, y[:, units], part[:, units]
                     progress.update(part.shape[0])
 
-        found = run_layers(self._run_spheres, runs(), n_jobs)
+        with blas_threads(1):
+            found = run_layers(self._run_spheres, runs(), n_jobs)
         if (result := Result.join(found, n_spheres)) is None:
             raise ConstantResponsesError(
                 "No sphere has distances to explain: each has no unit, or constant "

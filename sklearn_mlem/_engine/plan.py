@@ -20,10 +20,11 @@ from .._checks import held_warnings
 from .._inputs.repeats import check_repeats, groups_or_copies
 from .._inputs.responses import Responses
 from .._inputs.tables import as_table, take
-from .._pairs.blocks import share_cores
+from .._pairs.blocks import blas_threads, share_cores
 from .._pairs.design import Categorical, Design
 from .._pairs.moments import Moments
 from .._pairs.pairs import Pairs
+from .._pairs.routes import closed_form
 from .._pairs.stacks import Spheres
 from ..exceptions import InputError
 from .encoding import Settings, Stimuli, balanced_groups, check_usable, learn_stimuli
@@ -41,6 +42,9 @@ from .wrappers import (
     with_fit,
 )
 
+# The multiplications that one core does in about half a second.
+MAX_LIGHT_PRODUCTS = 2e10
+
 
 class Models(Protocol):
     """What the evaluator asks of one y, or of several that are solved together."""
@@ -49,6 +53,7 @@ class Models(Protocol):
     questions: Questions
     unbiased: bool  # whether the distances are cross-validated
     effects: bool
+    is_light: bool  # whether all products are too small to gain from threads
 
     @property
     def design(self) -> Design:
@@ -79,6 +84,7 @@ class OneLayer:
     pairs: Pairs
     unbiased: bool
     effects: bool
+    is_light = False
 
     @property
     def stimuli(self) -> Stimuli:
@@ -111,7 +117,9 @@ class SharedModels(OneLayer):
         self.template, self.settings, self.questions = template, settings, questions
         self.problem, self._splits = Problem(settings, self.stimuli, y), splits
         self.pairs, self.effects = self.problem.pairs, self.problem.effects
-        self.unbiased = y.unbiased
+        self.unbiased, n, width = y.unbiased, len(y), self.pairs.distances.width
+        depth = n if closed_form(self.pairs) is None else min(n, width)
+        self.is_light = n * width * depth < MAX_LIGHT_PRODUCTS
 
     @property
     def beta(self) -> np.ndarray:
@@ -203,6 +211,7 @@ class Plan:
     Without `groups`, any copies among the responses that are `seen` become groups.
     """
 
+    @blas_threads(1)
     def __init__(
         self,
         estimator: BaseEstimator | None,

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import islice
-from typing import TypeVar
+from threading import Lock
+from typing import Any, TypeVar
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
@@ -23,6 +24,9 @@ MAX_INTERACTING_FEATURES = 30
 MAX_SQUARE_STIMULI = 25_000
 MAX_RANKED_STIMULI = 15_000
 MAX_EXPLICIT_NUMBERS = 1_000_000_000
+
+_lock = Lock()
+_limits: list[Any] = []
 
 
 def blocks(n_rows: int, width: int) -> list[slice]:
@@ -48,13 +52,28 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@contextmanager
+def blas_threads(n_threads: int) -> Iterator[None]:
+    """Limit BLAS. On a busy machine, every product waits for its slowest thread.
+
+    A limit holds for the whole process, so the last caller to leave lifts the first.
+    """
+    with _lock:
+        _limits.append(_blas().limit(limits=n_threads))
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.pop().restore_original_limits()
+
+
 def share_cores(n_jobs: int | None) -> AbstractContextManager:
     """Divide the BLAS threads among `n_jobs` workers."""
     n_workers = effective_n_jobs(n_jobs)
     if n_workers == 1:
         return nullcontext()
     n_threads = max((library["num_threads"] for library in _blas().info()), default=1)
-    return _blas().limit(limits=max(1, n_threads // n_workers))
+    return blas_threads(max(1, n_threads // n_workers))
 
 
 def thread_map(

@@ -253,7 +253,7 @@ class _Scorer(Evaluator):
 
     members: Sequence[list[int]] = ()  # the features of each theory
 
-    def __call__(self, models: Models, verbose: int = 0) -> Result:
+    def _evaluate(self, models: Models, verbose: int) -> Result:
         splits, design = self.plan.splits, models.design
         stimuli, each = design.stimuli, list(models.each())
         once = models.effects and splits.once

@@ -16,6 +16,7 @@ from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from sklearn_mlem import (
     ConditionalPermutationImportance,
@@ -23,6 +24,8 @@ from sklearn_mlem import (
     MLEMRegressor,
     analysis,
 )
+from sklearn_mlem._engine import plan
+from sklearn_mlem._engine.evaluator import Evaluator
 from sklearn_mlem._pairs import products
 from sklearn_mlem._pairs.factored import FactoredDesign
 
@@ -316,3 +319,30 @@ def test_a_dask_cluster_gives_the_same_and_gets_slices():
             assert_frame_equal(function(X, y, n_jobs=-1, **params), table)
         calls = client.run(lambda dask_worker: dask_worker.n_calls)
     assert sum(calls.values()) > 0
+
+
+@pytest.mark.parametrize(("most", "expected"), [(np.inf, {1}), (0, {2})])
+def test_light_layers_take_one_thread_and_give_the_others_back(
+    monkeypatch, most, expected
+):
+    def threads():
+        libraries = ThreadpoolController().select(user_api="blas").info()
+        return {library["num_threads"] for library in libraries}
+
+    def evaluate(*args, real=Evaluator._evaluate):
+        seen.update(threads())
+        return real(*args)
+
+    def run(k):
+        return ConditionalPermutationImportance(random_state=k).fit(X, Y)
+
+    if not threads():
+        pytest.skip("The threads of this BLAS cannot be set.")
+    seen = set()
+    monkeypatch.setattr(Evaluator, "_evaluate", evaluate)
+    monkeypatch.setattr(plan, "MAX_LIGHT_PRODUCTS", most)
+    with threadpool_limits(2, "blas"):
+        run(0)
+        assert seen == expected
+        joblib.Parallel(3, prefer="threads")(map(joblib.delayed(run), range(6)))
+        assert threads() == {2}

@@ -214,7 +214,7 @@ def balanced_groups(design: Design) -> np.ndarray | None:
     """The groups, if their means can be subtracted without touching a feature."""
     if (groups := design.mask.groups) is None:
         return None
-    features = design.features[: design.n_features]
+    features = [design.features[f] for f in design.varying]
     flags = (Categorical(1 * f.present, 2) for f in features)
     shares = (share_between(feature, groups) for feature in (*features, *flags))
     return groups if all(share < BALANCED for share in shares) else None

@@ -247,7 +247,7 @@ class Plan:
                 X = step.fit_transform(X)
             stimuli = learn_stimuli(settings, X, self.groups)
             self.shared = Questions(stimuli, self.asked)
-            features = stimuli.design.features
+            features = [stimuli.design.features[f] for f in stimuli.design.varying]
         else:
             codes = (column.factorize()[0] for _, column in self.table.items())
             codes = (

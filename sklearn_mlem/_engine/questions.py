@@ -70,7 +70,7 @@ class Questions(list[Question]):
         columns, blanks = _join_twins(design, named)
         items = items_by_question(stimuli, columns, asked.items)
         features += _item_terms(design, items) if self.has_items else []
-        varying = [f for f in range(design.n_features) if varies(features[f])]
+        varying = design.varying
 
         # The added terms follow the design's own, one for each added feature.
         shift = design.n_terms - design.n_features
@@ -158,13 +158,6 @@ def group_features(
                 )
             result[name] = [f]
     return result
-
-
-def varies(feature: Feature) -> bool:
-    """Whether it has two values, and is no identifier, whose Δ is always 1."""
-    n_values = len(np.unique(values_of(feature)[feature.present]))
-    identifies = type(feature) is Categorical and n_values == len(feature.present)
-    return n_values > 1 and not identifies
 
 
 def _join_twins(

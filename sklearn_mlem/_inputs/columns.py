@@ -222,8 +222,8 @@ def _look_at_levels(name: str, feature: Categorical, groups: np.ndarray | None) 
         every = "every" if feature.n_levels == len(feature.codes) else "nearly every"
         warn(
             f"The feature {name!r} is distinct for {every} stimulus, like an "
-            "identifier, so it explains no distance. Drop it, or give its distances in "
-            "feature_distances.",
+            "identifier, so it explains no distance. Drop it, or give each of its "
+            "values a vector in feature_vectors=.",
             "ignore",
         )
     elif groups is not None:
@@ -233,9 +233,9 @@ def _look_at_levels(name: str, feature: Categorical, groups: np.ndarray | None) 
         if (home[codes] == groups).all() and 1 < len(np.unique(codes)) < len(codes):
             warn(
                 f"The feature {name!r} is equal only inside groups. Pairs inside a "
-                "group are left out, so no pair can measure it, and its weight says "
-                "nothing. Drop it, or choose other groups.",
-                "groups",
+                "group are left out, so no pair can measure it. Drop it, or choose "
+                "other groups.",
+                "ignore",
             )
 
 

@@ -122,6 +122,20 @@ def values_of(feature: Feature) -> np.ndarray:
     return np.where(feature.present, values, np.inf)
 
 
+def varies(feature: Feature, groups: np.ndarray | None) -> bool:
+    """Whether Δ takes two values among the pairs between `groups`.
+
+    That of an identifier is always 1, as is that of a word which only one group uses.
+    """
+    values = values_of(feature)[feature.present]
+    if len(levels := np.unique(values)) < 2:
+        return False
+    if type(feature) is not Categorical or not feature.present.all():
+        return True
+    cases = np.arange(len(values)) if groups is None else groups
+    return len(np.unique(cases * feature.n_levels + values)) > len(levels)
+
+
 def share_between(feature: Feature, groups: np.ndarray) -> float:
     """The share of a feature's variance that the means of the `groups` explain."""
     present = feature.present
@@ -243,6 +257,12 @@ class Design:
         self.n_fitted = self.n_terms - sum(isinstance(f, Predicted) for f in features)
         self.depth = self.n_terms  # numbers held per pair of a tile
         self._memory: dict[Hashable, Any] = {}
+
+    @cached_property
+    def varying(self) -> list[int]:
+        """The user's features that some pairs can measure. The rest change nothing."""
+        own = enumerate(self.features[: self.n_features])
+        return [f for f, feature in own if varies(feature, self.mask.groups)]
 
     def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Compute a function of the features once."""

@@ -22,7 +22,6 @@ from .._engine.questions import (
     is_finer,
     items_by_question,
     joined_levels,
-    varies,
 )
 from .._engine.significance import Significance
 from .._inputs.columns import learn_columns
@@ -150,7 +149,7 @@ class _Terms(Questions):
         features = [*old.features[:n], *terms, *old.features[n : old.n_fitted - 1]]
         design = make_design(features, False, old.mask)
         given = 1 + np.r_[:n, n + len(terms) : len(features)]
-        varying = [f for f in range(n) if varies(features[f])]
+        varying = old.varying
         for f, (name, codes) in enumerate(items.items(), n):
             own = TermSet(np.array([1 + f]), given)
             blank = not estimable(design.gram(design.stimuli), own)

@@ -385,3 +385,17 @@ def test_a_search_on_sixteen_stimuli(rng):
     assert (
         importance.set_params(estimator__cv=2).fit(x, y).summary()["significant"].item()
     )
+
+
+@pytest.mark.parametrize("size", [1, 4, 8], ids=["identifier", "word", "group"])
+def test_a_column_that_no_pair_can_measure_changes_nothing(size):
+    rng, rows = np.random.default_rng(0), np.arange(128)
+    X = pd.DataFrame({"number": rows // 4 % 2 == 0, "tense": rows % 2 == 0})
+    y = rng.normal(size=(128, 20)) + 2 * rng.normal(size=(16, 20))[rows // 8]
+    y[:, 0] += 2 * X["number"]
+    options = {"groups": rows // 8, "confidence": 0.95, "random_state": 0}
+    expected = layer_profile(X, y, **options)
+    with pytest.warns(InputWarning, match="The feature 'label' is"):
+        found = layer_profile(X.assign(label=(rows // size).astype(str)), y, **options)
+    assert np.isnan(found["importance"][2])
+    pd.testing.assert_frame_equal(found[:2], expected, atol=1e-5)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ def crossnobis(
     conditions: ArrayLike,
     runs: ArrayLike,
     *,
+    order: ArrayLike | None = None,
     precision: ArrayLike | Mapping[Hashable, ArrayLike] | None = None,
     axis: int = 1,
     labels: ArrayLike | None = None,
@@ -57,6 +59,9 @@ def crossnobis(
         The condition, or stimulus, of each trial.
     runs : array-like of shape (n_trials,)
         The run of each trial: any partition whose parts have independent noise.
+    order : array-like of shape (n_conditions,), default=None
+        The conditions in the order that the result is to have, which makes subjects
+        with other sequences of trials agree. By default, that of first appearance.
     precision : array-like of shape (n_units, n_units), or mapping, default=None
         The inverse of the covariance of the noise, such as a
         :class:`NoiseNormalizer`'s ``precision_``, or one under each layer's label.
@@ -73,9 +78,9 @@ def crossnobis(
     -------
     distances : DistanceMatrix, or dict of DistanceMatrix
         Squared distances, or those of each layer. Their ``labels`` are the conditions
-        in order of first appearance, which the rows of the features must follow. Two
-        conditions that share fewer than two runs have NaN, with a warning. So has a
-        layer that is all NaN or has no unit.
+        in the `order` that the rows of the features must follow. Two conditions that
+        share fewer than two runs have NaN, with a warning. So has a layer that is all
+        NaN or has no unit.
 
     Examples
     --------
@@ -93,7 +98,7 @@ def crossnobis(
     empty: dict[Hashable, ConstantResponsesError] = {}
     with warnings_once():
         for label, y in layers.items():
-            trials = trials or _Trials(conditions, runs, len(y))
+            trials = trials or _Trials(conditions, runs, len(y), order)
             trials.check(y)
             try:
                 units = y.units("crossnobis")
@@ -111,9 +116,18 @@ def crossnobis(
 class _Trials:
     """Which conditions each run has, which is the same in all layers."""
 
-    def __init__(self, conditions: ArrayLike, runs: ArrayLike, n_trials: int) -> None:
+    def __init__(
+        self, conditions: ArrayLike, runs: ArrayLike, n_trials: int, order: Any
+    ) -> None:
         self.given = conditions, runs
         self.codes, self.names = code_trials(conditions, n_trials, "conditions")
+        if order is not None:
+            wanted = pd.Index(list(order), name=self.names.name)
+            odd = [*wanted[wanted.duplicated()], *set(wanted) ^ set(self.names)]
+            if odd:
+                message = f"order must have each condition once, but see {odd[0]!r}."
+                raise InputError(message, parameter="order")
+            self.codes, self.names = wanted.get_indexer(self.names)[self.codes], wanted
         run_codes, run_names = code_trials(runs, n_trials, "runs")
         if len(run_names) < 2:
             raise InputError(

@@ -159,3 +159,18 @@ def test_bad_noise(options, conditions, message):
 
 def test_the_normalizer_is_a_transformer():
     check_estimator(NoiseNormalizer(), on_skip=None)
+
+
+def test_subjects_with_other_sequences_can_have_one_order():
+    rng = np.random.default_rng(0)
+    y, shown, runs = (
+        rng.normal(size=(12, 5)),
+        np.tile(list("abcd"), 3),
+        np.arange(12) // 4,
+    )
+    expected, rows = crossnobis(y, shown, runs).to_frame(), rng.permutation(12)
+    found = crossnobis(y[rows], shown[rows], runs[rows], order=list("dbac"))
+    pd.testing.assert_frame_equal(found.to_frame(), expected.loc[[*"dbac"], [*"dbac"]])
+    for order, odd in ("abc", "d"), ("abcde", "e"), ("abcdb", "b"):
+        with pytest.raises(InputError, match=f"each condition once, but see '{odd}'"):
+            crossnobis(y, shown, runs, order=list(order))

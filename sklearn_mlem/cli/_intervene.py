@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
-from .. import datasets
+from .. import __version__, datasets
 from .._checks import listing
 from .._regressor import MLEMRegressor
 from ..behavior import intervention_profile
@@ -63,6 +63,8 @@ def run(args: Namespace, warned: list[str]) -> None:
     results.add_figure("intervene", InterventionDisplay(table).plot(title=title))
     facts = {"model": name, "revision": extractor.revision_, "layers": layers}
     facts["start_token"] = args.start_token or extractor.start_token_
+    text = _methods(table, name, features, words, groups is not None)
+    results.files["intervene_methods.txt"] = text.encode(errors="backslashreplace")
     results.write(sources=[facts], features=features, choices=table.attrs["choices"])
 
     print(f"\n{title}" + f", given {listing(features[1:])}" * bool(features[1:]))
@@ -73,8 +75,9 @@ def run(args: Namespace, warned: list[str]) -> None:
     print_rows(lines)
     print_paragraph(_findings(table))
     print_paragraph(
-        "An edit follows one direction at one place, so a small effect is no proof "
-        "that the feature is unused there."
+        "A feature counts as represented if it has any effect on a word's response, "
+        "however small. An edit follows one direction at one place, so a small effect "
+        "is no proof that the feature is unused there."
     )
     results.announce()
 
@@ -100,13 +103,37 @@ def _read(args: Namespace) -> tuple[pd.DataFrame, list[str], Any, list[int]]:
     return pairs, names, data.groups, data.rows
 
 
+def _methods(
+    table: pd.DataFrame, model: str, features: list[str], words: list[str], named: bool
+) -> str:
+    """A paragraph for a methods section. `named` says that the user gave groups."""
+    choices = table.attrs["choices"]
+    goal = "its other level" if choices["kind"] == "swap" else "the mean"
+    cases = "groups of pairs" if named or choices["copies_as_groups"] else "pairs"
+    return (
+        f"With sklearn-mlem {__version__}, we edited {features[0]} in "
+        f"{named_layers(table['layer'].unique().tolist())} of {model}, at each of the "
+        f"words {listing(words, 20)} of {count(choices['n_pairs'], 'minimal pair')}. "
+        "The feature's direction was estimated by least squares on other folds"
+        + f", given {listing(features[1:], 20)}"
+        * bool(features[1:])
+        + f". In both sentences, the word's response was moved along it to {goal}. The "
+        "effect is the mean drop in the good sentence's log-probability less the bad "
+        "one's. It was tested against random steps of the same length, by flipping the "
+        f"signs of whole {cases}, at a family-wise error rate of 5%. The importance at "
+        "each place is that of a Metric-Learning Encoding Model (Jalouzot et al., "
+        "2024).\n"
+    )
+
+
 def _findings(table: pd.DataFrame) -> str:
     """The model's own choices, the largest effect, and where the two maps part."""
     best, used = best_row(table, "effect"), table["significant"].fillna(False)
     edit = {"swap": "a swap", "erase": "erasing"}[table.attrs["choices"]["kind"]]
     before = (
         f"The model prefers the good sentence in {best.accuracy_before:.0%} of the "
-        f"pairs, by a mean margin of {best.margin_before:.2f} nats."
+        f"pairs. Its margin, the difference of the two log-probabilities, is "
+        f"{best.margin_before:.2f} on average."
     )
     if table["significant"].isna().all():
         return f"{before} The groups are too few for a verdict on any effect."
@@ -121,13 +148,12 @@ def _findings(table: pd.DataFrame) -> str:
         before,
         f"The effect of {edit} is largest at {_places(table.loc[[best.name]])}: the "
         f"margin drops by {best.effect:.2f}, against {best.control:z.2f} for random "
-        f"steps, and the accuracy becomes {best.accuracy:.0%}.",
+        f"edits of the same size, and the accuracy becomes {best.accuracy:.0%}.",
         idle.any()
-        and f"The feature is strongly represented, but {edit} has under a tenth of "
-        f"that effect, at {_places(table[idle])}.",
+        and f"The feature is strongly represented but hardly used at "
+        f"{_places(table[idle])}.",
         quiet.any()
-        and "It is strongly used, with under a tenth of its peak importance, at "
-        f"{_places(table[quiet])}.",
+        and f"It is strongly used but weakly represented at {_places(table[quiet])}.",
         not (idle | quiet).any()
         and "No place is strong on one of the two maps and clearly weak on the other.",
     )

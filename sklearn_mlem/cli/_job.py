@@ -7,6 +7,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ from .._engine.plan import Plan
 from .._engine.questions import Asked, group_features
 from .._engine.result import verdict_columns
 from .._inputs import layers as inputs
+from .._inputs.tables import as_groups
+from .._pairs.design import Categorical, varies
 from .._regressor import MLEMRegressor, MLEMRegressorCV
 from .._stats.corrections import Tests
 from ..behavior._interventions import coarsest_copies
@@ -44,6 +47,7 @@ _ROLES = {
     "groups": "the groups",
     "items": "the items",
     "ignored": "left out",
+    "labels": "left out, since all the stimuli that are compared differ on it",
 }
 _GROUP_NAMES = ("run", "block", "session")
 # The options that `read_stimuli` takes under the same name.
@@ -69,6 +73,7 @@ class Job:
             self.vectors = _add_vectors(args, self.tables)
         self.data = data = self.tables[0]
         self.copies = bool(vars(args).get("model")) and _group_copies(data)
+        _leave_out_labels(args, self.tables)
         self.options = Bunch(
             estimator=_estimator(args, data).set_params(feature_vectors=self.vectors),
             cv=args.cv,
@@ -274,6 +279,32 @@ def _group_copies(data: Bunch) -> bool:
     if grouped := data.groups is None and len(distinct) < len(codes):
         data.groups = codes
     return grouped
+
+
+def _leave_out_labels(args: Namespace, tables: list[Bunch]) -> None:
+    """Drop the columns that only name stimuli, unless an option asks for them."""
+
+    def is_label(data: Bunch, name: str) -> bool:
+        column = data.features.get(name)
+        if column is None or column.dtype != "category" or column.nunique() < 2:
+            return False
+        feature = Categorical(column.cat.codes.to_numpy(int), column.nunique())
+        return not varies(feature, as_groups(data.groups, column.index).codes)
+
+    given = vars(args)
+    named = [*(given["features"] or ()), *dict(args.feature_vectors or ())]
+    named += chain(*dict(given.get("feature_group") or ()).values())
+    labels = [
+        name
+        for name in tables[0].features
+        if name_key(name) not in map(name_key, named)
+        and all(is_label(data, name) for data in tables)
+    ]
+    for data in tables if len(labels) < tables[0].features.shape[1] else ():
+        data.features = data.features.drop(columns=labels)
+        data.columns["labels"] = labels
+        if data.words:
+            data.words = {k: v for k, v in data.words.items() if k not in labels}
 
 
 def _add_vectors(args: Namespace, tables: list[Bunch]) -> dict | None:

@@ -48,6 +48,8 @@ def methods(job: Job, table: pd.DataFrame, places: str = "") -> str:
         metric = "Euclidean or precomputed"
     systems = job.systems[:1] if job.subjects else job.systems
     penalty = "penalty chosen by nested cross-validation"
+    item = data.item if data.words else "condition"
+    named = listing(data.columns.get("items", ()), 20)
     return sentences(
         "We fitted Metric-Learning Encoding Models (Jalouzot et al., 2024) with "
         f"sklearn-mlem {__version__}"
@@ -66,17 +68,19 @@ def methods(job: Job, table: pd.DataFrame, places: str = "") -> str:
         and f"Stimuli were in groups ({_groups(job)}), and pairs inside a group were "
         "left out.",
         bool(data.words)
-        and "Each set of items had a term of its own, unless it split the stimuli as a "
-        "feature does.",
+        and f"The {item}s"
+        + f" ({named})" * bool(named)
+        + " had a term of their own, "
+        "unless they split the stimuli as a feature or the groups do.",
         *_fit(job, table),
         _across_subjects(table) if job.subjects else _test(job, table),
         "sign_flips" in table
         and (joining := listing(job.joining(), 20))
-        and f"A feature that joins levels of another ({joining}) also had to pass "
-        "with those levels as the cases, within its own share of the error rate.",
+        and f"Where a finer feature determined the tested one, as for {joining}, the "
+        "test also had to pass with the finer feature's levels as its cases.",
         "significant_items" in table
-        and "To speak of new items, the test was repeated with items as its cases, "
-        "and a result had to pass both.",
+        and f"To speak of new {item}s, the test was repeated with {item}s as its "
+        "cases, and a result had to pass both.",
         "ci_low" in table
         and not job.subjects
         and f"The {100 * vars(args).get('confidence', 0.95):g}% confidence intervals "

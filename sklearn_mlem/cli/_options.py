@@ -284,7 +284,8 @@ def intervene(p: Parser) -> None:
     p.add("--groups", text, metavar="COLUMN")
     _file_options(p)
     _model(p, f"a decoder or a masked model (default: {DECODER})")
-    text = "numbers, or ranges such as 4-8 (default: all, but for hidden's two ends)"
+    text = "numbers, or ranges such as 4-8 (default: all but the embeddings and the "
+    text += "last hidden layer, from which an edit reaches no other word)"
     p.add("--layers", text, **_LAYERS)
     text = "where to edit in each block; hidden is the block's output"
     p.add("--site", text, choices=(*_SITES, "heads"), default="hidden")

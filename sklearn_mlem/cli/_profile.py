@@ -27,7 +27,7 @@ _N_PRINTED, _N_HEADS = 10, 5
 _MIN_FOR_FOLDS = 8
 _NAMES = r"profile(_subjects)?\.csv|profile(_heatmap)?\.(png|pdf)"
 _GRIDS = {"head": "(layer, head)", "place": "(layer, word)"}
-_PLACES = _GRIDS | {"sphere": "voxel", "disc": "vertex"}
+_PLACES = _GRIDS | {"sphere": "(x, y, z) in mm", "disc": "vertex"}
 _AXES = {"layer": "Layer", "time": "Time (s)", "region": "Region"}
 
 
@@ -150,7 +150,7 @@ def ranking(profile: pd.DataFrame, item: str, noun: str) -> list[list[object]]:
 
     def for_items(row: Any) -> str:
         if row.too_few:
-            return f"too few {item}s to tell ({row.n_items:.0f})"
+            return f"these {count(int(row.n_items), item)} cannot tell"
         number = f" ({count(int(row.n_items), item)})" if row.n_items > 0 else ""
         return places(row.for_new_items) + number if row.by_items else "-"
 
@@ -186,7 +186,7 @@ def without_result(table: pd.DataFrame, measure: str) -> str:
         *parts,
         bool(blank)
         and f"There is no result for {listing(blank)}. A feature has none if it is "
-        "constant, marks a single stimulus, or differs on every pair.",
+        "constant, marks a single stimulus, or differs on every pair that is compared.",
     )
 
 
@@ -197,7 +197,9 @@ def _leading_heads(profile: pd.DataFrame, feature: object) -> list[object]:
 
 def print_ranking(job: Job, name: str, profile: pd.DataFrame, noun: str) -> None:
     """Print the fit, the leading features, and what to bear in mind about them."""
-    item, layers = job.data.item, count(profile["layer"].nunique(), noun)
+    # Across subjects, the library takes a design's recurring rows for its conditions.
+    item = job.data.item if job.data.words else "condition"
+    layers = count(profile["layer"].nunique(), noun)
     measure = "importance" if "importance" in profile else "weight"
     score = "held-out R²" if measure == "importance" else "R² of the fit"
     form = "z.2f" if profile["score"].max() >= 0.05 else "z.4f"

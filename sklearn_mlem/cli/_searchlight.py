@@ -41,7 +41,11 @@ def run(args: Namespace, warned: list[str]) -> None:
         table["vertex"] = places = found.vertices[table["layer"]]
     else:
         table[["i", "j", "k"]] = centres = found.voxels[table["layer"]]
-        places = list(map(tuple, centres.tolist()))
+        affine = next(iter(found.maps["score"].values())).affine
+        table[["x_mm", "y_mm", "z_mm"]] = points = (
+            centres @ affine[:3, :3].T + affine[:3, 3]
+        )
+        places = ["({:zg}, {:zg}, {:zg})".format(*own) for own in points.round(2)]
     job.results.add_table("searchlight", table)
     with waiting("Making the maps"):
         files = _add_maps(job.results, found)

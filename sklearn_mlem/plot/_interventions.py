@@ -126,7 +126,9 @@ class InterventionDisplay(Display):
         self.colorbars_ = []
         for side, (*_, label) in enumerate(_MAPS):
             image, axes = self.images_[side], canvas.axes[side::2]
-            bar = canvas.figure.colorbar(image, ax=axes, location="bottom", aspect=35)
+            bar = canvas.figure.colorbar(
+                image, ax=axes, location="bottom", shrink=0.85, aspect=30
+            )
             bar.set_label(label.format(edit), fontsize="small", **PLAIN)
             bar.ax.tick_params(labelsize="small")
             self.colorbars_.append(bar)

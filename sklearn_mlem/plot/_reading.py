@@ -163,7 +163,7 @@ class Reading:
         """The legend's line for each verdict in these rows, with its mark if any."""
         words = dict(self._words)
         if self.tested and rows["n_items"].notna().any():
-            words[SIGNIFICANT] += "\nand for new items too,\nwhere items can tell"
+            words[SIGNIFICANT] += "\nand for new items too,\nif they are enough to test"
         found = set(rows.dropna(subset="value")["verdict"])
         return [
             line_entry(text, {"color": GREY} | marks[verdict])

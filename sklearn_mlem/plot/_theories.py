@@ -103,8 +103,11 @@ class TheoryDisplay(Display):
         if held["layer"].isin(shown).any():
             entries.append(line_entry("this theory", _BEATS | {"marker": "o"}))
             entries.append(line_entry("beats this one", _BEATS | {"marker": "v"}))
+        elif differences["significant"].notna().any():
+            entries.append(line_entry("no difference\nis significant", {"lw": 0}))
         names = scores["theory"].unique()
-        size = 1.3 + 0.5 * len(names), 3.1 + 0.6 * text_width(names, 40)
+        pitch = 0.5 if len(names) * len(shown) > 6 else 1
+        size = 1.3 + pitch * len(names), 3.1 + 0.6 * text_width(names, 40)
         canvas = Canvas(ax, size, len(shown), legend=entries, sharey=True)
         self.bars_: list[BarContainer] = []
         values = scores[scores["layer"].isin(shown)].filter([*_COLUMNS, "upper"])

@@ -164,9 +164,10 @@ def test_a_searchlight_along_a_surface(run, figures, features):
     assert (result.status, result.err) == (0, "")
     found = nibabel.load("mlem-results/searchlight_number_significant.gii").agg_data()
     assert np.flatnonzero(found).tolist() == [8, 9, 10, 11, 12]
-    assert {"number: 5 significant", "tense: nowhere significant"} < {
-        *texts(figures[0])
-    }
+    assert {
+        "number: significant at 5 of the vertices",
+        "tense: nowhere significant",
+    } < {*"\n".join(texts(figures[0])).splitlines()}
     assert (
         "y.gii: 1 region of 20 units"
         in run("profile stimuli.csv --responses y.gii").out
@@ -214,9 +215,12 @@ def test_the_maps_are_the_librarys(run, figures, features, volumes):
     significant = table.query("significant")
     assert set(significant["feature"]) == {"number"}
     assert set(table.query("pvalue_fwer < 0.05")["i"]) == {0, 1, 2}
-    assert f"number: {len(significant)} significant" in texts(figures[0])
+    assert f"number: significant at {len(significant)} voxels" in texts(figures[0])
     peak = next(table.nlargest(1, "importance").itertuples())
-    start = f"number {peak.importance:.4f} {peak.i, peak.j, peak.k}"
+    affine = nibabel.load("mlem-results/searchlight_score.nii.gz").affine
+    x, y, z = nibabel.affines.apply_affine(affine, [peak.i, peak.j, peak.k])
+    assert (peak.x_mm, peak.y_mm, peak.z_mm) == (x, y, z)
+    start = f"number {peak.importance:.4f} ({x:g}, {y:g}, {z:g})"
     start += f" {len(significant)} of 36 spheres"
     assert any(line.startswith(start) for line in result.lines)
 

@@ -64,6 +64,7 @@ def test_the_table_is_the_librarys(run, figures, decoder, pairs, options, settin
     )
     assert_frame_equal(read("intervene"), expected, check_dtype=False)
     stored = json.loads(Path("mlem-results/intervene_settings.json").read_text())
+    assert "moved along it to" in Path("mlem-results/intervene_methods.txt").read_text()
     assert stored["choices"] == expected.attrs["choices"]
 
 
@@ -102,8 +103,8 @@ def test_the_sentences_say_where_the_maps_part():
     table.attrs["choices"] = {"kind": "swap"}
     text = _findings(table)
     assert "largest at verb in layer 2: the margin drops by 5.00, against 0.02" in text
-    assert "a tenth of that effect, at noun in layer 2." in text
-    assert "a tenth of its peak importance, at verb in layer 2." in text
+    assert "represented but hardly used at noun in layer 2." in text
+    assert "used but weakly represented at verb in layer 2." in text
     assert "No place is strong on one" in _findings(table[:2])
     # A wide interval does not show that an effect is small.
     assert "tenth of that effect" not in _findings(table.assign(ci_high=6))

@@ -287,7 +287,7 @@ def test_both_verdicts_are_printed(run, figures, features):
     assert verdicts == {
         "tense": "yes yes (12 items)",
         "mood": "yes no (12 items)",
-        "number": "yes too few items to tell (4)",
+        "number": "yes these 4 items cannot tell",
     }
 
 
@@ -418,3 +418,26 @@ def test_one_region_and_a_forgotten_run(run, figures, trials):
     assert any(line.endswith("region yes") for line in done.lines)
     np.save("region.npy", trials[:, 10].T)
     assert "transposed" in run("profile trials.csv --responses region.npy").err
+
+
+def test_columns_that_only_name_stimuli_or_groups_are_left_out(run):
+    rows = np.arange(64)
+    table = pd.DataFrame(
+        {"frame": rows // 4, "number": rows % 2, "tense": rows // 2 % 2}
+    )
+    table.to_csv("plain.csv", index=False)
+    names = {"name": [f"s{k}" for k in rows], "noun": [f"w{k // 2}" for k in rows]}
+    table.assign(**names).to_csv("named.csv", index=False)
+    np.save("y.npy", np.random.default_rng(0).normal(size=(64, 9)) + rows[:, None] % 2)
+    for name in "plain", "named":
+        result = run(
+            f"profile {name}.csv --responses y.npy --groups frame --out {name}"
+        )
+        assert (result.status, result.err) == (0, "")
+    assert sum("left out, since" in line for line in result.lines) == 2
+    plain, named = (
+        Path(name, "profile.csv").read_text() for name in ("plain", "named")
+    )
+    assert plain == named
+    result = run("profile named.csv --responses y.npy --features number name")
+    assert "like an identifier" in result.err

@@ -455,3 +455,8 @@ def test_a_sheet_of_notes_is_passed_over(tmp_path, title, rows):
         trials.to_excel(book, sheet_name="Trials", index=False)
     features = read_stimuli(path, text_column=None).features
     assert features.to_dict("list") == trials.to_dict("list")
+
+
+def test_minimal_pairs_give_their_good_sentence(tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("sentence_good,n\nA b.,x\nC d.,y\n")
+    assert list(read_stimuli(path).sentences) == ["A b.", "C d."]

@@ -31,7 +31,7 @@ from .table import (
     warn_of_unseen,
 )
 
-_TEXT = "sentence"
+_TEXT, _GOOD = "sentence", "sentence_good"
 _LENGTH = "length"
 _SLICE = "Count characters from 0, and end after the last one, as a slice does."
 _BLANK = "(blank)"
@@ -87,7 +87,8 @@ def read_stimuli(
     text_column : str or None, default="sentence"
         The column of texts. With None the table needs none, as for recordings of
         your own; a column named "sentence" is still read as the texts. Nor does a
-        table of images or sounds need one.
+        table of images or sounds need one. Minimal pairs without that column give
+        their "sentence_good".
     features : str or list of str, default=None
         The feature columns, in order. By default, all that no other parameter
         gives a part. Only the columns that are used are checked.
@@ -413,6 +414,8 @@ def _find_stimulus_columns(
         raise TypeError(f"text_column must be a column's name; got {text_column!r}.")
     if text_column is None or ((image or audio) and text_column == _TEXT):
         text = table.find(_TEXT)
+    elif text_column == _TEXT and not table.find(_TEXT) and table.find(_GOOD):
+        text = table.find(_GOOD)
     else:
         remedy = (
             "Name the column of texts with text_column=, or a column of paths with "

@@ -31,7 +31,7 @@ STIMULI, UNITS = (40, 200, 522), (1, 50, 768)
 
 
 def pvalues(draw: designs.Draw, n: int, units, rng, over: str = "") -> list[float]:
-    """What `layer_profile` gives the last feature, without the cost of importances.
+    """What `layer_profile` gives the feature "null", without the cost of importances.
 
     There is one for each number of `units`, which are the first of one study's.
     """
@@ -39,7 +39,7 @@ def pvalues(draw: designs.Draw, n: int, units, rng, over: str = "") -> list[floa
     layers = [as_responses(data.y if d == max(units) else data.y[:, :d]) for d in units]
     asked = Asked(data["items"], conditional=True)
     plan = Plan(data.estimator, data.X, data.groups, 2, rng, {0: layers[-1]}, asked)
-    del plan.shared[:-1]
+    plan.shared[:] = [question for question in plan.shared if question.name == "null"]
     over = over or ("stimuli" if data["items"] is None else "items")
     found = (Significance()(plan.models(y), plan.seed)[0][over] for y in layers)
     return [tests.pvalues.item() for tests in found]

@@ -301,6 +301,15 @@ class Evaluator:
             raise ConstantResponsesError from None
 
 
+class WeightsAlone(Evaluator):
+    """Gives the weights that are tested across subjects, without folds or tests."""
+
+    def _evaluate(self, models: Models, verbose: int) -> Result:
+        weights = np.atleast_2d(_free_weights(models))
+        values = {"free_weight": weights, "scores": np.zeros((len(weights), 1))}
+        return Result(models.questions.names, values, {}, {})
+
+
 def warn_of_score(score: float) -> None:
     """Warn of a model that fails on held-out stimuli."""
     if score < LOWEST_SCORE:

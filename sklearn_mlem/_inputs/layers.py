@@ -82,6 +82,12 @@ class Layers(Mapping[Hashable, Responses]):
         vars(other)["_keys"] = {new: self._keys[old] for new, old in labels.items()}
         return other
 
+    def as_recorded(self) -> Self | None:
+        """These layers without their gains, or None if the first has none."""
+        other = copy(self)
+        vars(other)["_standardize"] = False
+        return other if isinstance(self[next(iter(self))].data, Recording) else None
+
     def __contains__(self, label: object) -> bool:
         return label in self._keys
 

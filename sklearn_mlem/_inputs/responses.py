@@ -294,6 +294,8 @@ def is_matrix(y: object) -> bool:
 
 def as_responses(y: Any, standardize: bool = True) -> Responses:
     """What the user passed as y. Numbers are checked when they are first read."""
+    if isinstance(y, _Equalised) and not standardize:
+        return _Described(y.data.values, y.description)
     if isinstance(y, Responses):
         return y
     if y is None:

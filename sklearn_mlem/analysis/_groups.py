@@ -31,8 +31,9 @@ def group_contrast(
 ) -> pd.DataFrame:
     """Compare two groups or two tasks, or relate a feature to a trait of the subjects.
 
-    It tests the subjects' weights, because an importance falls with noise and a weight
-    does not. Weights are in the units of the squared distances, so all subjects need
+    It tests each subject's ``raw_weight``, or ``weight`` in a table without that
+    column. Noise does not change it, as it does an importance, or a weight in equalised
+    responses. Weights are in the units of the squared distances, so all subjects need
     responses on one scale, and about as many units. The test is two-sided, and permutes
     subjects. Its statistic is studentised, so that one group may vary more.
 
@@ -73,13 +74,14 @@ def group_contrast(
     check_option("paired", paired, ("auto", False, True))
     if (b is None) == (covariate is None):
         raise InputError("Give either a second table b, or a covariate.")
-    y, axes = _read(a, "a", "weight")
+    column = "raw_weight" if "raw_weight" in getattr(a, "columns", ()) else "weight"
+    y, axes = _read(a, "a", column)
     edges, rng = as_edges(adjacency, y.shape[1]), _generator(random_state)
     if b is None:
         x, paired = _covariate(covariate, axes[0]), False
         columns = {"slope": np.tensordot(x - x.mean(), y, 1) / (len(x) * x.var())}
     else:
-        other, (names, *_) = _read(b, "b", "weight", axes)
+        other, (names, *_) = _read(b, "b", column, axes)
         paired = _are_paired(axes[0], names, paired)
         columns = {"weight_a": y.mean(axis=0), "weight_b": other.mean(axis=0)}
         columns["difference"] = columns["weight_a"] - columns["weight_b"]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from tqdm.auto import tqdm
 
 from .._checks import check_count, check_flag, check_option, warnings_once
-from .._engine.evaluator import Evaluator
+from .._engine.evaluator import Evaluator, WeightsAlone
 from .._engine.folds import CV, RandomState, draw_seed
 from .._engine.layers import naming, report_empty
 from .._engine.plan import Models, Plan
@@ -116,9 +116,10 @@ def group_profile(
         ``significant_items`` and ``n_items``. They are missing for a feature that sign
         flips cannot test. A layer with nothing to explain in any subject gives NaN,
         with a warning.
-    each : DataFrame of shape (n_subjects * n_layers * n_features, 7)
+    each : DataFrame of shape (n_subjects * n_layers * n_features, 8)
         Only with ``return_subjects``: ``subject``, ``layer``, ``feature``,
-        ``importance``, ``weight``, ``z`` and ``score``.
+        ``importance``, ``weight``, ``z``, ``score``, and ``raw_weight``, which is the
+        weight in the responses as they were recorded, before any equalising.
 
     Examples
     --------
@@ -135,14 +136,16 @@ def group_profile(
     layers = Subjects(subjects, axis, labels)
     empty: dict[Hashable, ConstantResponsesError] = {}
 
-    def measure(name: Hashable, evaluator: Evaluator) -> Result:
+    def measure(name: Hashable, evaluator: Evaluator, raw: bool) -> Result | None:
         whose = f"For subject {name!r}: "
+        if raw:
+            own = layers.of(name).as_recorded()
+            return evaluator.varying(own, n_jobs, whose=whose)[0] if own else None
         result, lacking = evaluator.varying(layers.of(name), n_jobs, whose=whose)
         empty.update(lacking)
         if result is None or name == layers.names[-1]:
             with naming(whose * (result is None)):
                 report_empty({k: empty[k] for k in layers if k in empty}, len(layers))
-        assert result is not None
         return result
 
     profile, each = profile_subjects(
@@ -150,6 +153,7 @@ def group_profile(
         list(layers),
         measure,
         as_edges(adjacency, len(layers)),
+        return_subjects,
         estimator=estimator,
         cv=cv,
         conditional=conditional,
@@ -159,7 +163,7 @@ def group_profile(
         random_state=random_state,
         verbose=verbose,
     )
-    return (profile, each()) if return_subjects else profile
+    return (profile, each) if return_subjects else profile
 
 
 class Trials:
@@ -237,8 +241,9 @@ def _own_items(subjects: Subjects, items: Any) -> dict[Hashable, Any] | None:
 def profile_subjects(
     trials: Trials,
     labels: Sequence[Hashable],
-    measure: Callable[[Hashable, Evaluator], Result],
+    measure: Callable[[Hashable, Evaluator, bool], Result | None],
     edges: Edges | None,
+    return_subjects: bool,
     *,
     estimator: BaseEstimator | None,
     cv: CV,
@@ -248,8 +253,12 @@ def profile_subjects(
     n_permutations: int,
     random_state: RandomState,
     verbose: int,
-) -> tuple[pd.DataFrame, Callable[[], pd.DataFrame]]:
-    """The group's table, and what makes the subjects', from one subject at a time."""
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """The group's table and, if asked, the subjects', from one subject at a time.
+
+    The last argument of `measure` asks for the responses as they were recorded, and it
+    then gives None if they were not equalised.
+    """
     check_option("statistic", statistic, ("importance", "weight"))
     check_count("n_permutations", n_permutations)
     seed, cv = draw_seed(random_state), list(cv) if isinstance(cv, Iterator) else cv
@@ -268,7 +277,7 @@ def profile_subjects(
                     plan = Plan(estimator, table, runs, folds, seed, None, asked)
                 test = items.test(trials.flipped.get(name))
                 evaluator = Evaluator(plan, test, free_weights=True)
-            result = measure(name, evaluator)
+            result = cast(Result, measure(name, evaluator, False))
             if result.names != (names := names or result.names):
                 raise InputError(
                     f"The first subject's table has the rows {names}, and subject "
@@ -280,6 +289,9 @@ def profile_subjects(
             found["weight"].append(result.values["free_weight"])
             found["z"].append(result.tests["stimuli"].observed)
             found["score"].append(result.columns()["score"])
+            if return_subjects:
+                raw = measure(name, WeightsAlone(evaluator.plan), True) or result
+                found["raw_weight"].append(raw.values["free_weight"])
             found["thin"].append(result.values["thin"] == 1)
     # Each has the shape (n_subjects, n_layers, n_features).
     each = {key: np.array(own) for key, own in found.items()}
@@ -301,7 +313,8 @@ def profile_subjects(
     keys = {"layer": labels, "feature": result.names}
     profile = long_table(keys, columns)
     profile.attrs["choices"] = result.choices
-    return profile, lambda: long_table({"subject": trials.names, **keys}, each)
+    keys = {"subject": trials.names, **keys}
+    return profile, long_table(keys, each) if return_subjects else None
 
 
 class _Items:

@@ -1,7 +1,7 @@
 """A searchlight through a volume or along a surface, from images to maps."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -248,9 +248,10 @@ def _search(
     edges = as_edges(links, len(places))  # which refuses another shape
 
     if isinstance(images, Mapping):
-        table, each = _group(space, features, images, edges, standardize, **options)
+        given = space, features, images, edges, standardize, return_subjects
+        table, each = _group(*given, **options)
         if return_subjects:
-            result.each = each()
+            result.each = each
     elif options.pop("statistic") != "importance" or return_subjects:
         raise InputError(
             "statistic and return_subjects are for several subjects. Give images as a "
@@ -281,6 +282,7 @@ def _group(
     images: Mapping[Any, Images],
     edges: Edges | None,
     standardize: bool,
+    return_subjects: bool,
     *,
     groups: BySubject | None,
     items: BySubject | None,
@@ -288,7 +290,7 @@ def _group(
     n_flips: int,
     n_jobs: int | None,
     **options: Any,
-) -> tuple[pd.DataFrame, Callable[[], pd.DataFrame]]:
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The searchlight of each subject in turn, and the tests across them."""
     check_option("test", test, ("auto",))
     check_count("n_flips", n_flips, 19)
@@ -299,17 +301,20 @@ def _group(
             _check_space(open_images(images[name]), space.brain)
     n_places = int(space.brain.inside.sum())
 
-    def measure(name: Hashable, evaluator: Evaluator) -> Result:
+    def measure(name: Hashable, evaluator: Evaluator, raw: bool) -> Result | None:
+        if raw and not standardize:
+            return None
         with naming(f"For subject {name!r}: "):
-            y, units = _responses(space, trials.tables[name], images[name], standardize)
+            given = space, trials.tables[name], images[name]
+            y, units = _responses(*given, standardize and not raw)
             y = as_responses(y).units("searchlight")
             spheres: Any = space.spheres(units)
             own = evaluator.spheres(y, spheres, n_jobs)
-        return cast(Result, Result.join({tuple(units): own}, n_places))
+        return Result.join({tuple(units): own}, n_places)
 
     layers = range(n_places)
     options["n_permutations"] = n_flips
-    return profile_subjects(trials, layers, measure, edges, **options)
+    return profile_subjects(trials, layers, measure, edges, return_subjects, **options)
 
 
 def _check_space(scans: list[Scan], brain: Brain) -> None:

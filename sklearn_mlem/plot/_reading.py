@@ -51,6 +51,9 @@ _KINDS = {
     ("importance",): Kind(),
     ("weight", "n_subjects"): _WEIGHTS,
     ("weight", "subject"): _WEIGHTS,
+    ("difference", "weight_a"): _CONTRAST._replace(
+        label="Difference in weight (a − b)"
+    ),
     ("difference",): _CONTRAST,
     ("auc",): DECODING,
     ("correlation", "method"): _RSA._replace(series="method"),

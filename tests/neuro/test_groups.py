@@ -145,12 +145,36 @@ def test_a_noisier_group_has_other_importances_but_the_same_weights():
         return group_profile(table, y, statistic="weight", return_subjects=True)[1]
 
     a, noisier, weaker = each(1, 0.8), each(1.3, 0.8), each(1, 0.5)
-    as_weights = (t.assign(weight=t["importance"]) for t in (a, noisier))
+    as_weights = (t.assign(raw_weight=t["importance"]) for t in (a, noisier))
     shares = [
         (group_contrast(*both, paired=False)["pvalue"] < 0.05).mean()
         for both in [(a, noisier), (a, weaker), as_weights]
     ]
     assert shares[0] <= 0.1 < 0.9 < min(shares[1:])
+
+
+@pytest.mark.parametrize("searches", [False, True], ids=["regions", "searchlight"])
+def test_equalising_does_not_make_a_noisier_group_differ(searches):
+    rng, table = np.random.default_rng(0), pd.DataFrame({"f": np.arange(40) < 20})
+    mask = nibabel.Nifti1Image(np.ones((3, 2, 2)), np.eye(4))
+
+    def each(noise):
+        y = noise * rng.normal(size=(12, 3, 2, 2, 40))
+        y[:, 0, 0, :, :20] += 5
+        images = {k: nibabel.Nifti1Image(own, np.eye(4)) for k, own in enumerate(y)}
+        if searches:
+            return neuro.volume_searchlight(
+                table, images, mask, 9, return_subjects=True
+            ).each
+        subjects = [neuro.regions(image, mask) for image in images.values()]
+        return group_profile(table, subjects, return_subjects=True)[1]
+
+    a, b = each(2), each(1)
+    found = group_contrast(a, b, paired=False, random_state=0)
+    assert_allclose(found[["weight_a", "weight_b"]], 2 * 5**2, rtol=0.1)
+    assert not found["significant"].any()
+    equalised = (own.drop(columns="raw_weight") for own in (a, b))
+    assert group_contrast(*equalised, paired=False)["significant"].all()
 
 
 EACH = as_each(np.random.default_rng(0).normal(size=(4, 3, 1)))

@@ -101,15 +101,17 @@ def _draw(
     job: Job, contrast: pd.DataFrame, similarity: pd.DataFrame, title: str
 ) -> None:
     results, drawn = job.results, job.drawn(contrast)
-    args, xlabel = results.args, "Layer of A"
+    args, side = results.args, 0
     if contrast["layer"].nunique() == 1 < contrast["layer_b"].nunique():
-        contrast, xlabel = contrast.assign(layer=contrast["layer_b"]), "Layer of B"
+        contrast, side = contrast.assign(layer=contrast["layer_b"]), 1
     elif contrast.duplicated(["layer", "feature"]).any():
         contrast = contrast.assign(model="B: " + contrast["layer_b"].astype(str))
-    colors = plot.feature_colors(contrast)
+    colors, noun = plot.feature_colors(contrast), job.systems[side].noun
+    xlabel = f"{noun.capitalize()} of {'AB'[side]}"
     lines = plot.ProfileDisplay(contrast, confidence=args.confidence).plot(
         **drawn,
         colors=colors,
+        joined=noun != "region",
         xlabel=xlabel,
         ylabel="Importance in A minus importance in B",
         title=title,

@@ -107,7 +107,7 @@ def _add_importance(study: Study) -> pd.DataFrame | None:
 
 
 def _introduction(study: Study) -> list[str]:
-    args, item = study.args, study.data.item
+    args, item, noun = study.args, study.data.item, study.systems[0].noun
     given = ", apart from what the other features predict of them" * (not args.marginal)
     cases = "stimuli" if study.data.groups is None else "groups"
     flipped = args.test == "signflip" or study.profile["sign_flips"].any()
@@ -115,7 +115,9 @@ def _introduction(study: Study) -> list[str]:
         "A Metric-Learning Encoding Model (MLEM) explains the distance between the "
         "responses to two stimuli by the features on which they differ. Its held-out "
         "R² is the share of the variance in the distances that it explains for stimuli "
-        "that it was not fitted on.",
+        "that it was not fitted on."
+        + f" In this report, a layer is a {noun}."
+        * (noun != "layer"),
         "The importance says how much a feature matters. It is the drop in held-out R² "
         f"when that feature's differences are shuffled among the pairs{given}. It can "
         "exceed 1, because a model that is given wrong differences does worse than no "
@@ -136,7 +138,8 @@ def _introduction(study: Study) -> list[str]:
 def _leaders(profile: pd.DataFrame) -> str:
     """The features that matter most, among those that are ever significant."""
     best = peaks(profile)
-    fit = f"Together, the features reach a held-out R² of {span(profile['score'])}."
+    terms = "features and the items" if "significant_items" in profile else "features"
+    fit = f"Together, the {terms} reach a held-out R² of {span(profile['score'])}."
     passed = best[best["significant"].map(len) > 0]
     if not best["tested"].any():
         return f"No feature could be given a verdict. {fit}"
@@ -226,8 +229,11 @@ def _add_residuals(study: Study) -> None:
         return
     with study.step("what the features miss"):
         options = {k: v for k, v in study.options.items() if k != "estimator"}
+        items = study.data.words
+        if None in dict(study.args.items or ()):  # one column serves every term
+            items = next(iter(items.values()))
         table = analysis.residual_profile(
-            features, study.y, candidates, items=study.data.words, **options
+            features, study.y, candidates, items=items, **options
         )
         study.results.add_table("residual_profile", table)
         table = table.rename(columns={"term": "feature", "gain": "importance"})
@@ -239,8 +245,11 @@ def _add_residuals(study: Study) -> None:
 
 def _missing(table: pd.DataFrame) -> str:
     """The significant terms that add the most."""
-    found = table[table["significant"].fillna(False)].dropna(subset="importance")
-    if table["significant"].isna().all():
+    # A term that only tells the items apart adds nothing, as they have their own.
+    verdicts = table.get("significant_items", table["significant"])
+    verdicts = verdicts.fillna(table["significant"])
+    found = table[verdicts.fillna(False)].dropna(subset="importance")
+    if verdicts.isna().all():
         return "No term could be given a verdict."
     if found.empty:
         return "No term is significant at any layer."

@@ -132,6 +132,11 @@ def unit_margins(
 ) -> np.ndarray:
     """Σ_j t for each of the `rows` and each unit, over the pairs within them."""
     y = whole.distances.y[rows] - whole.distances.origin(rows)
+    if not design.mask:  # around their mean, the products cancel
+        y -= y.mean(axis=0)
+        np.square(y, out=y)
+        y += y.mean(axis=0)
+        return np.multiply(y, len(y), out=y)
     times = partial(design.mask.times, rows)
     return y**2 * times(np.ones((len(y), 1))) - 2 * y * times(y) + times(y**2)
 

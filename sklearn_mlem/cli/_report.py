@@ -128,6 +128,12 @@ def _row(tag: str, cells: Sequence[object]) -> str:
     return f"<tr>{''.join(f'<{tag}>{escape(str(c))}</{tag}>' for c in cells)}</tr>"
 
 
+def middles(items: list[Item], most: int) -> list[Item]:
+    """The middle of each of so many parts. A choice by result would bias a test."""
+    most = min(most, len(items))
+    return [items[(2 * k + 1) * len(items) // (2 * most)] for k in range(most)]
+
+
 def spread(items: Sequence[Item], most: int = 12) -> list[Item]:
     """At most so many items, evenly spaced from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(most, len(items))).round()

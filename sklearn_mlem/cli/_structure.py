@@ -9,7 +9,7 @@ from .._checks import listing
 from .._regressor import MLEMRegressor
 from ..exceptions import InputError
 from ._profile import peaks
-from ._report import Study, spread
+from ._report import Study, middles, spread
 from ._wording import best_row, count, named_layers, sentences, share, span
 
 _DEPTH = 3
@@ -223,12 +223,9 @@ def _units(study: Study, estimator: MLEMRegressor, whole: pd.DataFrame) -> pd.Da
 
 
 def _to_rotate(study: Study, units: pd.DataFrame) -> list:
-    """The middle layer of each equal part. A choice by result would bias the test."""
+    """Some of the layers that have several units."""
     n_units = units.groupby("layer", sort=False)["score"].count()
-    layers, most = n_units.index[n_units > 1].tolist(), study.args.rotated_layers
-    if most >= len(layers):
-        return layers
-    return [layers[(2 * k + 1) * len(layers) // (2 * most)] for k in range(most)]
+    return middles(n_units.index[n_units > 1].tolist(), study.args.rotated_layers)
 
 
 def _unit_scores(units: pd.DataFrame, profile: pd.DataFrame) -> str:

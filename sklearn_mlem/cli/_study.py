@@ -4,6 +4,7 @@ Each section of the report has a function, which the sentences that are computed
 its tables follow.
 """
 
+import math
 from argparse import Namespace
 
 import numpy as np
@@ -12,14 +13,15 @@ from sklearn.base import clone
 
 from .. import analysis, plot
 from .._checks import listing
+from .._inputs.layers import Layers
 from ._job import unused_columns
 from ._methods import chosen, methods
 from ._profile import peaks, print_ranking, ranking, without_result
-from ._report import CONFIDENCE, Study, spread
+from ._report import CONFIDENCE, Study, middles, spread
 from ._results import stack_models, versions
 from ._structure import add_geometry, add_units
 from ._systems import Model
-from ._wording import best_row, count, runs, sentences, share, span
+from ._wording import best_row, count, named_layers, runs, sentences, share, span
 
 _OUTPUTS = (
     *("layer_profile", "layer_profile_more", "importance_intervals"),
@@ -34,6 +36,8 @@ _NEGLIGIBLE, _SLIGHT = 0.001, 0.01  # two sizes of an importance
 _SIMILAR = 2  # the ratio within which two importances are of a similar size
 _CEILING = 0.99  # the AUC of a decoder that is all but perfect
 _CORRELATED = 0.5  # the paper's standard
+# Each added term reads every response, and a billion of those take under a minute.
+_MAX_TRIED = 10**9
 _INTERVALS = ["layer", "feature", "importance", "ci_low", "ci_high"]
 _FWER = (
     "A result is called significant at a family-wise error rate (FWER) of 5%, which is "
@@ -232,8 +236,17 @@ def _add_residuals(study: Study) -> None:
         items = study.data.words
         if None in dict(study.args.items or ()):  # one column serves every term
             items = next(iter(items.values()))
+        n_terms = math.comb(features.shape[1], 2) + candidates.shape[1]
+        size = Layers(study.y)[next(iter(study.y))].size
+        layers = middles(list(study.y), max(2, _MAX_TRIED // (n_terms * size)))
+        if len(layers) < len(study.y):
+            study.note(
+                f"With so many stimuli and terms, only {named_layers(layers)} are "
+                "tried. In Python, residual_profile takes any others."
+            )
+        y = {layer: study.y[layer] for layer in layers}
         table = analysis.residual_profile(
-            features, study.y, candidates, items=items, **options
+            features, y, candidates, items=items, **options
         )
         study.results.add_table("residual_profile", table)
         table = table.rename(columns={"term": "feature", "gain": "importance"})

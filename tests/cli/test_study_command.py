@@ -298,3 +298,11 @@ def test_verdicts_that_need_no_training_are_named():
     text = _significant_too(trained, control)
     assert "The untrained model is significant for a too" in text
     assert text.endswith("Only the trained model is significant for b.")
+
+
+def test_a_large_study_seeks_what_is_missing_in_two_layers(run, features, monkeypatch):
+    monkeypatch.setattr("sklearn_mlem.cli._study._MAX_TRIED", 1)
+    np.save("y.npy", np.random.default_rng(0).normal(size=(60, 4, 2)))
+    assert run("study stimuli.csv --responses y.npy --rotated-layers 0").status == 0
+    assert set(pd.read_csv("mlem-results/residual_profile.csv")["layer"]) == {1, 3}
+    assert "only layers 1 and 3" in Path("mlem-results/report.html").read_text("utf-8")

@@ -321,13 +321,13 @@ def test_a_dask_cluster_gives_the_same_and_gets_slices():
     assert sum(calls.values()) > 0
 
 
-@pytest.mark.parametrize(("most", "expected"), [(np.inf, {1}), (0, {2})])
+@pytest.mark.parametrize(("most", "expected"), [(np.inf, 1), (0, 2)])
 def test_light_layers_take_one_thread_and_give_the_others_back(
     monkeypatch, most, expected
 ):
     def threads():
         libraries = ThreadpoolController().select(user_api="blas").info()
-        return {library["num_threads"] for library in libraries}
+        return [library["num_threads"] for library in libraries]
 
     def evaluate(*args, real=Evaluator._evaluate):
         seen.update(threads())
@@ -342,7 +342,8 @@ def test_light_layers_take_one_thread_and_give_the_others_back(
     monkeypatch.setattr(Evaluator, "_evaluate", evaluate)
     monkeypatch.setattr(plan, "MAX_LIGHT_PRODUCTS", most)
     with threadpool_limits(2, "blas"):
+        before = threads()  # a solver's own BLAS may never take more than one
         run(0)
-        assert seen == expected
+        assert max(seen) == expected
         joblib.Parallel(3, prefer="threads")(map(joblib.delayed(run), range(6)))
-        assert threads() == {2}
+        assert threads() == before

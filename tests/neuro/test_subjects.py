@@ -55,7 +55,7 @@ def test_each_subject_gets_the_profile_of_their_own_trials(model, params):
     profile, each = group_profile(
         tables, subjects, groups=runs, return_subjects=True, **params
     )
-    assert list(each)[3:] == ["importance", "weight", "z", "score"]
+    assert list(each)[3:] == ["importance", "weight", "z", "score", "raw_weight"]
     for name, rows in kept.items():
         own = each[each["subject"] == name].drop(columns=["subject", "weight"])
         plain = layer_profile(X.iloc[rows], subjects[name], groups=RUNS[rows], **params)

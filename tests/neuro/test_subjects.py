@@ -57,7 +57,8 @@ def test_each_subject_gets_the_profile_of_their_own_trials(model, params):
     )
     assert list(each)[3:] == ["importance", "weight", "z", "score", "raw_weight"]
     for name, rows in kept.items():
-        own = each[each["subject"] == name].drop(columns=["subject", "weight"])
+        own = each[each["subject"] == name]
+        own = own.drop(columns=["subject", "weight", "raw_weight"])
         plain = layer_profile(X.iloc[rows], subjects[name], groups=RUNS[rows], **params)
         assert_frame_equal(own.reset_index(drop=True), plain[own.columns], rtol=1e-8)
     means = each.groupby(["layer", "feature"], sort=False)["importance"].mean()

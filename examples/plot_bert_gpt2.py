@@ -68,9 +68,7 @@ plt.show()
 
 # %%
 # The type of clause leads in every layer of both models. The type of subject fades in
-# BERT's last layers, where tense passes it, while GPT-2 keeps it to the end. In the
-# last layers of both, the marks for the type of subject are half filled: it is
-# ``significant`` for these words, but is not shown to be for new ones.
+# BERT's last layers, where tense passes it, while GPT-2 keeps it to the end.
 
 chosen = profile[profile["feature"].isin(["subject_type", "tense"])]
 chosen.pivot(index=["feature", "model"], columns="layer", values="importance").round(2)

@@ -86,7 +86,7 @@ def _rows(
     figure.text(
         0.43, 0.05 / size[1], "\n".join(lines), ha="center", va="bottom", **PLAIN
     )
-    grid = {"left": 0.02, "right": 0.98, "bottom": foot / size[1]}
+    grid = {"left": 0.02, "right": 1 - 0.4 / size[0], "bottom": foot / size[1]}
     grid |= {"top": 1 - 0.45 / size[1], "hspace": 0.25}
     rows = figure.subplots(
         len(shown), n_axes, squeeze=False, gridspec_kw=grid, subplot_kw=kind

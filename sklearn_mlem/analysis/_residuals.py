@@ -149,12 +149,11 @@ class _Terms(Questions):
         features = [*old.features[:n], *terms, *old.features[n : old.n_fitted - 1]]
         design = make_design(features, False, old.mask)
         given = 1 + np.r_[:n, n + len(terms) : len(features)]
-        varying = old.varying
         for f, (name, codes) in enumerate(items.items(), n):
             own = TermSet(np.array([1 + f]), given)
             blank = not estimable(design.gram(design.stimuli), own)
-            finer = [g for g in varying if not blank and is_finer(features, g, [f])]
-            pool = [g for g in varying if g not in finer]
+            finer = [g for g in old.varying if not blank and is_finer(features, g, [f])]
+            pool = [g for g in old.varying if g not in finer]
             pool += [f, *self._item_nuisance(design, features, [f], pool)]
             levels = joined_levels(features, finer, [f])
             self.append(Question(name, (f,), own, blank, tuple(pool), levels, codes))

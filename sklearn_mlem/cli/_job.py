@@ -74,6 +74,8 @@ class Job:
         self.data = data = self.tables[0]
         self.copies = bool(vars(args).get("model")) and _group_copies(data)
         _leave_out_labels(args, self.tables)
+        if not data.words:  # across subjects, a design's recurring rows stand for items
+            data.item = "condition"
         self.options = Bunch(
             estimator=_estimator(args, data).set_params(feature_vectors=self.vectors),
             cv=args.cv,
@@ -288,7 +290,9 @@ def _leave_out_labels(args: Namespace, tables: list[Bunch]) -> None:
         column = data.features.get(name)
         if column is None or column.dtype != "category" or column.nunique() < 2:
             return False
-        feature = Categorical(column.cat.codes.to_numpy(int), column.nunique())
+        feature = Categorical(
+            column.cat.codes.to_numpy(int), len(column.cat.categories)
+        )
         return not varies(feature, as_groups(data.groups, column.index).codes)
 
     given = vars(args)

@@ -48,8 +48,7 @@ def methods(job: Job, table: pd.DataFrame, places: str = "") -> str:
         metric = "Euclidean or precomputed"
     systems = job.systems[:1] if job.subjects else job.systems
     penalty = "penalty chosen by nested cross-validation"
-    item = data.item if data.words else "condition"
-    named = listing(data.columns.get("items", ()), 20)
+    item, named = data.item, listing(data.columns.get("items", ()), 20)
     return sentences(
         "We fitted Metric-Learning Encoding Models (Jalouzot et al., 2024) with "
         f"sklearn-mlem {__version__}"

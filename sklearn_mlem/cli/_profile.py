@@ -197,9 +197,7 @@ def _leading_heads(profile: pd.DataFrame, feature: object) -> list[object]:
 
 def print_ranking(job: Job, name: str, profile: pd.DataFrame, noun: str) -> None:
     """Print the fit, the leading features, and what to bear in mind about them."""
-    # Across subjects, the library takes a design's recurring rows for its conditions.
-    item = job.data.item if job.data.words else "condition"
-    layers = count(profile["layer"].nunique(), noun)
+    item, layers = job.data.item, count(profile["layer"].nunique(), noun)
     measure = "importance" if "importance" in profile else "weight"
     score = "held-out R²" if measure == "importance" else "R² of the fit"
     form = "z.2f" if profile["score"].max() >= 0.05 else "z.4f"

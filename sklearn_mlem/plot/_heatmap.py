@@ -252,7 +252,7 @@ class HeatmapDisplay(Display):
                 grid = Grid(own["layer"], pd.Series(range(len(names))))
                 panels.append((model, own, grid))
         n_x, n_y = np.max([(grid.n_x, grid.n_y) for *_, grid in panels], axis=0)
-        marks = _STROKES if n_x > MAX_MARKED else MARKS
+        marks = next(grid.marks for *_, grid in panels if grid.n_x == n_x)
         framed = [_strongest(own, reading) for _, own, _ in panels if part == "Head"]
         if framed and marks is MARKS:
             marks = {k: mark | {"ms": 0.6 * mark["ms"]} for k, mark in marks.items()}

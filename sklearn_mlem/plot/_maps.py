@@ -80,7 +80,7 @@ def _rows(
     maps = {name: (read(a), read(b)) for name, (a, b) in images.items()}
     shown = [name for name in maps if (maps[name][1] == 1).any()] or list(maps)[:1]
     lines = [_title(name, maps[name][1]) for name in maps if name not in shown]
-    foot = 0.1 + 0.2 * "\n".join([*lines, ""]).count("\n")
+    foot = 0.1 + 0.2 * sum(len(line.splitlines()) for line in lines)
     size = max(2.2 * n_views + 1.2, 4.5), 2.7 * len(shown) + foot
     figure = plt.figure(figsize=size)
     figure.text(

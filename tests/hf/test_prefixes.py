@@ -15,8 +15,6 @@ from sklearn_mlem.datasets import make_relative_clauses
 from sklearn_mlem.hf._packs import fill_packs, pack_inputs
 
 TEXTS = tree()
-# Texts this alike differ mostly in length, which the extractor remarks on.
-pytestmark = pytest.mark.filterwarnings("ignore:.*first token is far larger")
 
 
 def decoder(model_type, **settings):

@@ -128,18 +128,20 @@ def varies(feature: Feature, groups: np.ndarray | None) -> bool:
     That of an identifier is always 1, as is that of a word which only one group uses.
     """
     values = values_of(feature)[feature.present]
-    if len(levels := np.unique(values)) < 2:
+    if (values == values[:1]).all():
         return False
     if type(feature) is not Categorical or not feature.present.all():
         return True
     cases = np.arange(len(values)) if groups is None else groups
-    return len(np.unique(cases * feature.n_levels + values)) > len(levels)
+    one = np.empty(feature.n_levels, cases.dtype)
+    one[values] = cases
+    return bool((one[values] != cases).any())
 
 
 def share_between(feature: Feature, groups: np.ndarray) -> float:
     """The share of a feature's variance that the means of the `groups` explain."""
     present = feature.present
-    if len(np.unique(values_of(feature)[present])) < 2:
+    if ((values := values_of(feature)[present]) == values[:1]).all():
         return 0.0
     groups, n_present = groups[present] + 1, np.count_nonzero(present)
     sizes = np.bincount(groups)

@@ -23,6 +23,9 @@ EUCLIDEAN_POWERS: dict[Metric, int] = {
 }
 # A block is worked through in so many parts, each of which stays in the nearest cache.
 CACHED_SHARE = 24
+# From this many stimuli, float32 responses are multiplied in float32. The rounding is
+# then as small as that of the responses themselves, and averages out over the pairs.
+MIN_SINGLE_STIMULI = 2048
 LEARNED_METRICS = ("seuclidean", "mahalanobis")
 
 
@@ -161,9 +164,18 @@ class Euclidean(Distances):
             scaling[block, 1] = 2**0.5 * np.linalg.norm(y - scaling[block, :1], axis=1)
         return scaling
 
+    @cached_property
+    def precision(self) -> type:
+        """The type in which products lose no more digits than the responses have."""
+        y = self.y
+        if y.dtype != np.float32 or len(y) < MIN_SINGLE_STIMULI or self._normalises:
+            return np.float64
+        # In tesla, the products would be too small for float32.
+        return np.float32 if 1e-6 < max(y.max(), -y.min()) < 1e12 else np.float64
+
     def columns(self, rows: np.ndarray, units: slice) -> np.ndarray:
         """Some units of the responses as the distances see them, less the first row."""
-        y = self.y[rows, units].astype(float, copy=False)
+        y = self.y[rows, units].astype(self.precision, copy=False)
         if self._normalises:
             y -= self._scaling[rows, :1]
             y /= self._scaling[rows, 1:]

@@ -17,14 +17,11 @@ import numpy as np
 
 from .blocks import BLOCK_SIZE, blocks, thread_map
 from .design import Mask, members
-from .distances import dual
+from .distances import MIN_SINGLE_STIMULI, dual
 from .pairs import Pairs
 from .routes import closed_form
 from .targets import factors
 
-# From this many stimuli, float32 responses are multiplied in float32. The rounding is
-# then as small as that of the responses themselves, and averages out over the pairs.
-MIN_SINGLE_STIMULI = 2048
 MAX_TILE_SIDE = 1024
 # Small groups share a tile of about this many stimuli.
 PACKED_STIMULI = 64

@@ -7,17 +7,16 @@ import numpy as np
 from scipy import stats
 
 from .._pairs.blocks import blocks
-from .._pairs.design import Categorical, Feature, Vector, share_between
+from .._pairs.design import Categorical, Feature, Vector, share_between, sum_by
 from .flip_design import (
     MAX_LEVELS,
     TOLERANCE,
     Block,
     FlipDesign,
-    group_means,
     make_regressors,
     span,
 )
-from .flips import ROUNDING
+from .flip_evidence import ROUNDING
 
 MIN_CASES = 3
 
@@ -65,7 +64,8 @@ def fit_directions(
         cells = np.unique_inverse(groups[rows]).inverse_indices
     room, rng = len(rows) - cells.max() - 1, np.random.default_rng(0)
     nuisance = make_regressors(others, rows, set(), room, rng).matrix
-    nuisance, own, y = (m - group_means(cells, m)[cells] for m in (nuisance, own, y))
+    sizes = np.bincount(cells)[cells, None]
+    nuisance, own, y = (m - sum_by(cells, m)[cells] / sizes for m in (nuisance, own, y))
     basis = span(nuisance)[0]
     left, values, right = span(own - basis @ (basis.T @ own))
     along = left.T @ y

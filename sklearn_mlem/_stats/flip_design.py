@@ -6,12 +6,13 @@ in the same way share a `Block`, and so one reading of the responses.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import combinations
-from typing import NamedTuple
+from copy import copy
+from functools import cached_property, partial
+from itertools import combinations, islice
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import sparse, special, stats
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
@@ -21,9 +22,9 @@ from .._pairs.design import (
     Continuous,
     Feature,
     Items,
+    Result,
     Vector,
     digest,
-    sum_by,
     values_of,
 )
 
@@ -115,7 +116,9 @@ def make_regressors(
             x = feature.values[rows[present]]
             x -= x.mean(axis=0)
             width = count_columns(feature, rows) - own[FLAG].shape[1]
-            squares, axes = np.linalg.eigh(x.T @ x)
+            # Among equal components, a few rows choose, where rounding otherwise would.
+            few = x[np.random.default_rng(0).permutation(len(x))[: len(x) // 2][:1000]]
+            squares, axes = np.linalg.eigh(x.T @ x + 1e-5 * few.T @ few)
             own[VALUE] = x @ (axes * (squares > 1e-13 * squares[-1]))[:, -width:]
             del x
         elif values.size:
@@ -153,6 +156,11 @@ class Contrast(NamedTuple):
     tested: np.ndarray
     rest: np.ndarray  # all that is orthogonal to the nuisance
 
+    @classmethod
+    def of(cls, key: int, nuisance: np.ndarray, tested: np.ndarray) -> Self:
+        rest = np.linalg.qr(nuisance, "complete").Q[:, nuisance.shape[1] :]
+        return cls(key, nuisance, tested, rest)
+
 
 class Bases(NamedTuple):
     """A set's nuisance, which is orthonormal, and its own columns and their curves."""
@@ -174,10 +182,13 @@ class Way(NamedTuple):
 def span(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The singular value decomposition, without what is rounding error."""
     if len(matrix) > 20 * matrix.shape[1] > 0:
-        # Tall columns that are far from dependent lose no digits in their products.
+        # Tall columns lose no digits in their products, if each direction is either far
+        # from vanishing or gone.
         squares, axes = np.linalg.eigh(matrix.T @ matrix)
-        if squares[0] > 1e-3 * squares[-1] and squares[0] > TOLERANCE:
-            return matrix @ (axes / np.sqrt(squares)), np.sqrt(squares), axes.T
+        kept = squares > max(1e-4 * squares[-1], TOLERANCE)
+        if np.linalg.norm(matrix @ axes[:, ~kept]) < TOLERANCE:
+            values, axes = np.sqrt(squares[kept]), axes[:, kept]
+            return matrix @ (axes / values), values, axes.T
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     rank = np.count_nonzero(values > TOLERANCE)
     return left[:, :rank], values[:rank], right[:rank]
@@ -206,9 +217,13 @@ class Block:
         size = np.bincount(cases[firsts if self.between else rows])[cases[rows]]
         self.rows = rows = rows[np.lexsort((cells[rows], cases[rows], size))]
         self._groups = self.cells = _runs(cells[rows])
+        self.sizes = np.bincount(self._groups)
+        self.firsts = self.sizes.cumsum() - self.sizes
+        entries = np.ones(len(rows)), np.arange(len(rows)), [*self.firsts, len(rows)]
+        self._sums = sparse.csr_array(entries)
         cases = cases[rows]
         if self.between:
-            cases = cases[np.flatnonzero(np.diff(self._groups, prepend=-1))]
+            cases = cases[self.firsts]
             self.cells = np.zeros(len(cases), dtype=int)
         self.starts = np.flatnonzero(np.diff(cases, prepend=-1))
         self.cases = cases[self.starts]
@@ -237,9 +252,9 @@ class Block:
             extras = self._tracked(features, columns, sets, basis, bases, room)
             basis, bases = _with_extras(basis, bases, extras, room)
         constant = np.ones((len(basis), int(not self._nested))) / len(basis) ** 0.5
-        self.basis, first = np.hstack([constant, basis]), np.eye(constant.shape[1])
-        self.leverages, self.contrasts = np.vecdot(self.basis, self.basis), []
-        self.tables: list = []  # which the test of many spheres makes once
+        self.basis = np.asfortranarray(np.hstack([constant, basis]))
+        self._n_plain, first = len(constant.T) + len(values), np.eye(len(constant.T))
+        self.contrasts: list[Contrast] = []
         for key, (nuisance, values, curves) in bases.items():
             # A line is tested apart from its curve, whose columns would drown it.
             for own in (values, curves):
@@ -248,10 +263,30 @@ class Block:
                 if not 0 < own.shape[1] < room - nuisance.shape[1]:
                     break
                 padded = np.pad(own, ((len(first), 0), (0, 0)))
-                whole = block_diag(first, nuisance)
-                rest = np.linalg.qr(whole, "complete").Q[:, whole.shape[1] :]
-                self.contrasts.append(Contrast(key, whole, padded, rest))
+                self.contrasts.append(
+                    Contrast.of(key, block_diag(first, nuisance), padded)
+                )
                 nuisance = np.hstack([nuisance, own])
+
+    @cached_property
+    def leverages(self) -> np.ndarray:
+        """Each observation's sum of squares in the basis."""
+        return np.einsum("ij,ij->i", self.basis, self.basis)
+
+    def parts(self) -> list[Self]:
+        """This block, or two if most of its basis is extras that some sets lack."""
+        n_plain = self._n_plain
+        wide = {c.key for c in self.contrasts if c.nuisance[n_plain:].any()}
+        plain = [c for c in self.contrasts if c.key not in wide]
+        if 2 * n_plain > self.basis.shape[1] or not (wide and plain):
+            return [self]
+        narrow = copy(self)
+        narrow.basis = self.basis[:, :n_plain]
+        narrow.contrasts = [
+            Contrast.of(c.key, c.nuisance[:n_plain], c.tested[:n_plain]) for c in plain
+        ]
+        self.contrasts = [c for c in self.contrasts if c.key in wide]
+        return [narrow, self]
 
     def _tracked(
         self,
@@ -275,9 +310,8 @@ class Block:
         for owners, parts in _in_blocks(makers):
             matrix = np.vstack([part.T for part in parts]).T  # columns stay whole
             edges = np.cumsum([0, *(part.shape[1] for part in parts)])
-            matrix = self.centre(
-                group_means(self._groups, matrix) if self.between else matrix
-            )
+            matrix = self._means(matrix) if self.between else matrix
+            matrix -= self._centres(matrix)
             inside, sizes = basis.T @ matrix, np.einsum("ij,ij->j", matrix, matrix)
             for key, members in sets.items():
                 nuisance, own = bases[key].nuisance, tested[key]
@@ -304,42 +338,41 @@ class Block:
 
         Returns the columns of the means, and what varies of each inside groups.
         """
-        means = group_means(self._groups, matrix)
+        means = self._means(matrix)
         inside = matrix - means[self._groups]
         self._inner, values, right = span(inside * free)
         self._outer = self.centre(means @ right.T / values)
         # The error of that fit is shared by the means, along these directions. The
         # ones that are large beside the noise of a mean are projected out too.
         shared, errors, _ = span(self._outer)
-        large = errors**2 > 0.01 * np.mean(1 / np.bincount(self._groups))
+        large = errors**2 > 0.01 * np.mean(1 / self.sizes)
         columns = np.hstack([means, shared[:, large][:, : room // 3]])
         return self.centre(columns), np.asarray(np.linalg.qr(inside, mode="r"))
 
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        """The mean of each group's rows, in their precision."""
+        dtype = np.result_type(values, np.float32)
+        sums = self._sums.astype(dtype, copy=False) @ values
+        return sums / self.sizes.astype(dtype)[:, None]
+
+    def _centres(self, values: np.ndarray) -> np.ndarray:
+        """The mean of each observation's cell."""
+        return self._means(values)[self.cells] if self._nested else values.mean(axis=0)
+
     def centre(self, values: np.ndarray) -> np.ndarray:
         """Subtract each cell's mean from the observations."""
-        if not self._nested:
-            return values - values.mean(axis=0)
-        means = group_means(self.cells, values)[self.cells]
-        return np.subtract(values, means, out=means)
-
-    def noise(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The diagonal of K, and K times the basis, for independent noise."""
-        times = variances[:, None] * self.basis
-        if not self._nested:
-            return variances, times
-        totals = np.bincount(self.cells, variances)[self.cells]
-        diagonal = variances * (1 - 2 * self.centring) + totals * self.centring**2
-        return diagonal, self.centre(times)
+        centres = self._centres(values)
+        return np.subtract(values, centres, out=centres if self._nested else None)
 
     def observe(self, y: np.ndarray) -> np.ndarray:
         """The observations, from a row for each of the block's `rows`, near 0."""
         if self.between:
-            y = group_means(self._groups, y) - self._outer @ (self._inner.T @ y)
+            return self._means(y) - self._outer @ (self._inner.T.astype(y.dtype) @ y)
         return self.centre(y) if self._nested else y
 
     def by_case(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Σ left_i right_iᵀ over the observations of each case."""
-        sums = np.empty((len(self.cases), left.shape[1], right.shape[1]))
+        sums = np.empty((len(self.cases), left.shape[1], right.shape[1]), right.dtype)
         case = row = 0
         for size, count in zip(*self._sizes, strict=True):
             rows, cases = slice(row, row + size * count), slice(case, case + count)
@@ -347,11 +380,6 @@ class Block:
             (np.multiply if size == 1 else np.matmul)(a.mT, b, out=sums[cases])
             case, row = cases.stop, rows.stop
         return sums
-
-
-def group_means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The mean of the rows of `values` that have each code."""
-    return sum_by(codes, values) / np.bincount(codes)[:, None]
 
 
 def _bases(
@@ -430,15 +458,17 @@ def _with_extras(
     """
     if not (every := [extra for own in extras.values() for extra in own]):
         return basis, bases
-    added = _residual(np.hstack(every), basis)
+    added = _residual(joined := np.hstack(every), basis)
     basis, wider = np.hstack([basis, added]), {}
+    edges = np.cumsum([extra.shape[1] for extra in every])
+    inside = iter(np.hsplit(basis.T @ joined, edges))
     for key, parts in bases.items():
         nuisance, values, curves = (
             np.pad(p, ((0, len(added.T)), (0, 0))) for p in parts
         )
         rank = _residual(values, nuisance).shape[1]
-        for extra in extras[key]:
-            tried = np.hstack([nuisance, _residual(basis.T @ extra, nuisance)])
+        for extra in islice(inside, len(extras[key])):
+            tried = np.hstack([nuisance, _residual(extra, nuisance)])
             if _residual(values, tried).shape[1] == rank < 2 * room / 3 - len(tried.T):
                 nuisance = tried
         wider[key] = Bases(nuisance, values, curves)
@@ -458,7 +488,7 @@ def count_varying(feature: Feature, cells: np.ndarray, rows: np.ndarray) -> int:
     values, cells = values_of(feature)[rows], cells[rows]
     one = np.empty(cells.max() + 1, dtype=values.dtype)
     one[cells] = values
-    return len(np.unique(cells[values != one[cells]]))
+    return int(np.count_nonzero(np.bincount(cells[values != one[cells]])))
 
 
 class FlipDesign:
@@ -483,6 +513,7 @@ class FlipDesign:
         self._cases = _bundle(stimuli if groups is None else groups, self._rng)
         self._absorbing: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._counts: dict[bytes, list[int]] = {}
+        self._prepared: dict[Callable, list] = {}
 
         n_cases = self._cases.max().item() + 1
         self.exhaustive = 2 ** (n_cases - 1) <= n_flips
@@ -504,7 +535,13 @@ class FlipDesign:
             for name, way in self._ways(members, pool):
                 ways[name, pool], shared[name, pool][key] = (way, pool), members
         blocks = (self._block(*ways[name], shared[name]) for name in ways)
-        self.blocks = [block for block in blocks if block and block.contrasts]
+        self.blocks = [part for b in blocks if b and b.contrasts for part in b.parts()]
+
+    def prepare(self, make: Callable[["FlipDesign", Block], Result]) -> list[Result]:
+        """What `make` gives for each block, which is kept for the next layer."""
+        if make not in self._prepared:
+            self._prepared[make] = [make(self, block) for block in self.blocks]
+        return self._prepared[make]
 
     def _count_columns(self, rows: np.ndarray) -> list[int]:
         if (key := digest(rows)) not in self._counts:
@@ -538,7 +575,7 @@ class FlipDesign:
         n_varying = max(count_varying(features[f], groups, rows) for f in members)
         if n_varying:
             yield (*name, "within"), Way(rows, groups, self._cases, False)
-        n_groups = len(np.unique(groups[rows]))
+        n_groups = int(np.count_nonzero(np.bincount(groups[rows])))
         if n_varying < max(n_groups / 4, min(n_groups / 2, FEW_GROUPS)):
             own = members if n_varying else ()
             yield (*name, "between", *own), Way(rows, groups, self._cases, True)

@@ -24,7 +24,7 @@ from sklearn_mlem._pairs import blocks
 from sklearn_mlem._pairs.distances import make_distances
 from sklearn_mlem._pairs.pairs import Pairs
 from sklearn_mlem._pairs.targets import Power
-from sklearn_mlem._stats import flip_design, flips
+from sklearn_mlem._stats import flip_design, flip_evidence, flips
 from sklearn_mlem.analysis import layer_profile
 from sklearn_mlem.exceptions import InputError, InputWarning
 
@@ -65,7 +65,7 @@ def compare(X, y, groups, explicit, metric="euclidean", conditional=True):
     with pytest.MonkeyPatch.context() as patch:
         # The plain test: with no tracked nuisance, no curve and no permutations.
         patch.setattr(flip_design, "_candidates", lambda *_: {})
-        patch.setattr(flips, "_skewness", lambda second, third: 0 * third)
+        patch.setattr(flip_evidence, "_skewness", lambda second, third: 0 * third)
         design = flip_design.FlipDesign(
             features, [hypothesis], groups, conditional, 99, 0
         )

@@ -19,7 +19,7 @@ from .._pairs.pairs import Pairs, Split
 from .._pairs.routes import closed_form, make_pairs
 from .._pairs.stacks import Spheres, Stack, added_moments, adds_up, is_small
 from .._pairs.targets import Power
-from .._pairs.units import split_units, unit_margins, unit_moments
+from .._pairs.units import running_units, split_units, unit_margins, unit_moments
 from ..exceptions import InputError
 from .encoding import check_usable
 from .fit import Fold
@@ -237,6 +237,8 @@ class UnitModels:
         self.plan, self.questions = plan, plan.shared
         self.design = plan.shared.stimuli.design
         self.effects = plan.settings.effects(len(plan.table), False)
+        # Where all pairs count, the sums that give the moments also give the effects.
+        self._closed = self.effects and not (self.design.mask or plan.splits.once)
 
     def units(self, y: Responses) -> Iterator[tuple[np.ndarray, list[list[Split]]]]:
         """The stimuli by units, with the rounds of splits that see them so."""
@@ -267,29 +269,32 @@ class UnitModels:
         assert pairs is not None
         margins = partial(unit_margins, design, pairs)
         centre = Centring(design, self.plan.splits, lambda: margins(design.stimuli))
+
+        def finish(rows: np.ndarray, total: Moments) -> Moments:
+            own = unit_moments(design, pairs, rows, total=total)
+            open_ = self.effects and not self._closed
+            return centre(rows, own, margins(rows)) if open_ else own
+
         for splits in rounds:
             many = len(splits) > MAX_SHARED_FOLDS
             for part in [[split] for split in splits] if many else [splits]:
-                for split, totals in zip(part, split_units(pairs, part), strict=True):
-                    sides = []
-                    for rows, total in zip(split, totals, strict=True):
-                        own = unit_moments(design, pairs, rows, total=total)
-                        sides.append(
-                            centre(rows, own, margins(rows)) if self.effects else own
-                        )
-                    beta = self.plan.settings.solve(design, sides[0], split[0])
-                    yield UnitFold(split, Fold(beta, sides[0], sides[1]), pairs)
+                every = split_units(pairs, part, self._closed)
+                for split, totals in zip(part, every, strict=True):
+                    train, test = map(finish, split, totals)
+                    beta = self.plan.settings.solve(design, train, split[0])
+                    yield UnitFold(split, Fold(beta, train, test), pairs)
 
     def running(self, units: UnitFold, order: np.ndarray) -> Fold:
         """The fold for the first d units of an `order` together, for every d."""
         design, (rows, held_out), own = self.design, units.split, units.fold.train
         train = Moments(own.gram, own.cross[order].cumsum(axis=0))
-        test = unit_moments(design, units.pairs, held_out, order)
+        total = running_units(units.pairs, order, held_out, self._closed)
+        test = unit_moments(design, units.pairs, held_out, order, total)
 
         def margins(rows: np.ndarray) -> np.ndarray:
             return unit_margins(design, units.pairs, rows)[:, order].cumsum(axis=1)
 
-        if self.effects:
+        if self.effects and not self._closed:
             centre = Centring(design, self.plan.splits, lambda: margins(design.stimuli))
             test = centre(held_out, test, margins(held_out))
         return Fold(self.plan.settings.solve(design, train, rows), train, test)

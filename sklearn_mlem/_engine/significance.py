@@ -285,7 +285,8 @@ def _is_thin(design: Design, question: Question) -> bool:
 def _count(design: Design, question: Question, groups: np.ndarray | None) -> int:
     """The stimuli, or the groups, that have a value of the question's features."""
     present = np.any([design.features[f].present for f in question.members], axis=0)
-    return len(np.unique((design.stimuli if groups is None else groups)[present]))
+    cases = design.stimuli if groups is None else groups
+    return int(np.count_nonzero(np.bincount(cases[present] + 1)))
 
 
 def _warn_of_few_groups(n_groups: int) -> None:

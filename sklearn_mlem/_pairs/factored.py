@@ -191,10 +191,14 @@ class FactoredDesign(Design):
         w = np.ones(len(rows)) if weights is None else weights
         own, parts = self.own(rows), self._blocks(rows)
         sums = np.sum([w[part] @ self.basis[rows[part]] for part in parts], axis=0)
-        mix = sums[self._mirror, None] * (self._gather.T @ self._mix)
+        mix = self.along(sums)
         margins = np.vstack([self.basis[rows[part]] @ mix for part in parts])
         margins[:, : own.shape[1]] -= own * w[:, None]
         return margins if weights is None else margins * w[:, None]
+
+    def along(self, sums: np.ndarray) -> np.ndarray:
+        """What each column of i's basis adds to Σ_j z_ij w_j, given w's level sums."""
+        return sums[self._mirror, None] * (self._gather.T @ self._mix)
 
     def stimulus_grams(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         n_atoms = len(self._mix)

@@ -14,7 +14,7 @@ from .pairs import Pairs, Split
 # The pairs of groups up to this size are listed, which is cheaper than a call for each.
 MAX_LISTED_STIMULI = 32
 # Small groups share a tile of about this many stimuli.
-PACKED_STIMULI = 96
+PACKED_STIMULI = 64
 
 
 def inside_pairs(
@@ -82,7 +82,7 @@ class GroupedDesign(Design):
     def holds_whole_groups(self, rows: np.ndarray) -> bool:
         """Whether the `rows` have each stimulus of their groups, and only once."""
         counts = np.bincount(rows, minlength=len(self.groups))
-        return np.array_equal(counts, np.isin(self.groups, self.groups[rows]))
+        return np.array_equal(counts, np.bincount(self.groups, counts)[self.groups] > 0)
 
     def group_grams(self, groups: Sequence[np.ndarray]) -> np.ndarray:
         grams, rows = self.whole.group_grams(groups), np.concatenate(groups)
@@ -128,7 +128,7 @@ class GroupedPairs(Pairs):
     ) -> np.ndarray:
         groups = self.design.groups[rows]
         sizes = np.bincount(groups)
-        large = sizes > 4 * PACKED_STIMULI
+        large = sizes > 6 * PACKED_STIMULI
         packs = (sizes * (sizes > 1)).cumsum() // PACKED_STIMULI
         sums = np.zeros((len(rows), self.design.n_terms + squares))
         for source, owners, chosen in (

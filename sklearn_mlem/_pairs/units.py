@@ -5,6 +5,7 @@ moments follow from the sums of its first four powers, which add up over stimuli
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from .blocks import blocks
 from .closed_form import ClosedFormPairs
 from .design import Design
+from .effects import term_effects
 from .factored import FactoredDesign
 from .grouped import inside_pairs
 from .moments import Moments
@@ -42,12 +44,27 @@ class _Powers(NamedTuple):
             self.fourth + by * (4 * s3 + by * (6 * s2 + by * (4 * s1 + by * n))),
         )
 
-    def moments(self, design: FactoredDesign, rows: np.ndarray) -> Moments:
-        """The moments of each unit over all pairs of these stimuli."""
-        counts, first, second, third, fourth = self
-        cross = design.pair_sums(second, counts) - design.pair_sums(first, first)
-        square = len(rows) * fourth - 4 * first[0] * third + 3 * second[0] ** 2
-        return Moments(design.gram(rows), cross, square)
+    def moments(
+        self, design: FactoredDesign, rows: np.ndarray, effects: bool
+    ) -> Moments:
+        """The moments of each unit over all pairs of these stimuli.
+
+        A stimulus's effect is n / (n - 2) times its centred square, less their mean. So
+        the `effects` too follow from these sums.
+        """
+        n, (counts, first, second, _, fourth) = (
+            len(rows),
+            self.shifted(-self.first[0] / len(rows)),
+        )
+        along = design.along(counts[:, 0])
+        cross = (squares := second.T @ along) - design.pair_sums(first, first)
+        square, mean = n * fourth + 3 * second[0] ** 2, second[0] / n
+        if not effects:
+            return Moments(design.gram(rows), cross, square)
+        scale = n / max(n - 2, 1)
+        cross -= scale * (squares - mean[:, None] * (counts.T @ along))
+        square -= scale * n * (fourth - n * mean**2)
+        return Moments(term_effects(design, rows)[1], cross, square, centred=True)
 
 
 def _read(pairs: ClosedFormPairs, rows: np.ndarray, origin: np.ndarray) -> _Powers:
@@ -67,30 +84,36 @@ def _read(pairs: ClosedFormPairs, rows: np.ndarray, origin: np.ndarray) -> _Powe
     return _Powers(counts, first, second, third, fourth)
 
 
-def each_unit(pairs: ClosedFormPairs, rows: np.ndarray) -> Moments:
-    """The moments of all pairs within `rows`, with an axis for the units."""
-    return _read(pairs, rows, pairs.distances.origin(rows)).moments(pairs.design, rows)
+def each_unit(
+    pairs: ClosedFormPairs, rows: np.ndarray, effects: bool = False
+) -> Moments:
+    """The moments of all pairs within `rows`, by unit, perhaps without `effects`."""
+    powers = _read(pairs, rows, pairs.distances.origin(rows))
+    return powers.moments(pairs.design, rows, effects)
 
 
 def split_units(
-    pairs: ClosedFormPairs, splits: Sequence[Split]
+    pairs: ClosedFormPairs, splits: Sequence[Split], effects: bool = False
 ) -> list[tuple[Moments, Moments]]:
     """What `each_unit` gives for the training and the test set of each split."""
     design = pairs.design
     if len(splits) < 3 or not is_partition(design.stimuli, splits, len(design.stimuli)):
-        return [(each_unit(pairs, a), each_unit(pairs, b)) for a, b in splits]
+        return [
+            (each_unit(pairs, a, effects), each_unit(pairs, b, effects))
+            for a, b in splits
+        ]
     origins = [pairs.distances.origin(test) for _, test in splits]
     # The median lies among every training set's values, so a unit that is constant in
     # one of them still gives exact zeros.
     origin, held_out, parts = np.median(origins, axis=0), [], []
     for (_, test), own in zip(splits, origins, strict=True):
         powers = _read(pairs, test, own)
-        held_out.append(powers.moments(design, test))
+        held_out.append(powers.moments(design, test, effects))
         parts.append(powers.shifted(own - origin))
     others = 1 - np.eye(len(splits))
     sums = [np.tensordot(others, field, 1) for field in zip(*parts, strict=True)]
     return [
-        (_Powers(*rest).moments(design, train), test)
+        (_Powers(*rest).moments(design, train, effects), test)
         for *rest, (train, _), test in zip(*sums, splits, held_out, strict=True)
     ]
 
@@ -113,7 +136,7 @@ def unit_moments(
 
     sums: Callable[[np.ndarray], Moments] = partial(each_unit, whole)
     if order is not None:
-        sums = partial(_running, whole, order)
+        sums = partial(running_units, whole, order)
     y, moments = whole.distances.y, total or sums(rows)
     if design.mask.groups is not None:
         small, large = inside_pairs(design.mask.groups[rows], y.shape[1])
@@ -141,15 +164,22 @@ def unit_margins(
     return y**2 * times(np.ones((len(y), 1))) - 2 * y * times(y) + times(y**2)
 
 
-def _running(pairs: ClosedFormPairs, order: np.ndarray, rows: np.ndarray) -> Moments:
-    units = each_unit(pairs, rows)
-    cross = units.cross[order].cumsum(axis=0)
-    y = pairs.distances.y[rows][:, order] - pairs.distances.origin(rows)[order]
+def running_units(
+    pairs: ClosedFormPairs, order: np.ndarray, rows: np.ndarray, effects: bool = False
+) -> Moments:
+    """As `each_unit`, but entry d is for the first d + 1 units of the `order`."""
+    units, n = each_unit(pairs, rows, effects), len(rows)
+    y = (
+        pairs.distances.y[rows].take(order, axis=1)
+        - pairs.distances.origin(rows)[order]
+    )
     # For centred units a and b, Σ t_a t_b = n Σ a²b² + Σ a² Σ b² + 2 (Σ ab)².
     y -= y.mean(axis=0)
     norms = (y**2).cumsum(axis=1)
-    square = len(y) * np.einsum("iu,iu->u", norms, norms) + norms.sum(axis=0) ** 2
-    return Moments(units.gram, cross, square + 2 * _gram_norms(y))
+    fourth, total = n * np.einsum("iu,iu->u", norms, norms), norms.sum(axis=0) ** 2
+    square = fourth + total + 2 * _gram_norms(y)
+    square -= effects * n / max(n - 2, 1) * (fourth - total)
+    return replace(units, cross=units.cross[order].cumsum(axis=0), square=square)
 
 
 def _gram_norms(y: np.ndarray) -> np.ndarray:

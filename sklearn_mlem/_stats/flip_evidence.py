@@ -85,7 +85,7 @@ class Evidence(Protocol):
         """|wᵀRy|² in these layers, for each row w of the `weights`."""
 
     def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The matrices A and B of one layer."""
+        """The matrices A and B of one layer, once it has been `flipped`."""
 
 
 def gather(design: FlipDesign, layers: Pairs | Spheres) -> Iterator[Evidence]:
@@ -300,7 +300,8 @@ class _Summed:
         return (implied + _dots(moved, basis))[None]
 
     def flipped(self, variances: np.ndarray) -> tuple[np.ndarray, ...]:
-        (a, b), signs = self.forms(0, variances[0]), self.regression.signs
+        self._b = b = self._noise(variances[0])
+        a, signs = self._a, self.regression.signs
         above, below = np.vecdot(signs @ a, signs), np.vecdot(signs @ b, signs)
         return above[None], below[None], abs(a).trace()[None], b.trace()[None]
 
@@ -311,6 +312,10 @@ class _Summed:
         return np.sum([((weights @ y) ** 2).sum(axis=1) for y in pieces], axis=0)[None]
 
     def forms(self, layer: int, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._a, self._b
+
+    def _noise(self, variances: np.ndarray) -> np.ndarray:
+        """The matrix B."""
         regression, block = self.regression, self.regression.block
         own = np.add.reduceat(variances * regression.shares, block.starts)
         roots = np.sqrt(variances)[:, None]
@@ -319,7 +324,7 @@ class _Summed:
         inner = block.by_case(roots * regression.tested, scaled).reshape(outer.shape)
         inner -= outer @ (scaled.T @ scaled / 2)
         half = inner.reshape(len(own), -1) @ outer.reshape(len(own), -1).T
-        return self._a, np.diag(own) - half - half.T
+        return np.diag(own) - half - half.T
 
 
 # The route of many small layers. With G the map from the observations to the cases'

@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import BaseEstimator
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 from .._engine.encoding import ALPHAS, Settings, Stimuli, learn_encoding
@@ -16,9 +15,7 @@ from .._engine.folds import CV, RandomState, over_folds
 from .._engine.layers import map_layers, stack_layers
 from .._engine.plan import Plan
 from .._inputs.layers import Layers, LayersLike
-from .._inputs.responses import (
-    Responses,
-)
+from .._inputs.responses import Responses
 from .._pairs.blocks import blocks, check_limit
 from .._pairs.design import Categorical, Feature, Vector
 from .._pairs.pairs import is_partition
@@ -234,7 +231,10 @@ def _auc(
     if not (seen := truth.any(axis=0)).any():
         return np.nan
     scores = predicted * [1, -1] if len(levels) == 2 else predicted
-    return float(roc_auc_score(truth[:, seen], scores[:, seen]))
+    truth, ranks = truth[:, seen], stats.rankdata(scores[:, seen], axis=0)
+    n_true = truth.sum(axis=0)  # Mann and Whitney's U, over its number of pairs
+    wins = (ranks * truth).sum(axis=0) - n_true * (n_true + 1) / 2
+    return float(np.mean(wins / (n_true * (len(test) - n_true))))
 
 
 def _concordance(true: np.ndarray, predicted: np.ndarray) -> float:

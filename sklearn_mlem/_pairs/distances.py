@@ -166,16 +166,12 @@ class Euclidean(Distances):
 
     @cached_property
     def precision(self) -> type:
-        """The type in which products lose no more digits than the responses have."""
-        y = self.y
-        if y.dtype != np.float32 or len(y) < MIN_SINGLE_STIMULI or self._normalises:
-            return np.float64
-        # In tesla, the products would be too small for float32.
-        return np.float32 if 1e-6 < max(y.max(), -y.min()) < 1e12 else np.float64
+        """The type of `columns`."""
+        return np.float64 if self._normalises else precision_of(self.y)
 
     def columns(self, rows: np.ndarray, units: slice) -> np.ndarray:
         """Some units of the responses as the distances see them, less the first row."""
-        y = self.y[rows, units].astype(self.precision, copy=False)
+        y: np.ndarray = self.y[rows, units].astype(self.precision, copy=False)
         if self._normalises:
             y -= self._scaling[rows, :1]
             y /= self._scaling[rows, 1:]
@@ -219,6 +215,14 @@ class Euclidean(Distances):
         norms *= 1e-14
         tile[tile < norms] = 0
         return np.sqrt(tile, out=tile) if self.power == 1 else tile
+
+
+def precision_of(y: np.ndarray) -> type:
+    """The type in which products lose no more digits than these responses have."""
+    if y.dtype != np.float32 or len(y) < MIN_SINGLE_STIMULI:
+        return np.float64
+    # In tesla, the products would be too small for float32.
+    return np.float32 if 1e-6 < max(y.max(), -y.min()) < 1e12 else np.float64
 
 
 def dual(lifted: np.ndarray) -> np.ndarray:

@@ -107,6 +107,10 @@ class Pairs:
     ) -> list[np.ndarray]:
         """Σ_j t for each i, within each set of rows, from one visit of the pairs."""
         n_stimuli = len(self.design.stimuli)
+        if weights is None and all(
+            np.array_equal(s, self.design.stimuli) for s in sets
+        ):
+            return [self.stimulus_cross[:, 0]] * len(sets)  # which a fit has summed
         counts = [np.bincount(rows, weights, n_stimuli) for rows in sets]
         values = np.array(counts, dtype=float).T
         used, margins = np.flatnonzero(values.any(axis=1)), np.zeros_like(values)

@@ -52,10 +52,8 @@ class _Powers(NamedTuple):
         A stimulus's effect is n / (n - 2) times its centred square, less their mean. So
         the `effects` too follow from these sums.
         """
-        n, (counts, first, second, _, fourth) = (
-            len(rows),
-            self.shifted(-self.first[0] / len(rows)),
-        )
+        n = len(rows)
+        counts, first, second, _, fourth = self.shifted(-self.first[0] / n)
         along = design.along(counts[:, 0])
         cross = (squares := second.T @ along) - design.pair_sums(first, first)
         square, mean = n * fourth + 3 * second[0] ** 2, second[0] / n

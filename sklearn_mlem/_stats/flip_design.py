@@ -308,7 +308,7 @@ class Block:
         }
         makers = _candidates(features, columns, self.rows)
         for owners, parts in _in_blocks(makers):
-            matrix = np.vstack([part.T for part in parts]).T  # columns stay whole
+            matrix = np.vstack([part.T for part in parts], dtype=float).T  # by columns
             edges = np.cumsum([0, *(part.shape[1] for part in parts)])
             matrix = self._means(matrix) if self.between else matrix
             matrix -= self._centres(matrix)
@@ -351,9 +351,8 @@ class Block:
 
     def _means(self, values: np.ndarray) -> np.ndarray:
         """The mean of each group's rows, in their precision."""
-        dtype = np.result_type(values, np.float32)
-        sums = self._sums.astype(dtype, copy=False) @ values
-        return sums / self.sizes.astype(dtype)[:, None]
+        sums = self._sums.astype(values.dtype, copy=False) @ values
+        return sums / self.sizes.astype(values.dtype)[:, None]
 
     def _centres(self, values: np.ndarray) -> np.ndarray:
         """The mean of each observation's cell."""

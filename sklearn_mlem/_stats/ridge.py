@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._pairs.blocks import blocks
+from .._pairs.distances import precision_of
 
 
 class Summary(NamedTuple):
@@ -67,6 +68,7 @@ class Ridge:
         if not self._wide:  # from units to the principal axes, each over its length
             self._vectors = self._vectors / np.sqrt(self._values) / spread[:, None]
         self._shrinkage = self._values / (self._values + np.array(alphas)[:, None])
+        self._precision = precision_of(train)  # enough to choose a penalty
         self._leaving: tuple[np.ndarray, np.ndarray] | None = None
 
     def _loadings(self, centred: np.ndarray) -> np.ndarray:
@@ -107,18 +109,21 @@ class Ridge:
     def leave_one_out_errors(self, targets: np.ndarray) -> np.ndarray:
         """The squared error of leaving out each stimulus, in the same shape."""
         if self._leaving is None:
-            axes = self._vectors if self._wide else self._train @ self._vectors
+            axes = self._vectors
+            if not self._wide:
+                axes = np.matmul(self._train, axes, dtype=self._precision)
             leverage = [
-                axes[block] ** 2 @ self._shrinkage.T
+                np.square(axes[block], dtype=float) @ self._shrinkage.T
                 for block in blocks(len(axes), 16 * axes.shape[1] + 1)
             ]
             self._leaving = axes, (1 - 1 / len(axes) - np.vstack(leverage)) ** -2
         (axes, weights), n_alphas = self._leaving, len(self._shrinkage)
         targets = targets - targets.mean(axis=0)
-        loadings, errors = axes.T @ targets, []
+        loadings, errors = self._loadings(targets), []
         for block in blocks(targets.shape[1], n_alphas * len(axes) // 2):
-            fitted = axes @ self._shrunk(loadings[:, block])
-            residuals = fitted.reshape(len(axes), n_alphas, -1)
-            residuals -= targets[:, None, block]
+            fitted = axes @ self._shrunk(loadings[:, block]).astype(axes.dtype)
+            residuals = (
+                fitted.reshape(len(axes), n_alphas, -1) - targets[:, None, block]
+            )
             errors.append(np.einsum("iat,iat,ia->at", residuals, residuals, weights))
         return np.hstack(errors)

@@ -208,12 +208,15 @@ def _inner_scores(
         )
     splits = inner.within(outer.rows).rounds()[0]
     effects, once = outer.centred_on is not None, plan.splits.once or inner.once
-    for sets, moments in zip(
-        splits, outer.pairs.split(outer.rows, splits), strict=True
-    ):
-        if all(side.n_pairs > 0 for side in moments):
-            train, test = make_samples(outer.pairs, sets, moments, effects, once)
-            yield test.moments.correlation(_ridge_path(train.moments, squares))
+    sets: list[np.ndarray] = []
+    moments: list[Moments] = []
+    for split, sides in zip(splits, outer.pairs.split(outer.rows, splits), strict=True):
+        if all(side.n_pairs > 0 for side in sides):
+            sets += split
+            moments += sides
+    samples = make_samples(outer.pairs, sets, moments, effects, once) if sets else []
+    for train, test in zip(samples[::2], samples[1::2], strict=True):
+        yield test.moments.correlation(_ridge_path(train.moments, squares))
 
 
 def _correlate(

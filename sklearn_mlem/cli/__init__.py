@@ -4,6 +4,8 @@ A command NAME has its options in ``_options.NAME`` and its work in ``_NAME.run`
 module is imported last, so that ``--help`` waits for no numerical library.
 """
 
+import atexit
+import gc
 import io
 import sys
 from argparse import Namespace
@@ -82,6 +84,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     args = _parse(argv)
+    if argv is None:  # Python would take a second to sweep torch's objects as it ends
+        atexit.register(gc.freeze)
     try:
         with interruptible(), plain_warnings(args) as warned:
             import_module(f"._{args.command}", __name__).run(args, warned)

@@ -460,7 +460,11 @@ def _analysis(p: Parser) -> None:
     p.add("--cv", text, **_count(2, "pooled"))
     text = "the seed of the folds, the tests and any random weights"
     p.add("--random-state", text, **_count(0), default=0)
-    p.add("--n-jobs", "threads; -1 is all cores", **_count(1, -1))
+    p.add(
+        "--n-jobs",
+        "cores to use; -1 is all (default: 1, and up to 4 for study)",
+        **_count(1, -1),
+    )
 
 
 def _paper(p: Parser, more: str = "") -> None:

@@ -5,13 +5,16 @@ from argparse import Namespace
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from joblib import cpu_count, effective_n_jobs
+from sklearn.utils import Bunch
 
 from .. import plot
 from .._checks import listing, warn
@@ -24,30 +27,57 @@ from ._wording import count
 
 CONFIDENCE = 0.95
 _PIXELS_PER_POINT = 1.5  # so that figures stay sharp on dense screens
+_CORES = 4  # by default; a study has as many parts that can run side by side
+_HEADINGS = (
+    *("Importance", "Missing", "Geometry", "Units", "Baselines", "Controls"),
+    *("Stimuli", "Settings"),
+)
+_FIGURE = "<figure><h3>"
 
+Written = tuple[dict[str, list[str]], dict[str, bytes]]
 Item = TypeVar("Item")
 
 
 class Study(Job):
     """The first system's responses `y`, its `profile`, and the page so far.
 
-    The page is written from top to bottom, and holds its own figures. All of its text
-    passes through `escape`.
+    Each section is written from top to bottom, and holds its own figures. All of its
+    text passes through `escape`.
     """
 
     def __init__(self, args: Namespace, warned: list[str], names: str) -> None:
         super().__init__(args, warned, names)
+        self.options.n_jobs = effective_n_jobs(args.n_jobs or min(cpu_count(), _CORES))
+        self._sections: dict[str, list[str]] = {}
+        self._parts: list[str] = []  # of the section that is being written
+
+    def begin(self) -> None:
+        """Get the responses, and the profile that every section refers to."""
         first = self.open_systems()[0]
         print()
-        self.y = first.responses()
+        self.noun, self.y = first.noun, first.responses()
         self.profile = self.layer_profile(self.y, first.name, confidence=CONFIDENCE)
         self.colors = plot.feature_colors(self.profile)
         self.ranked = peaks(self.profile).index.tolist()
         drawn = self.drawn(self.profile)
         self.leading = list(dict.fromkeys(self.ranked[: drawn.top] + drawn.include))
-        self._parts: list[str] = []
-        self._links: list[str] = []
-        self._n_figures = 0
+
+    def branch(self) -> Self:
+        """A copy for another process, without the systems or anything written."""
+        other = copy(self)
+        other.systems, other.results = [], copy(self.results)
+        other.options = Bunch(**self.options | {"verbose": False})
+        other.results.files, vars(other)["_sections"] = {}, {}
+        return other
+
+    def written(self) -> Written:
+        """The sections and the files so far."""
+        return self._sections, self.results.files
+
+    def merge(self, written: Written) -> None:
+        """Add what a branch has written."""
+        self._sections |= written[0]
+        self.results.files |= written[1]
 
     def run(
         self, function: Callable[..., pd.DataFrame], name: str = "", **options: object
@@ -73,10 +103,8 @@ class Study(Job):
             warn(message)
 
     def section(self, heading: str, *introduction: str) -> None:
-        """Start a section, and list it at the top."""
-        anchor = f"section-{len(self._links) + 1}"
-        self._links.append(f'<a href="#{anchor}">{escape(heading)}</a>')
-        self._parts.append(f'<h2 id="{anchor}">{escape(heading)}</h2>')
+        """Start one of the `_HEADINGS`."""
+        self._parts = self._sections[heading] = []
         for text in introduction:
             self.paragraph(text)
 
@@ -101,10 +129,9 @@ class Study(Job):
         source = ", ".join([f"{name}.pdf", *(f"{t}.csv" for t in tables or [name])])
         png = self.results.files[f"{name}.png"]
         pixels = struct.unpack(">II", png[16:24])  # from the PNG's header
-        self._n_figures += 1
         width, height = (round(n / _PIXELS_PER_POINT) for n in pixels)
         self._parts += [
-            f"<figure><h3>Figure {self._n_figures}. {escape(title)}</h3>",
+            f"{_FIGURE}{escape(title)}</h3>",
             f'<img alt="{escape(title)}" width="{width}" height="{height}"',
             f' src="data:image/png;base64,{b64encode(png).decode()}">',
             f"<figcaption>{escape(finding)} <small>{escape(source)}</small>",
@@ -115,11 +142,17 @@ class Study(Job):
         """The page, in UTF-8."""
         template = files("sklearn_mlem.cli").joinpath("report.html").read_text("utf-8")
         facts = listing([*self.sizes(), count(len(self.systems[0].layers), "layer")])
+        links, parts = [], []
+        for k, heading in enumerate(sorted(self._sections, key=_HEADINGS.index), 1):
+            links.append(f'<a href="#section-{k}">{heading}</a>')
+            parts += [f'<h2 id="section-{k}">{heading}</h2>', *self._sections[heading]]
+        first, *figures = "\n".join(parts).split(_FIGURE)
+        figures = [f"{_FIGURE}Figure {k}. {text}" for k, text in enumerate(figures, 1)]
         page = Template(template).substitute(
             title=escape(f"{self.systems[0].name} on {self.data.name}"),
             subtitle=escape(f"A study with Metric-Learning Encoding Models: {facts}."),
-            contents="\n".join(self._links),
-            body="\n".join(self._parts),
+            contents="\n".join(links),
+            body="".join([first, *figures]),
         )
         return page.encode(errors="backslashreplace")
 

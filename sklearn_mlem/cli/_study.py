@@ -6,22 +6,31 @@ its tables follow.
 
 import math
 from argparse import Namespace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from threadpoolctl import threadpool_limits
 
 from .. import analysis, plot
 from .._checks import listing
 from .._inputs.layers import Layers
+from ._console import waiting
 from ._job import unused_columns
 from ._methods import chosen, methods
 from ._profile import peaks, print_ranking, ranking, without_result
-from ._report import CONFIDENCE, Study, middles, spread
+from ._report import CONFIDENCE, Study, Written, middles, spread
 from ._results import stack_models, versions
 from ._structure import add_geometry, add_units
 from ._systems import Model
 from ._wording import best_row, count, named_layers, runs, sentences, share, span
+from ._workers import Worker, start_worker
+
+Part = Callable[[Study], None]
 
 _OUTPUTS = (
     *("layer_profile", "layer_profile_more", "importance_intervals"),
@@ -38,6 +47,8 @@ _CEILING = 0.99  # the AUC of a decoder that is all but perfect
 _CORRELATED = 0.5  # the paper's standard
 # Each added term reads every response, and a billion of those take under a minute.
 _MAX_TRIED = 10**9
+# Each worker gets a copy of the responses, so more of them are left to threads.
+_MAX_COPIED = 10**8
 _INTERVALS = ["layer", "feature", "importance", "ci_low", "ci_high"]
 _FWER = (
     "A result is called significant at a family-wise error rate (FWER) of 5%, which is "
@@ -55,23 +66,57 @@ _TESTS = {
 def run(args: Namespace, warned: list[str]) -> None:
     """Write every table and figure, and the report."""
     study = Study(args, warned, _NAMES)
-    decoding = _add_importance(study)
-    _add_residuals(study)
-    add_geometry(study)
-    add_units(study)
-    _add_baselines(study, decoding)
-    study.y = {}  # which makes room for the responses of the other models
-    _add_controls(study)
+    parts = [add_geometry, _add_residuals, add_units, _add_importance]  # slowest last
+    with ExitStack() as stack:
+        # Workers import their libraries while this process loads the model.
+        n_workers = min(study.options.n_jobs, len(parts)) - 1
+        workers = [
+            stack.enter_context(start_worker(__name__)) for _ in range(n_workers)
+        ]
+        study.begin()
+        pending = _share(study, parts, workers)
+        study.y = {}  # which makes room for the responses of the other models
+        _add_controls(study)
+        with waiting("Finishing the other sections"):
+            for wait in pending:
+                study.merge(wait())
     _add_stimuli(study)
     _add_settings(study, warned)
     study.results.files["report.html"] = study.page()
     study.write(methods(study, study.profile))
-    print_ranking(study, study.systems[0].name, study.profile, study.systems[0].noun)
+    print_ranking(study, study.systems[0].name, study.profile, study.noun)
     print(f"\nWrote {args.out / 'report.html'}, with its tables and figures beside it")
 
 
-def _add_importance(study: Study) -> pd.DataFrame | None:
-    """Figures 3A, 3C and B.2 of Jalouzot et al. (2024). Return the decoding, if any."""
+def _share(
+    study: Study, parts: Sequence[Part], workers: list[Worker]
+) -> list[Callable[[], Written]]:
+    """Hand each worker some parts, and write the rest. Return what waits for theirs."""
+    sizes = accumulate(y.size for y in Layers(study.y).values())
+    if not workers or any(size > _MAX_COPIED for size in sizes):
+        _write(study, parts, None)
+        return []
+    own, *shares = (
+        list(own) for own in np.array_split(np.array(parts), len(workers) + 1)
+    )
+    n_threads = study.options.n_jobs // (len(workers) + 1)
+    study.y, study.options.n_jobs = dict(study.y), None
+    print(f"Sharing the sections among {len(workers) + 1} processes")
+    tasks = (partial(_write, study.branch(), share, n_threads) for share in shares)
+    pending = [start(task) for start, task in zip(workers, tasks, strict=True)]
+    _write(study, own, n_threads)
+    return pending
+
+
+def _write(study: Study, parts: Sequence[Part], n_threads: int | None) -> Written:
+    with threadpool_limits(n_threads):
+        for part in parts:
+            part(study)
+    return study.written()
+
+
+def _add_importance(study: Study) -> None:
+    """Figures 3A, 3C and B.2 of Jalouzot et al. (2024), and then the baselines."""
     profile, decoding = study.profile, None
     study.section("Importance", *_introduction(study))
     if not study.args.distances:
@@ -100,18 +145,18 @@ def _add_importance(study: Study) -> pd.DataFrame | None:
     )
     study.show(name, "The leading features", display, finding)
 
-    header, *rows = ranking(profile, study.data.item, study.systems[0].noun)
+    header, *rows = ranking(profile, study.data.item, study.noun)
     study.table(header, rows)
     study.paragraph(_verdicts(profile, study.data.item))
     if len(study.ranked) > len(leading):
         every = plot.HeatmapDisplay(profile).plot()
         finding = _others(profile, leading)
         study.show(f"{name}_more", "More features", every, finding, name)
-    return decoding
+    _add_baselines(study, decoding)
 
 
 def _introduction(study: Study) -> list[str]:
-    args, item, noun = study.args, study.data.item, study.systems[0].noun
+    args, item, noun = study.args, study.data.item, study.noun
     given = ", apart from what the other features predict of them" * (not args.marginal)
     cases = "stimuli" if study.data.groups is None else "groups"
     flipped = args.test == "signflip" or study.profile["sign_flips"].any()
@@ -251,7 +296,7 @@ def _add_residuals(study: Study) -> None:
         study.results.add_table("residual_profile", table)
         table = table.rename(columns={"term": "feature", "gain": "importance"})
         if table["importance"].count():
-            header, *rows = ranking(table, study.data.item, study.systems[0].noun)
+            header, *rows = ranking(table, study.data.item, study.noun)
             study.table(["term", "peak gain", *header[2:]], rows[:10])
         study.paragraph(f"{_missing(table)} All terms are in residual_profile.csv.")
 

@@ -27,6 +27,8 @@ class Run(NamedTuple):
 def _scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SKLEARN_MLEM_CACHE", str(tmp_path / "cache"))
+    # What a test patches does not reach other processes.
+    monkeypatch.setattr("sklearn_mlem.cli._report._CORES", 1)
     yield
     plt.close("all")
 

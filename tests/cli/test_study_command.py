@@ -1,5 +1,8 @@
 import csv
+import multiprocessing
+import os
 from base64 import b64decode
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -14,8 +17,11 @@ from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
 from sklearn_mlem import HFActivationExtractor, MLEMRegressor, MLEMRegressorCV, analysis
+from sklearn_mlem._checks import warn
 from sklearn_mlem.cli._structure import _locality
 from sklearn_mlem.cli._study import _significant_too, _untrained
+from sklearn_mlem.cli._workers import start_worker
+from sklearn_mlem.exceptions import InputError, InputWarning
 
 OWN = "study stimuli.csv --responses y.npy"
 UNITS = "Units against the whole layer"
@@ -306,3 +312,40 @@ def test_a_large_study_seeks_what_is_missing_in_two_layers(run, features, monkey
     assert run("study stimuli.csv --responses y.npy --rotated-layers 0").status == 0
     assert set(pd.read_csv("mlem-results/residual_profile.csv")["layer"]) == {1, 3}
     assert "only layers 1 and 3" in Path("mlem-results/report.html").read_text("utf-8")
+
+
+def test_other_processes_write_the_same_study(run, responses):
+    responses[:, 1] = 0  # which every section warns of
+    np.save("y.npy", responses)
+    line = "study stimuli.csv --responses y.npy --layers 1,2 --rotated-layers 0"
+    alone, shared = (run(f"{line} --n-jobs {n} --out {n}") for n in (1, 2))
+    assert "among 2 processes" in shared.out
+    assert "Computing RSA" in alone.out
+    assert "Computing RSA" not in shared.out
+    assert (shared.status, shared.err) == (0, alone.err)
+    assert "constant in layer 1" in shared.err
+    for path in Path("1").iterdir():
+        if path.name != "study_settings.json":
+            assert path.read_bytes() == Path("2", path.name).read_bytes(), path.name
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_hands_back_its_warnings_and_its_death():
+    with start_worker("os") as start:
+        wait = start(partial(warn, "From afar.", "groups"))
+        with pytest.warns(InputWarning, match="From afar") as seen:
+            wait()
+    assert seen[0].message.parameter == "groups"
+    stopped = pytest.raises(InputError, match="when memory runs out")
+    with stopped, start_worker("os") as start:
+        start(partial(os._exit, 1))()
+
+
+def test_large_responses_are_not_copied_to_other_processes(
+    run, figures, responses, monkeypatch
+):
+    monkeypatch.setattr("sklearn_mlem.cli._study._MAX_COPIED", 100)
+    status, out, err = run(f"{OWN} --rotated-layers 0 --n-jobs 2")
+    assert (status, err) == (0, "")
+    assert "processes" not in out
+    assert len(Page().captions) == len(figures)

@@ -20,7 +20,7 @@ from sklearn_mlem import (
     MLEMRegressor,
 )
 from sklearn_mlem._engine.encoding import Settings, learn_stimuli
-from sklearn_mlem._pairs import blocks
+from sklearn_mlem._pairs import blocks, distances
 from sklearn_mlem._pairs.distances import make_distances
 from sklearn_mlem._pairs.pairs import Pairs
 from sklearn_mlem._pairs.targets import Power
@@ -254,3 +254,76 @@ def test_masked_pairs_take_the_jackknife():
     assert table["sign_flips"].tolist() == [True, True, False, False]
     assert (table["pvalue_fwer"] < 0.05).all()
     assert_allclose(table["pvalue"][:2], layer_profile(X, y)["pvalue"])
+
+
+def large_layer(noise):
+    """Two features with an effect, and two without, of which one marks whole groups."""
+    rng, n = np.random.default_rng(0), distances.MIN_SINGLE_STIMULI
+    groups = np.arange(n) // 32
+    X = pd.DataFrame(
+        {
+            "levels": rng.choice([*"abc"], n),
+            "number": rng.normal(size=n),
+            "null": rng.random(n) < 0.3,
+            "of_groups": groups % 2 == 0,
+        }
+    )
+    y = np.c_[pd.get_dummies(X["levels"]), X["number"]] @ rng.normal(size=(4, 20))
+    return X, y + 50 + noise * rng.normal(size=y.shape), groups
+
+
+@pytest.mark.parametrize("scale", [1, 1e-15, 1e17])
+@pytest.mark.parametrize("cases", [None, "groups", "items"])
+def test_float32_gives_the_test_of_float64(cases, scale):
+    X, y, groups = large_layer(10)
+    single = (scale * y).astype(np.float32)
+    assert (distances.precision_of(single) is np.float32) == (scale == 1)
+    given = {cases: groups // (8 if cases == "items" else 1)} if cases else {}
+    found, exact = (
+        layer_profile(X, own, random_state=0, **given).filter(regex="^(z|pvalue)")
+        for own in (single, single.astype(float))
+    )
+    assert_allclose(found, exact, rtol=1e-4)
+
+
+def test_the_rounding_of_a_large_float32_layer_is_no_evidence():
+    X, y, _ = large_layer(0)
+    table = layer_profile(X, (y - 50).astype(np.float32), random_state=0)
+    assert table["significant"].tolist() == [True, True, False, False]
+    assert table["pvalue"][2:].tolist() == [1, 1]
+
+
+def test_a_block_in_two_parts_is_the_same_test(monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(5, size=(2, 400))
+    tracks = (a == b) ^ (rng.random(400) < 0.2)
+    X = pd.DataFrame({"a": a, "b": b, "tracks": tracks, "free": rng.random(400) < 0.5})
+    X, y = X.astype(str), rng.normal(size=(400, 6))
+    features = learn_stimuli(Settings(), X).design.features
+    hypotheses = [flip_design.Hypothesis((f,), (0, 1, 2, 3)) for f in range(4)]
+    assert (
+        len(flip_design.FlipDesign(features, hypotheses, None, True, 99, 0).blocks) == 2
+    )
+    parted = layer_profile(X, y, random_state=0)
+    monkeypatch.setattr(flip_design.Block, "parts", lambda block: [block])
+    assert_allclose(parted["z"], layer_profile(X, y, random_state=0)["z"], atol=1e-9)
+
+
+@pytest.mark.parametrize("smallest", [1, 1e-3, 1e-6, 1e-9, 0])
+def test_the_span_of_tall_columns_is_that_of_their_svd(smallest):
+    rng = np.random.default_rng(0)
+    left, right = (linalg.orth(rng.normal(size=(n, 4))) for n in (500, 4))
+    values = np.array([3, 2, 1, smallest])
+    basis, found, axes = flip_design.span(matrix := left * values @ right)
+    assert_allclose(np.sort(found), np.sort(values[values > 1e-7]), rtol=1e-8)
+    assert_allclose(basis.T @ basis, np.eye(len(found)), atol=1e-12)
+    assert_allclose(basis * found @ axes, matrix, atol=1e-9)
+
+
+def test_rounding_does_not_choose_among_a_vectors_equal_components():
+    rng, words = np.random.default_rng(0), np.arange(400) % 40
+    X, y, found = pd.DataFrame({"word": words}), rng.normal(size=(400, 5)), []
+    for vectors in np.eye(40), linalg.orth(rng.normal(size=(40, 40))):
+        model = MLEMRegressor(feature_vectors={"word": pd.DataFrame(vectors)})
+        found.append(layer_profile(X, y, estimator=model, random_state=0)["z"])
+    assert_allclose(*found, atol=1e-5)

@@ -159,3 +159,13 @@ def test_refusals():
     words = pd.DataFrame({"word": pd.Categorical(np.arange(12_000) // 2)})
     with pytest.raises(ValueError, match=r"limit.*levels of 'word'"):
         decoding_profile(words, np.arange(12_000))
+
+
+def test_a_large_float32_layer_gets_the_penalties_of_float64():
+    data = make_mlem(3000, 3, 200, weights=[0.3, 0.03, 0], random_state=0)
+    spectrum = np.geomspace(1, 1e-4, 200)[:, None]  # so that the penalty matters
+    mixing = spectrum * np.random.default_rng(0).normal(size=(200, 200))
+    single = (data.responses @ mixing).astype(np.float32)
+    layers = {"single": single, "double": single.astype(float)}
+    aucs = decoding_profile(data.features, layers, random_state=0)["auc"].to_numpy()
+    assert_allclose(aucs[:3], aucs[3:], atol=1e-6)

@@ -311,12 +311,17 @@ class Block:
             matrix = np.vstack([part.T for part in parts], dtype=float).T  # by columns
             edges = np.cumsum([0, *(part.shape[1] for part in parts)])
             matrix = self._means(matrix) if self.between else matrix
-            matrix -= self._centres(matrix)
-            inside, sizes = basis.T @ matrix, np.einsum("ij,ij->j", matrix, matrix)
+            # The basis is centred, so only the few columns that are kept need to be.
+            inside, whole = basis.T @ matrix, np.einsum("ij,ij->j", matrix, matrix)
+            starts = self.firsts if self._nested else [0]
+            sizes = (
+                whole
+                - 1 / np.bincount(self.cells) @ np.add.reduceat(matrix, starts) ** 2
+            )
             for key, members in sets.items():
                 nuisance, own = bases[key].nuisance, tested[key]
                 left = sizes - ((nuisance.T @ inside) ** 2).sum(axis=0)
-                free = left > 1e-10 * sizes
+                free = left > 1e-10 * whole
                 # Each squared partial correlation, times the room, is about χ².
                 squares = ((own.T @ inside) ** 2).sum(axis=0) / np.where(
                     free, left, np.inf
@@ -328,7 +333,8 @@ class Block:
                 for k in np.flatnonzero(tails < 0.05 / len(makers)):
                     if set(owners[k]).isdisjoint(members):
                         kept = edges[k] + np.flatnonzero(free[edges[k] : edges[k + 1]])
-                        found[key].append(matrix[:, kept] / np.sqrt(sizes[kept]))
+                        extra = matrix[:, kept] / np.sqrt(sizes[kept])
+                        found[key].append(self.centre(extra))
         return found
 
     def _learn_means(
@@ -354,14 +360,12 @@ class Block:
         sums = self._sums.astype(values.dtype, copy=False) @ values
         return sums / self.sizes.astype(values.dtype)[:, None]
 
-    def _centres(self, values: np.ndarray) -> np.ndarray:
-        """The mean of each observation's cell."""
-        return self._means(values)[self.cells] if self._nested else values.mean(axis=0)
-
     def centre(self, values: np.ndarray) -> np.ndarray:
         """Subtract each cell's mean from the observations."""
-        centres = self._centres(values)
-        return np.subtract(values, centres, out=centres if self._nested else None)
+        if not self._nested:
+            return values - values.mean(axis=0)
+        means = self._means(values)[self.cells]
+        return np.subtract(values, means, out=means)
 
     def observe(self, y: np.ndarray) -> np.ndarray:
         """The observations, from a row for each of the block's `rows`, near 0."""

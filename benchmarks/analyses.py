@@ -7,6 +7,8 @@ import argparse
 import time
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -26,20 +28,31 @@ def layers(
     return X, y.swapaxes(0, 1)
 
 
+def grams(y: np.ndarray) -> list[int]:
+    """One product of stimuli by stimuli for each layer."""
+    return [len(a @ a.T) for a in y.swapaxes(0, 1)]
+
+
 def wide_cases() -> Iterator[Case]:
-    X, y = layers(2, 5000, 4096)
-    profile = partial(analysis.layer_profile, X, y, random_state=0)
-    yield "profile, 2 wide layers", profile, None
-    yield "with intervals", partial(profile, confidence=0.95), "profile, 2 wide layers"
-    contrast = partial(analysis.contrast_profile, X, y[:, 0], y[:, 1], random_state=0)
-    yield "their contrast", contrast, "profile, 2 wide layers"
+    X, y = layers(33, 5000, 4096)
+    with TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "y.npy"), np.ascontiguousarray(y))
+        y = np.load(path, mmap_mode="r")
+        profile = partial(analysis.layer_profile, X, y, random_state=0)
+        yield "33 Gram matrices", partial(grams, y), None
+        yield "profile, 33 wide layers", profile, "33 Gram matrices"
+        yield "with intervals", partial(profile, confidence=0.95), "33 Gram matrices"
+        sides = y[:, 1:], y[:, 0]
+        contrast = partial(analysis.contrast_profile, X, *sides, random_state=0)
+        yield "32 of them against one", contrast, "profile, 33 wide layers"
 
 
 def similarity_cases() -> Iterator[Case]:
-    _, y = layers(12, 5000, 4096)
-    yield "12 Gram matrices", lambda: [len(a @ a.T) for a in y.swapaxes(0, 1)], None
-    similarity = partial(analysis.layer_similarity, y[:, :6], y[:, 6:])
-    yield "similarity, 6 by 6", similarity, "12 Gram matrices"
+    _, y = layers(24, 5000, 4096)
+    for n in (6, 12):
+        yield f"{2 * n} Gram matrices", partial(grams, y[:, : 2 * n]), None
+        similarity = partial(analysis.layer_similarity, y[:, :n], y[:, n : 2 * n])
+        yield f"similarity, {n} by {n}", similarity, f"{2 * n} Gram matrices"
 
 
 def trials(n_trials: int, n_units: int) -> tuple[pd.DataFrame, np.ndarray, dict]:

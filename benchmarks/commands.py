@@ -44,6 +44,9 @@ def main() -> None:
             for weights in [], ["--untrained"]:
                 run(*command, "profile", "--layers", "12", *given, *weights)
             show(f"study, {name}", run(*command, "study", *given), floor)
+            show(
+                "  with --n-jobs 1", run(*command, "study", *given, "--n-jobs=1"), floor
+            )
 
 
 if __name__ == "__main__":

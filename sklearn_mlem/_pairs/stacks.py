@@ -151,12 +151,23 @@ class Stack:
         self._design, self._sets = design, sets
         rows = design.stimuli
         usable = np.triu(design.mask(rows[:, None], rows), 1)
-        i, j = np.nonzero(usable)
-        self._usable, self._positions = usable | usable.T, np.flatnonzero(usable)
-        self._z = design.z(i, j)
         counts = [np.bincount(part, minlength=len(rows)) for part in sets]
         self._counts = np.array(counts, dtype=float).T
-        self._within = self._counts[i] * self._counts[j]
+        # Pairs that are in the same sets, as those of two runs are, are added up first.
+        cells = np.unique(self._counts, axis=0, return_inverse=True)[1].ravel()
+        i, j = np.nonzero(usable)
+        kinds = np.minimum(cells[i], cells[j]) * len(rows) + np.maximum(
+            cells[i], cells[j]
+        )
+        self._starts = None
+        if 8 * len(np.unique(kinds)) < len(kinds):
+            order = kinds.argsort(kind="stable")
+            i, j = i[order], j[order]
+            self._starts = np.flatnonzero(np.diff(kinds[order], prepend=-1))
+        self._usable, self._positions = usable | usable.T, i * len(rows) + j
+        self._z = design.z(i, j)
+        kept = slice(None) if self._starts is None else self._starts
+        self._within = self._counts[i[kept]] * self._counts[j[kept]]
 
     def sums(self, targets: np.ndarray) -> np.ndarray:
         """Reduce targets of shape (n_layers, n_stimuli, n_stimuli) for `moments`.
@@ -168,7 +179,9 @@ class Stack:
         products = np.empty((len(t), len(self._z) + 1, t.shape[1]))
         np.multiply(t[:, None], self._z, out=products[:, :-1])
         np.square(t, out=products[:, -1])
-        sums = products.reshape(-1, t.shape[1]) @ self._within
+        if self._starts is not None:
+            products = np.add.reduceat(products, self._starts, axis=2)
+        sums = products.reshape(-1, len(self._within)) @ self._within
         sums = sums.reshape(len(t), -1, len(self._sets))
         margins = np.where(self._usable, targets, 0) @ self._counts
         return np.concatenate([sums, margins], axis=1)

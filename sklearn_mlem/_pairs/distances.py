@@ -170,12 +170,12 @@ class Euclidean(Distances):
         return np.float64 if self._normalises else precision_of(self.y)
 
     def columns(self, rows: np.ndarray, units: slice) -> np.ndarray:
-        """Some units of the responses as the distances see them, less the first row."""
+        """Some units of the responses as the distances see them, from an `origin`."""
         y: np.ndarray = self.y[rows, units].astype(self.precision, copy=False)
         if self._normalises:
             y -= self._scaling[rows, :1]
             y /= self._scaling[rows, 1:]
-        y -= y[0].copy()
+        y -= np.median(y[[0, len(y) // 2, -1]], axis=0)
         return y
 
     def origin(self, rows: np.ndarray) -> np.ndarray:
@@ -222,7 +222,7 @@ def precision_of(y: np.ndarray) -> type:
     if y.dtype != np.float32 or len(y) < MIN_SINGLE_STIMULI:
         return np.float64
     # In tesla, the products would be too small for float32.
-    return np.float32 if 1e-6 < max(y.max(), -y.min()) < 1e12 else np.float64
+    return np.float32 if 1e-9 < np.ptp(y, axis=0).max() < 1e12 else np.float64
 
 
 def dual(lifted: np.ndarray) -> np.ndarray:

@@ -129,7 +129,7 @@ class _Layout:
         self.rests = [self.axes.T @ c.rest for c in block.contrasts]
         self.tested = np.hstack([c.tested for c in block.contrasts])
         fewest = min(regression.n_cases for regression in self.regressions)
-        self.dtype = np.float32 if fewest >= MIN_SINGLE_CASES else np.float64
+        self.least_dtype = np.float32 if fewest >= MIN_SINGLE_CASES else np.float64
 
 
 class _Split(NamedTuple):
@@ -150,7 +150,10 @@ class _Sums:
     def __init__(self, layout: _Layout, dtype: type = np.float64) -> None:
         self.layout, self.block = layout, layout.block
         (n_rows, _), n_axes = self.block.basis.shape, layout.axes.shape[1]
-        self.dtype, n_cases = np.result_type(dtype, layout.dtype), len(self.block.cases)
+        self.dtype, n_cases = (
+            np.result_type(dtype, layout.least_dtype),
+            len(self.block.cases),
+        )
         self._tested = _times(self.block.basis, layout.tested).astype(self.dtype)
         self.width = n_cases * layout.tested.shape[1]
         # The diagonal of E Eᵀ, then E cᵀ and c cᵀ with c along the layout's axes.
@@ -185,8 +188,8 @@ class _Sums:
         self._least += np.vecdot(left.residuals, right.residuals)
         self._mixed += _times(left.residuals, second)
         self._inside += first.T @ second
-        for a, first, second in zip(self.a, left.scores, right.scores, strict=True):
-            a += first @ second.T
+        for a, ours, theirs in zip(self.a, left.scores, right.scores, strict=True):
+            a += ours @ theirs.T
 
     def residuals(self, k: int, basis: np.ndarray) -> np.ndarray:
         """The diagonal of R K R, for regression k."""

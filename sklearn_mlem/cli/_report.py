@@ -48,7 +48,7 @@ class Study(Job):
     def __init__(self, args: Namespace, warned: list[str], names: str) -> None:
         super().__init__(args, warned, names)
         self.options.n_jobs = effective_n_jobs(args.n_jobs or min(cpu_count(), _CORES))
-        self._sections: dict[str, list[str]] = {}
+        self.sections: dict[str, list[str]] = {}
         self._parts: list[str] = []  # of the section that is being written
 
     def begin(self) -> None:
@@ -66,17 +66,17 @@ class Study(Job):
         """A copy for another process, without the systems or anything written."""
         other = copy(self)
         other.systems, other.results = [], copy(self.results)
-        other.options = Bunch(**self.options | {"verbose": False})
-        other.results.files, vars(other)["_sections"] = {}, {}
+        other.options = Bunch(**self.options | {"n_jobs": None, "verbose": False})
+        other.results.files, other.sections = {}, {}
         return other
 
     def written(self) -> Written:
         """The sections and the files so far."""
-        return self._sections, self.results.files
+        return self.sections, self.results.files
 
     def merge(self, written: Written) -> None:
         """Add what a branch has written."""
-        self._sections |= written[0]
+        self.sections |= written[0]
         self.results.files |= written[1]
 
     def run(
@@ -104,7 +104,7 @@ class Study(Job):
 
     def section(self, heading: str, *introduction: str) -> None:
         """Start one of the `_HEADINGS`."""
-        self._parts = self._sections[heading] = []
+        self._parts = self.sections[heading] = []
         for text in introduction:
             self.paragraph(text)
 
@@ -143,9 +143,9 @@ class Study(Job):
         template = files("sklearn_mlem.cli").joinpath("report.html").read_text("utf-8")
         facts = listing([*self.sizes(), count(len(self.systems[0].layers), "layer")])
         links, parts = [], []
-        for k, heading in enumerate(sorted(self._sections, key=_HEADINGS.index), 1):
+        for k, heading in enumerate(sorted(self.sections, key=_HEADINGS.index), 1):
             links.append(f'<a href="#section-{k}">{heading}</a>')
-            parts += [f'<h2 id="section-{k}">{heading}</h2>', *self._sections[heading]]
+            parts += [f'<h2 id="section-{k}">{heading}</h2>', *self.sections[heading]]
         first, *figures = "\n".join(parts).split(_FIGURE)
         figures = [f"{_FIGURE}Figure {k}. {text}" for k, text in enumerate(figures, 1)]
         page = Template(template).substitute(

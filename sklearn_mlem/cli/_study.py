@@ -66,7 +66,8 @@ _TESTS = {
 def run(args: Namespace, warned: list[str]) -> None:
     """Write every table and figure, and the report."""
     study = Study(args, warned, _NAMES)
-    parts = [add_geometry, _add_residuals, add_units, _add_importance]  # slowest last
+    # The slowest parts come last, since this process takes the first and the controls.
+    parts = [add_geometry, _add_residuals, add_units, _add_importance_and_baselines]
     with ExitStack() as stack:
         # Workers import their libraries while this process loads the model.
         n_workers = min(study.options.n_jobs, len(parts)) - 1
@@ -91,20 +92,24 @@ def run(args: Namespace, warned: list[str]) -> None:
 def _share(
     study: Study, parts: Sequence[Part], workers: list[Worker]
 ) -> list[Callable[[], Written]]:
-    """Hand each worker some parts, and write the rest. Return what waits for theirs."""
+    """Hand each worker some parts, and write the rest. Return what waits for theirs.
+
+    The study is left with the cores that the workers do not take.
+    """
     sizes = accumulate(y.size for y in Layers(study.y).values())
     if not workers or any(size > _MAX_COPIED for size in sizes):
         _write(study, parts, None)
         return []
-    own, *shares = (
-        list(own) for own in np.array_split(np.array(parts), len(workers) + 1)
-    )
-    n_threads = study.options.n_jobs // (len(workers) + 1)
-    study.y, study.options.n_jobs = dict(study.y), None
     print(f"Sharing the sections among {len(workers) + 1} processes")
-    tasks = (partial(_write, study.branch(), share, n_threads) for share in shares)
+    study.y = dict(study.y)
+    study.options.n_jobs -= len(workers)
+    own, *shares = (
+        [parts[k] for k in share]
+        for share in np.array_split(range(len(parts)), len(workers) + 1)
+    )
+    tasks = (partial(_write, study.branch(), share, 1) for share in shares)
     pending = [start(task) for start, task in zip(workers, tasks, strict=True)]
-    _write(study, own, n_threads)
+    _write(study, own, study.options.n_jobs)
     return pending
 
 
@@ -115,8 +120,8 @@ def _write(study: Study, parts: Sequence[Part], n_threads: int | None) -> Writte
     return study.written()
 
 
-def _add_importance(study: Study) -> None:
-    """Figures 3A, 3C and B.2 of Jalouzot et al. (2024), and then the baselines."""
+def _add_importance_and_baselines(study: Study) -> None:
+    """Figures 3A, 3C and B.2 of Jalouzot et al. (2024). Both sections show decoding."""
     profile, decoding = study.profile, None
     study.section("Importance", *_introduction(study))
     if not study.args.distances:

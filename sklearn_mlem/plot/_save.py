@@ -16,9 +16,15 @@ _SETTINGS: dict[Any, Any] = {
 }
 
 
-def draw_off_screen() -> None:
-    """Open no window for the figures that follow."""
+def current_style() -> dict:
+    """matplotlib's settings, for another process that draws."""
+    return {k: matplotlib.rcParams[k] for k in matplotlib.rcParams if k != "backend"}
+
+
+def draw_off_screen(style: dict | None = None) -> None:
+    """Open no window for the figures that follow, and give them any `style`."""
     matplotlib.use("agg")
+    matplotlib.rcParams.update(style or {})
 
 
 def render(figure: Figure) -> dict[str, bytes]:

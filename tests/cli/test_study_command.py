@@ -1,6 +1,8 @@
 import csv
 import multiprocessing
 import os
+import subprocess
+import sys
 from base64 import b64decode
 from functools import partial
 from html.parser import HTMLParser
@@ -21,7 +23,7 @@ from sklearn_mlem._checks import warn
 from sklearn_mlem.cli._structure import _locality
 from sklearn_mlem.cli._study import _significant_too, _untrained
 from sklearn_mlem.cli._workers import start_worker
-from sklearn_mlem.exceptions import InputError, InputWarning
+from sklearn_mlem.exceptions import InputWarning
 
 OWN = "study stimuli.csv --responses y.npy"
 UNITS = "Units against the whole layer"
@@ -314,31 +316,44 @@ def test_a_large_study_seeks_what_is_missing_in_two_layers(run, features, monkey
     assert "only layers 1 and 3" in Path("mlem-results/report.html").read_text("utf-8")
 
 
-def test_other_processes_write_the_same_study(run, responses):
+def test_other_processes_write_the_same_study(responses):
     responses[:, 1] = 0  # which every section warns of
     np.save("y.npy", responses)
-    line = "study stimuli.csv --responses y.npy --layers 1,2 --rotated-layers 0"
-    alone, shared = (run(f"{line} --n-jobs {n} --out {n}") for n in (1, 2))
-    assert "among 2 processes" in shared.out
-    assert "Computing RSA" in alone.out
-    assert "Computing RSA" not in shared.out
-    assert (shared.status, shared.err) == (0, alone.err)
-    assert "constant in layer 1" in shared.err
+    script = """
+import matplotlib, sys
+from sklearn_mlem.cli import main
+matplotlib.rcParams["font.family"] = "serif"
+sys.exit(main(sys.argv[1:]))
+"""
+    line = [sys.executable, "-c", script, *f"{OWN} --layers 1,2".split()]
+    options = {"capture_output": True, "text": True, "check": True}
+    alone, shared = (
+        subprocess.run(
+            [*line, "--rotated-layers=0", "--n-jobs", n, "--out", n], **options
+        )
+        for n in "12"
+    )
+    assert "among 2 processes" in shared.stdout
+    assert "Computing RSA" in alone.stdout
+    assert "Computing RSA" not in shared.stdout
+    assert shared.stderr == alone.stderr
+    assert "constant in layer 1" in shared.stderr
     for path in Path("1").iterdir():
         if path.name != "study_settings.json":
             assert path.read_bytes() == Path("2", path.name).read_bytes(), path.name
-    assert not multiprocessing.active_children()
 
 
-def test_a_worker_hands_back_its_warnings_and_its_death():
+def test_a_worker_hands_back_its_warnings_and_loses_no_work():
+    parent = os.getpid()
     with start_worker("os") as start:
         wait = start(partial(warn, "From afar.", "groups"))
         with pytest.warns(InputWarning, match="From afar") as seen:
             wait()
-    assert seen[0].message.parameter == "groups"
-    stopped = pytest.raises(InputError, match="when memory runs out")
-    with stopped, start_worker("os") as start:
-        start(partial(os._exit, 1))()
+        assert seen[0].message.parameter == "groups"
+        assert start(os.getpid)() != parent
+        assert start(lambda: os.getpid() == parent or os._exit(1))() is True
+        assert start(os.getpid)() == parent
+    assert not multiprocessing.active_children()
 
 
 def test_large_responses_are_not_copied_to_other_processes(

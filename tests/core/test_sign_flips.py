@@ -1,5 +1,6 @@
 """The sign-flip test against its definition, with matrices of stimuli by stimuli."""
 
+import warnings
 from itertools import product
 
 import numpy as np
@@ -327,3 +328,17 @@ def test_rounding_does_not_choose_among_a_vectors_equal_components():
         model = MLEMRegressor(feature_vectors={"word": pd.DataFrame(vectors)})
         found.append(layer_profile(X, y, estimator=model, random_state=0)["z"])
     assert_allclose(*found, atol=1e-5)
+
+
+def test_a_constant_unit_or_a_first_row_that_is_far_out_hides_nothing():
+    X, y, _ = large_layer(10)
+    faint = np.c_[1e-24 * y, np.ones(len(y))].astype(np.float32)
+    layers = {"plain": y, "faint": faint}
+    z = layer_profile(X, layers, random_state=0)["z"].to_numpy()
+    assert_allclose(z[:4], z[4:], atol=1e-3)
+    y[0] += 1e6
+    single = y.astype(np.float32)
+    layers = {"single": single, "double": single.astype(float)}
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # of its R²
+        z = layer_profile(X, layers, random_state=0)["z"].to_numpy()
+    assert_allclose(z[:4], z[4:], atol=1e-3)

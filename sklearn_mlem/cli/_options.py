@@ -462,7 +462,7 @@ def _analysis(p: Parser) -> None:
     p.add("--random-state", text, **_count(0), default=0)
     p.add(
         "--n-jobs",
-        "cores to use; -1 is all (default: 1, and up to 4 for study)",
+        "jobs at a time; -1 is all cores (default: 1, and up to 4 for study)",
         **_count(1, -1),
     )
 

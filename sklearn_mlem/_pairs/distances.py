@@ -175,17 +175,12 @@ class Euclidean(Distances):
         if self._normalises:
             y -= self._scaling[rows, :1]
             y /= self._scaling[rows, 1:]
-        y -= np.median(y[[0, len(y) // 2, -1]], axis=0)
+        y -= median_of_three(y)
         return y
 
     def origin(self, rows: np.ndarray) -> np.ndarray:
-        """A point among the responses, from which inner products keep their digits.
-
-        The median of three needs no pass over y, ignores an outlier, and gives
-        exact zeros where responses are identical.
-        """
-        a, b, c = self._read(rows[[0, len(rows) // 2, -1]]).astype(float)
-        return np.clip(a, np.minimum(b, c), np.maximum(b, c))
+        """A point among the responses, from which inner products keep their digits."""
+        return median_of_three(self._read(rows[[0, len(rows) // 2, -1]]).astype(float))
 
     def lift(
         self, rows: np.ndarray, origin: np.ndarray, dtype: type = float
@@ -215,6 +210,16 @@ class Euclidean(Distances):
         norms *= 1e-14
         tile[tile < norms] = 0
         return np.sqrt(tile, out=tile) if self.power == 1 else tile
+
+
+def median_of_three(y: np.ndarray) -> np.ndarray:
+    """Each unit's median over the first, the middle and the last row.
+
+    It needs no pass over y, ignores an outlier, and leaves exact zeros where responses
+    are identical.
+    """
+    a, b, c = y[0], y[len(y) // 2], y[-1]
+    return np.clip(a, np.minimum(b, c), np.maximum(b, c))
 
 
 def precision_of(y: np.ndarray) -> type:

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._pairs.blocks import BLOCK_SIZE, blocks, tile_side
 from .._pairs.design import digest
-from .._pairs.distances import Distances, Euclidean
+from .._pairs.distances import Distances, Euclidean, median_of_three
 from .._pairs.pairs import Pairs
 from .._pairs.stacks import Spheres
 from .._pairs.targets import Power, Target
@@ -360,7 +360,9 @@ def _tabulated(design: FlipDesign, spheres: Spheres) -> Iterator[Evidence]:
     for block, tables in zip(design.blocks, design.prepare(_tables), strict=True):
         columns = spheres.columns[block.rows]
         y = block.observe(columns)
-        sizes = spheres.members @ ((columns - columns[0]) ** 2).mean(axis=0)
+        sizes = spheres.members @ ((columns - median_of_three(columns)) ** 2).mean(
+            axis=0
+        )
         moments = spheres.members @ _block_moments(block, y).T
         for regression in tables:
             yield _Tabulated(regression, spheres, y, sizes, _skewness(*moments.T))

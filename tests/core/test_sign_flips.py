@@ -26,7 +26,7 @@ from sklearn_mlem._pairs.distances import make_distances
 from sklearn_mlem._pairs.pairs import Pairs
 from sklearn_mlem._pairs.targets import Power
 from sklearn_mlem._stats import flip_design, flip_evidence, flips
-from sklearn_mlem.analysis import layer_profile
+from sklearn_mlem.analysis import layer_profile, searchlight
 from sklearn_mlem.exceptions import InputError, InputWarning
 
 
@@ -342,3 +342,14 @@ def test_a_constant_unit_or_a_first_row_that_is_far_out_hides_nothing():
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # of its R²
         z = layer_profile(X, layers, random_state=0)["z"].to_numpy()
     assert_allclose(z[:4], z[4:], atol=1e-3)
+
+
+def test_a_sphere_sees_past_a_first_row_that_is_far_out():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"real": rng.random(96) < 0.5, "first": np.arange(96) == 0})
+    y = rng.normal(size=(96, 10)) + X.to_numpy() @ [[1], [1e6]]
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # of its R²
+        layer = layer_profile(X, y, random_state=0)
+        sphere = searchlight(X, y, np.ones((1, 10)), random_state=0)
+    assert sphere["significant"][0]
+    assert sphere["z"][0] == pytest.approx(layer["z"][0])

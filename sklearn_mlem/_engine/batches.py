@@ -239,6 +239,7 @@ class UnitModels:
         self.effects = plan.settings.effects(len(plan.table), False)
         # Where all pairs count, the sums that give the moments also give the effects.
         self._closed = self.effects and not (self.design.mask or plan.splits.once)
+        self._by_margins = self.effects and not self._closed
 
     def units(self, y: Responses) -> Iterator[tuple[np.ndarray, list[list[Split]]]]:
         """The stimuli by units, with the rounds of splits that see them so."""
@@ -272,8 +273,7 @@ class UnitModels:
 
         def finish(rows: np.ndarray, total: Moments) -> Moments:
             own = unit_moments(design, pairs, rows, total=total)
-            open_ = self.effects and not self._closed
-            return centre(rows, own, margins(rows)) if open_ else own
+            return centre(rows, own, margins(rows)) if self._by_margins else own
 
         for splits in rounds:
             many = len(splits) > MAX_SHARED_FOLDS
@@ -294,7 +294,7 @@ class UnitModels:
         def margins(rows: np.ndarray) -> np.ndarray:
             return unit_margins(design, units.pairs, rows)[:, order].cumsum(axis=1)
 
-        if self.effects and not self._closed:
+        if self._by_margins:
             centre = Centring(design, self.plan.splits, lambda: margins(design.stimuli))
             test = centre(held_out, test, margins(held_out))
         return Fold(self.plan.settings.solve(design, train, rows), train, test)

@@ -14,6 +14,7 @@ from .._pairs.design import (
     Items,
     Lookup,
     Predicted,
+    count_distinct,
     digest,
     share_between,
     values_of,
@@ -285,8 +286,7 @@ def _is_thin(design: Design, question: Question) -> bool:
 def _count(design: Design, question: Question, groups: np.ndarray | None) -> int:
     """The stimuli, or the groups, that have a value of the question's features."""
     present = np.any([design.features[f].present for f in question.members], axis=0)
-    cases = design.stimuli if groups is None else groups
-    return int(np.count_nonzero(np.bincount(cases[present] + 1)))
+    return count_distinct((design.stimuli if groups is None else groups)[present])
 
 
 def _warn_of_few_groups(n_groups: int) -> None:

@@ -163,6 +163,11 @@ def share_between(feature: Feature, groups: np.ndarray) -> float:
     return (sum_by(groups, x).T ** 2 / np.maximum(sizes, 1)).sum() / (x**2).sum()
 
 
+def count_distinct(codes: np.ndarray) -> int:
+    """How many different codes there are, of which -1 may be one."""
+    return int(np.count_nonzero(np.bincount(codes + 1)))
+
+
 def members(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     """The stimuli of each group that occurs in `rows`."""
     ordered = rows[np.argsort(groups[rows], kind="stable")]

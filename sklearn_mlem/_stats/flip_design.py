@@ -24,6 +24,7 @@ from .._pairs.design import (
     Items,
     Result,
     Vector,
+    count_distinct,
     digest,
     values_of,
 )
@@ -62,7 +63,7 @@ class Regressors(NamedTuple):
 def count_columns(feature: Feature, rows: np.ndarray) -> int:
     """How many columns the feature takes among these rows, without curves."""
     if isinstance(feature, Categorical):
-        return int(np.count_nonzero(np.bincount(feature.codes[rows] + 1))) - 1
+        return count_distinct(feature.codes[rows]) - 1
     width = min(feature.values[0].size, MAX_COMPONENTS, max(1, len(rows) // 10))
     return width + (not feature.present[rows].all())
 
@@ -491,7 +492,7 @@ def count_varying(feature: Feature, cells: np.ndarray, rows: np.ndarray) -> int:
     values, cells = values_of(feature)[rows], cells[rows]
     one = np.empty(cells.max() + 1, dtype=values.dtype)
     one[cells] = values
-    return int(np.count_nonzero(np.bincount(cells[values != one[cells]])))
+    return count_distinct(cells[values != one[cells]])
 
 
 class FlipDesign:
@@ -578,7 +579,7 @@ class FlipDesign:
         n_varying = max(count_varying(features[f], groups, rows) for f in members)
         if n_varying:
             yield (*name, "within"), Way(rows, groups, self._cases, False)
-        n_groups = int(np.count_nonzero(np.bincount(groups[rows])))
+        n_groups = count_distinct(groups[rows])
         if n_varying < max(n_groups / 4, min(n_groups / 2, FEW_GROUPS)):
             own = members if n_varying else ()
             yield (*name, "between", *own), Way(rows, groups, self._cases, True)

@@ -127,7 +127,7 @@ class _Layout:
         self.regressions = [Regression(design, block, c) for c in block.contrasts]
         self.axes = span(np.hstack([c.rest for c in block.contrasts]))[0]
         self.rests = [self.axes.T @ c.rest for c in block.contrasts]
-        self.tested = np.hstack([c.tested for c in block.contrasts])
+        self.rest_scores = [own.scores @ own.contrast.rest for own in self.regressions]
         fewest = min(regression.n_cases for regression in self.regressions)
         self.least_dtype = np.float32 if fewest >= MIN_SINGLE_CASES else np.float64
 
@@ -149,13 +149,11 @@ class _Sums:
 
     def __init__(self, layout: _Layout, dtype: type = np.float64) -> None:
         self.layout, self.block = layout, layout.block
-        (n_rows, _), n_axes = self.block.basis.shape, layout.axes.shape[1]
-        self.dtype, n_cases = (
-            np.result_type(dtype, layout.least_dtype),
-            len(self.block.cases),
-        )
-        self._tested = _times(self.block.basis, layout.tested).astype(self.dtype)
-        self.width = n_cases * layout.tested.shape[1]
+        self.dtype = np.result_type(dtype, layout.least_dtype)
+        n_rows, n_cases = len(self.block.basis), len(self.block.cases)
+        tested = [regression.tested.T for regression in layout.regressions]
+        self._tested = np.vstack(tested, dtype=self.dtype).T
+        self.width, n_axes = n_cases * self._tested.shape[1], layout.axes.shape[1]
         # The diagonal of E Eᵀ, then E cᵀ and c cᵀ with c along the layout's axes.
         self._least = np.zeros(n_rows)
         self._mixed = np.zeros((n_rows, n_axes), self.dtype, order="F")
@@ -174,12 +172,12 @@ class _Sums:
         residuals = basis @ inside
         np.subtract(y, residuals, out=residuals)
         every, scores = self.block.by_case(self._tested, residuals), []
-        for regression in self.layout.regressions:
-            rest, width = regression.contrast.rest, regression.tested.shape[1]
-            own, every = every[:, :width].reshape(len(every), -1), every[:, width:]
-            sides = regression.scores.reshape(-1, len(rest)) @ rest, rest.T @ inside
-            added = np.matmul(*sides, dtype=self.dtype)
-            scores.append(own + added.reshape(own.shape))
+        rests = zip(self.block.contrasts, self.layout.rest_scores, strict=True)
+        for contrast, by_case in rests:
+            n_cases, width, n_axes = by_case.shape
+            own, every = every[:, :width].reshape(n_cases, -1), every[:, width:]
+            sides = by_case.reshape(-1, n_axes), contrast.rest.T @ inside
+            scores.append(own + np.matmul(*sides, dtype=self.dtype).reshape(own.shape))
         return _Split(residuals, inside, scores)
 
     def add(self, left: _Split, right: _Split) -> None:
